@@ -1,0 +1,202 @@
+/* The arguments of the compute ops in kernels/ops.h, and what each op means. Pointers are to device memory
+ * unless a comment says host. */
+#ifndef STOKER_KERNELS_ARGS_H
+#define STOKER_KERNELS_ARGS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "kernels/dtype.h"
+
+/* A weight of rows x columns, one row for each output. Its layout in `data` is the back end's own. */
+typedef struct {
+    int rows;
+    int columns;
+    dtype type;
+    bool gated; /* the first half of the rows is a gate, which multiplies the second half once activated */
+    void *data; /* matrix_bytes() of them, aligned to 256 */
+} matrix;
+
+/* Dense rows, one for each token. The type is float32 or the back end's activation type. */
+typedef struct {
+    void *data;
+    dtype type;
+} activations;
+
+typedef enum {
+    NORM_NONE,
+    NORM_RMS,
+    NORM_LAYER,
+} norm_kind;
+
+typedef struct {
+    norm_kind kind;
+    float epsilon;
+    const float *weight;
+    const float *bias; /* or NULL */
+} norm_weights;
+
+typedef enum {
+    ACTIVATION_NONE,
+    ACTIVATION_SILU,
+    ACTIVATION_GELU,
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_RELU,
+} activation_kind;
+
+/* A token that has been sampled and has not reached the host yet stands in a batch as this. */
+#define PENDING_TOKEN(slot) (-1 - (slot))
+
+/* output[i] = scale * table[tokens[i]] + position_table[positions[i]] */
+typedef struct {
+    int token_count;
+    const int32_t *tokens;      /* an id, or PENDING_TOKEN(slot) for last_tokens[slot] */
+    const int32_t *last_tokens; /* written by sample */
+    const matrix *table;
+    float scale;
+    const int32_t *positions;
+    const matrix *position_table; /* or NULL */
+    float *output;
+} embed_args;
+
+/* output = norm(input), or output += norm(input). The two may be the same rows. */
+typedef struct {
+    int row_count;
+    int width;
+    const float *input;
+    norm_weights norm;
+    bool accumulate;
+    float *output;
+} norm_args;
+
+/* In order: pick rows, norm, multiply, add the bias, activate (and gate), scale, cap, store or add. */
+typedef struct {
+    int row_count;
+    activations input;         /* float32 if there is a norm, else the activation type */
+    const int32_t *input_rows; /* which rows to take, or NULL for the first row_count; needs a norm */
+    norm_weights norm;
+    const matrix *weight;
+    const float *bias; /* one for each row of the weight, or NULL */
+    activation_kind activation;
+    float scale;
+    float soft_cap;     /* cap * tanh(x / cap), unless 0 */
+    bool accumulate;    /* add to the output, which is then float32 */
+    activations output; /* as wide as the weight has rows, or half that if it is gated */
+    void *scratch;      /* linear_scratch_bytes() */
+} linear_args;
+
+/* Row i of the output is scale * cos(positions[i] * frequencies[j]) for each pair j, then the sines. The
+ * angle is one float32 product. */
+typedef struct {
+    int token_count;
+    int pair_count;
+    const int32_t *positions;
+    const float *frequencies;
+    float scale;
+    float *output;
+} rope_table_args;
+
+/* What the layers of one cache group have in common. */
+typedef struct {
+    int head_count;
+    int kv_head_count;
+    int head_size;
+    int window;     /* a query sees this many positions, its own included; 0 is all */
+    int block_size; /* tokens, a power of two */
+    dtype cache_type;
+} attention_shape;
+
+/* One step's sequences, for one cache group. Sequence s owns rows query_starts[s] to query_starts[s + 1]
+ * of the batch, which are the last positions of its context. Position p is in the cache block
+ * blocks[table_starts[s] + p / block_size]. Entries for blocks that lie wholly before the first query's
+ * window are not valid, and nor is any cache row past the context: neither may be read.
+ * A sequence with a context of 0 is padding. It has one row, touches no block and yields zeros. */
+typedef struct {
+    int token_count;
+    int sequence_count;
+    const int32_t *query_starts;
+    const int32_t *context_lengths;
+    const int32_t *table_starts;
+    const int32_t *blocks;
+} attention_batch;
+
+/* Norms each query and key head, rotates them, writes keys and values to the cache, and attends causally.
+ * The rotation pairs element j of a head with element j + rope_pair_count. All of the batch's keys and
+ * values are written before any are read. */
+typedef struct {
+    attention_shape shape;
+    attention_batch batch;
+    const void *plan; /* a copy on the device of what attention_plan() wrote for this shape and batch */
+    activations qkv;  /* a row is the query heads, the key heads, the value heads; may be overwritten */
+    norm_weights query_norm;
+    norm_weights key_norm;
+    const float *rope_table; /* from rope_table(), or NULL */
+    int rope_pair_count;
+    float scale;
+    float soft_cap;
+    /* This layer's part of block 0: 2 * kv_head_count * block_size * head_size elements, laid out as the
+     * back end likes. */
+    void *cache;
+    size_t block_stride_bytes;
+    activations output;
+    void *scratch; /* attention_scratch_bytes(), zero at first use and used for nothing else */
+} attention_args;
+
+enum {
+    MAX_LOGPROBS = 20,
+    NO_INDEX = -1
+};
+
+/* A token whose logit one row changes. A row lists a token at most once. */
+typedef struct {
+    int32_t token;
+    int32_t output_count; /* times generated */
+    bool in_prompt;
+    float bias;    /* -INFINITY forbids the token */
+    float scratch; /* the back end's to use */
+} logit_edit;
+
+/* How to choose a token from one row of logits. In order: mask, bias, repetition penalty (tokens in the
+ * prompt or generated), frequency and presence penalties (tokens generated), temperature, min-p, top-k,
+ * top-p. Tokens that tie with the last one kept are kept too. */
+typedef struct {
+    int32_t slot;          /* the choice is stored in last_tokens[slot], unless NO_INDEX */
+    bool has_pending;      /* last_tokens[slot] is one more generated token, which the edits do not count */
+    int32_t given_token;   /* score this token and choose none (prompt logprobs), or NO_INDEX */
+    int32_t logprob_count; /* alternatives to report, up to MAX_LOGPROBS; NO_INDEX for no logprobs */
+    int32_t mask_index;    /* or NO_INDEX */
+    int32_t edit_start;
+    int32_t edit_count;
+    float repetition_penalty; /* 1 is off */
+    float frequency_penalty;
+    float presence_penalty;
+    float temperature; /* 0 is greedy, and the lowest id wins a tie */
+    float min_p;       /* 0 is off */
+    int32_t top_k;     /* 0 is off */
+    float top_p;       /* 1 is off */
+    uint64_t seed;     /* the draw depends on this and on the logits alone */
+} sample_row;
+
+/* Log-probabilities are the model's own, from before any mask, edit or temperature. */
+typedef struct {
+    int32_t token; /* NO_INDEX if a logit is NaN or +inf or no token is allowed; the slot then gets 0 */
+    float logprob;
+    int32_t rank;                     /* 1 + the number of likelier tokens; set with logprob */
+    int32_t top_tokens[MAX_LOGPROBS]; /* likeliest first; NO_INDEX past the vocabulary's end */
+    float top_logprobs[MAX_LOGPROBS];
+} sample_result;
+
+/* Rows, edits, masks and results are host memory from host_allocate(), in use until the next fence. */
+typedef struct {
+    int row_count;
+    int vocabulary_size; /* only ids below this are chosen */
+    int logit_count;     /* a row's width, padding included; log-probabilities are normalised over it */
+    float *logits;       /* may be overwritten */
+    const sample_row *rows;
+    logit_edit *edits;
+    const uint32_t *masks; /* each CEIL_DIV(vocabulary_size, 32) words; a set bit allows a token */
+    int32_t *last_tokens;
+    sample_result *results;
+} sample_args;
+
+#endif

@@ -1,0 +1,59 @@
+# Checks. Each tests/unit/test_NAME.c is a cmocka program, linked with the other files of that folder.
+
+VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/stoker/venv
+UNIT_SOURCES := $(wildcard tests/unit/test_*.c)
+UNIT_SUPPORT := $(filter-out $(UNIT_SOURCES),$(wildcard tests/unit/*.c))
+UNIT_PROGRAMS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(UNIT_SOURCES))
+C_SOURCES := $(LIBRARY_SOURCES) $(PROGRAM_SOURCES) $(shell find tests -name '*.c')
+FORMATTED := $(shell find $(LIBRARY_FOLDERS) $(wildcard tui) tests -regex '.*\.\(c\|h\|cu\|cuh\)')
+TYPED_PYTHON := $(shell find tests -name '*.py' ! -name 'test_*' ! -name conftest.py)
+
+.PHONY: test unit-programs venv lint lint-format lint-tidy lint-python format
+
+test:
+	@sh mk/packages.sh test
+	@$(MAKE) venv
+	@$(MAKE) WERROR=1 CUDA=$(if $(NVCC),1,0) all unit-programs lint
+	@$(MAKE) WERROR=1 SANITIZE=address,undefined unit-programs
+	@$(MAKE) WERROR=1 SANITIZE=thread unit-programs
+	@$(VENV)/bin/python tests/run.py build build/address build/thread
+
+unit-programs: $(UNIT_PROGRAMS)
+
+$(BUILD)/libsupport.a: $(call objects,$(UNIT_SUPPORT))
+	@mkdir -p $(@D)
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libsupport.a $(BUILD)/libtui.a $(BUILD)/libstoker.a
+	@mkdir -p $(@D)
+	@$(LINK) $^ $(LIBS) -lcmocka -o $@
+
+venv:
+	@cmp -s tests/requirements.txt $(VENV)/requirements.txt || { \
+	    echo "Installing the tests' Python packages into $(VENV)"; \
+	    python3 -m venv $(VENV) && $(VENV)/bin/pip install -q -r tests/requirements.txt && \
+	    cp tests/requirements.txt $(VENV)/; }
+
+lint: lint-format lint-tidy lint-python
+
+lint-format:
+	@clang-format --dry-run -Werror $(FORMATTED)
+
+lint-tidy: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(C_SOURCES))
+
+# Depends on the object, which depends on the headers.
+$(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
+	@mkdir -p $(@D)
+	@echo "tidy $<"
+	@clang-tidy --quiet $< -- $(SOURCE_FLAGS) $(call instruction_flags,$<) >$@.log 2>&1 || { cat $@.log; false; }
+	@mv $@.log $@
+
+lint-python: venv
+	@$(VENV)/bin/ruff check -q tests
+	@$(VENV)/bin/ruff format -q --check tests
+	@$(VENV)/bin/mypy $(TYPED_PYTHON)
+
+format:
+	@clang-format -i $(FORMATTED)
+	@$(VENV)/bin/ruff format -q tests
