@@ -1,0 +1,47 @@
+/* The OpenAI, Anthropic and vLLM wire formats over an engine, free of any transport. A session and its calls
+ * belong to one thread. */
+#ifndef STOKER_ENGINE_API_API_H
+#define STOKER_ENGINE_API_API_H
+
+#include "base/buffer.h"
+#include "engine/stoker.h"
+
+typedef struct api_session api_session;
+typedef struct api_call api_call;
+
+typedef struct {
+    const char *method; /* "GET" or "POST" */
+    const char *path;   /* such as "/v1/chat/completions", with any query */
+    const char *body;
+    size_t body_length;
+    bool whole_reply; /* "stream" in the body is refused */
+} api_request;
+
+/* Where a call's reply goes. A whole reply is one `end`. A streamed one is `begin_stream`, which implies
+ * status 200 and server-sent events, then `write` many times, then `end` with no body. These run only
+ * inside api_session_pump. The call is gone once `end` has run. */
+typedef struct {
+    void (*begin_stream)(void *context);
+    void (*write)(void *context, const char *bytes, size_t length);
+    void (*end)(void *context, int status, const char *content_type, const char *body, size_t length);
+    void *context;
+} api_responder;
+
+/* `source` labels the session's requests in the engine's table. */
+api_session *api_session_open(stk_engine *engine, const char *source, stk_error *err);
+/* Abandons the calls that are left. Accepts NULL. */
+void api_session_close(api_session *session);
+/* For poll(): readable when api_session_pump has work. */
+int api_session_descriptor(const api_session *session);
+/* Waits up to `timeout_ms` (-1 is no limit) for the engine, then hands on all that has come. */
+void api_session_pump(api_session *session, int timeout_ms);
+
+/* Copies what it needs. A bad request is answered like any other; NULL means out of memory. */
+api_call *api_call_start(api_session *session, const api_request *request, const api_responder *responder);
+/* Cancels the call's work. Its responder is not used again. */
+void api_call_abandon(api_call *call);
+
+/* One POST from start to end, for a command. Appends the reply's JSON and returns its HTTP status. */
+int api_post(stk_engine *engine, const char *source, const char *path, const char *body, buffer *reply);
+
+#endif
