@@ -1,0 +1,95 @@
+/* The inner loops, compiled once for each instruction set, and the layouts that they work on.
+ *
+ * A weight is a run of panels. A panel holds two vectors' worth of rows, interleaved so that one load gives
+ * the same column of `lanes` rows (for bfloat16, the same two columns, which share a 32-bit lane). In a gated
+ * weight the first vector is gate rows and the second the rows that they multiply. Columns are padded with
+ * zeros to a whole chunk.
+ *
+ * The input of a product is packed in tiles of `tile_rows` rows. A tile holds the first chunk of each of its
+ * rows, then the second, and so on. */
+#ifndef STOKER_KERNELS_CPU_KERNEL_SET_H
+#define STOKER_KERNELS_CPU_KERNEL_SET_H
+
+#include "base/array.h"
+#include "kernels/args.h"
+
+enum {
+    CHUNK_COLUMNS = 32,
+    WIDE_PANELS = 2,      /* a product of very few rows takes panels this many at a time */
+    STAGE_POSITIONS = 64, /* attention converts and multiplies this many keys at a time */
+    HEAD_ALIGNMENT = 32   /* attention pads a head's floats to a multiple of this */
+};
+
+typedef struct {
+    const linear_args *args;
+    int chunk_count;
+    int output_width;
+    size_t panel_bytes;
+    size_t tile_bytes;
+} product;
+
+/* Softmax in progress for some query rows. */
+typedef struct {
+    float *maxima;
+    float *sums;
+    float *values; /* padded rows, not yet divided by the sums */
+} softmax_state;
+
+/* Some consecutive tokens' queries for one key head, against positions of one sequence. */
+typedef struct {
+    const attention_args *args;
+    const int32_t *blocks;
+    int kv_head;
+    int group_size; /* consecutive rows that belong to one token */
+    int row_count;
+    int query_position; /* of the first row */
+    int padded_size;
+    const float *queries; /* padded rows */
+    float *keys;          /* room for head_size x STAGE_POSITIONS */
+    float *values;        /* room for STAGE_POSITIONS padded rows */
+    float *scores;        /* room for row_count x STAGE_POSITIONS */
+} attention_tile;
+
+typedef struct {
+    const char *name;
+    int lanes;
+    int tile_rows;
+
+    /* The input and the output may be the same row. */
+    void (*normalize)(const norm_weights *norm, const float *input, int width, bool accumulate,
+                      float *output);
+    /* Turns element j of a head with element j + pair_count. `angles` is a row of a rope table. */
+    void (*rotate)(float *head, const float *angles, int pair_count);
+    /* target = target * target_weight + source * source_weight */
+    void (*blend)(float *target, float target_weight, const float *source, float source_weight, int count);
+    /* Norms one row of the input into its place in the scratch. */
+    void (*pack)(const product *job, int row);
+    /* `first_row` starts a tile. */
+    void (*multiply)(const product *job, int first_row, int row_count, int first_panel, int panel_count);
+    /* Folds the positions from `start` up to `end` into the state. */
+    void (*attend)(const attention_tile *tile, int start, int end, const softmax_state *state);
+    /* NaN if any value is. */
+    float (*maximum)(const float *values, int count);
+    /* Sets weights to exp((value - maximum) * scale), or to 0 for a value under `lowest`. Returns their sum.
+     */
+    double (*exponentiate)(const float *values, int count, float maximum, float scale, float lowest,
+                           float *weights);
+    /* Reads `bytes`, a multiple of 4,096, as fast as it can. The result means nothing. */
+    uint32_t (*stream)(const char *memory, size_t bytes);
+} kernel_set;
+
+extern const kernel_set portable_kernels;
+extern const kernel_set avx2_kernels;
+extern const kernel_set avx512_kernels;
+extern const kernel_set avx512bf16_kernels;
+
+/* A key head's part of a cache block: its keys as [element][position], then its values as
+ * [position][element]. */
+static inline char *cache_head(const attention_args *args, int32_t block, int kv_head)
+{
+    const attention_shape *shape = &args->shape;
+    size_t head_bytes = 2 * (size_t)shape->block_size * shape->head_size * dtype_bytes(shape->cache_type);
+    return (char *)args->cache + block * args->block_stride_bytes + kv_head * head_bytes;
+}
+
+#endif

@@ -1,0 +1,183 @@
+/* Attention over a paged cache, with a running softmax. Keys and values are staged as floats, STAGE_POSITIONS
+ * at a time and at fixed positions, and both products then run in registers. Prefill is bound by
+ * multiply-adds and decode by memory. */
+#ifndef STOKER_KERNELS_CPU_VECTOR_ATTEND_H
+#define STOKER_KERNELS_CPU_VECTOR_ATTEND_H
+
+#include "kernels/cpu/vector/rows.h"
+
+INLINE void copy_rows_as(dtype type, float *target, int target_stride, const char *source, int source_stride,
+                         int row_count, int width)
+{
+    size_t bytes = dtype_bytes(type);
+    for (int row = 0; row < row_count; row++, target += target_stride, source += source_stride * bytes) {
+        int i = 0;
+        for (; i + LANES <= width; i += LANES)
+            store(target + i, load_as(type, source + i * bytes));
+        if (i == width)
+            continue;
+        char rest[sizeof(vector)] = {0};
+        memcpy(rest, source + i * bytes, (size_t)(width - i) * bytes);
+        store_some(target + i, width - i, load_as(type, rest));
+    }
+}
+
+static void copy_rows(dtype type, float *target, int target_stride, const char *source, int source_stride,
+                      int row_count, int width)
+{
+    if (type == DTYPE_F32)
+        copy_rows_as(DTYPE_F32, target, target_stride, source, source_stride, row_count, width);
+    else if (type == DTYPE_BF16)
+        copy_rows_as(DTYPE_BF16, target, target_stride, source, source_stride, row_count, width);
+    else
+        copy_rows_as(DTYPE_F16, target, target_stride, source, source_stride, row_count, width);
+}
+
+/* Stages the positions from `start` up to `end`, as offsets from `base`. The other offsets keep what they
+ * held: their scores are masked, and their values are not multiplied. */
+static void stage(const attention_tile *tile, int base, int start, int end)
+{
+    const attention_shape *shape = &tile->args->shape;
+    size_t bytes = dtype_bytes(shape->cache_type);
+    for (int position = start; position < end;) {
+        int offset = position & (shape->block_size - 1);
+        int count = MIN(shape->block_size - offset, end - position);
+        const char *keys = cache_head(tile->args, tile->blocks[position / shape->block_size], tile->kv_head);
+        const char *values = keys + (size_t)(shape->block_size + offset) * shape->head_size * bytes;
+        copy_rows(shape->cache_type, tile->keys + position - base, STAGE_POSITIONS, keys + offset * bytes,
+                  shape->block_size, shape->head_size, count);
+        copy_rows(shape->cache_type, tile->values + (position - base) * tile->padded_size, tile->padded_size,
+                  values, shape->head_size, count, shape->head_size);
+        position += count;
+    }
+}
+
+/* result = left x right, or result += left x right. Strides are in floats. */
+typedef struct {
+    const float *left;
+    int left_stride;
+    const float *right;
+    int stride; /* of the right side and of the result */
+    int depth;
+    bool accumulate;
+    float *result;
+} small_product;
+
+INLINE void small_tile(const small_product *job, int first_row, int row_count, int column)
+{
+    const float *left = job->left + first_row * job->left_stride;
+    const float *right = job->right + column;
+    float *result = job->result + first_row * job->stride + column;
+    vector sums[TILE_ROWS][2];
+    UNROLLED
+    for (int row = 0; row < row_count; row++) {
+        sums[row][0] = job->accumulate ? load(result + row * job->stride) : splat(0);
+        sums[row][1] = job->accumulate ? load(result + row * job->stride + LANES) : splat(0);
+    }
+    for (int i = 0; i < job->depth; i++, right += job->stride) {
+        vector first = load(right);
+        vector second = load(right + LANES);
+        UNROLLED
+        for (int row = 0; row < row_count; row++) {
+            vector factor = splat(left[(ptrdiff_t)row * job->left_stride + i]);
+            sums[row][0] = multiply_add(first, factor, sums[row][0]);
+            sums[row][1] = multiply_add(second, factor, sums[row][1]);
+        }
+    }
+    UNROLLED
+    for (int row = 0; row < row_count; row++) {
+        store(result + row * job->stride, sums[row][0]);
+        store(result + row * job->stride + LANES, sums[row][1]);
+    }
+}
+
+/* Covers the columns from `start` up to `end`, rounded outward to pairs of vectors. */
+static void multiply_small(small_product job, int row_count, int start, int end)
+{
+    for (int column = start - start % (2 * LANES); column < end; column += 2 * LANES) {
+        int row = 0;
+        for (; row + TILE_ROWS <= row_count; row += TILE_ROWS)
+            small_tile(&job, row, TILE_ROWS, column);
+        for (; row + 4 <= row_count; row += 4)
+            small_tile(&job, row, 4, column);
+        if (row_count - row == 3)
+            small_tile(&job, row, 3, column);
+        else if (row_count - row == 2)
+            small_tile(&job, row, 2, column);
+        else if (row_count - row == 1)
+            small_tile(&job, row, 1, column);
+    }
+}
+
+/* Turns a row's scores into weights, of which only the offsets from `start` up to `end` are not 0. */
+static void weigh_row(const attention_tile *tile, int row, int start, int end, const softmax_state *state)
+{
+    float *scores = tile->scores + row * STAGE_POSITIONS;
+    if (start >= end) {
+        memset(scores, 0, STAGE_POSITIONS * sizeof *scores);
+        return;
+    }
+    float cap = tile->args->soft_cap;
+    float scale = tile->args->scale;
+    for (int i = 0; i < STAGE_POSITIONS; i += LANES) {
+        vector score = load(scores + i) * scale;
+        store(scores + i, cap != 0 ? soft_cap(score, cap) : score);
+    }
+    for (int i = 0; i < start; i++)
+        scores[i] = -INFINITY;
+    for (int i = end; i < STAGE_POSITIONS; i++)
+        scores[i] = -INFINITY;
+
+    float old_maximum = state->maxima[row];
+    vector best = splat(old_maximum);
+    for (int i = 0; i < STAGE_POSITIONS; i += LANES)
+        best = larger(load(scores + i), best);
+    float maximum = lane_maximum(best);
+    vector sum = {0};
+    for (int i = 0; i < STAGE_POSITIONS; i += LANES) {
+        vector weight = exponential(load(scores + i) - maximum);
+        store(scores + i, weight);
+        sum += weight;
+    }
+    if (maximum > old_maximum) {
+        vector shrink = exponential(splat(old_maximum - maximum));
+        float *values = state->values + row * tile->padded_size;
+        for (int i = 0; i < tile->padded_size; i += LANES)
+            store(values + i, load(values + i) * shrink);
+        state->sums[row] *= shrink[0];
+        state->maxima[row] = maximum;
+    }
+    state->sums[row] += lane_sum(sum);
+}
+
+static void attend(const attention_tile *tile, int start, int end, const softmax_state *state)
+{
+    const attention_shape *shape = &tile->args->shape;
+    for (int base = start - start % STAGE_POSITIONS; base < end; base += STAGE_POSITIONS) {
+        int first = MAX(start - base, 0);
+        int last = MIN(end - base, STAGE_POSITIONS);
+        stage(tile, base, base + first, base + last);
+        small_product scoring = {.left = tile->queries,
+                                 .left_stride = tile->padded_size,
+                                 .right = tile->keys,
+                                 .stride = STAGE_POSITIONS,
+                                 .depth = shape->head_size,
+                                 .result = tile->scores};
+        multiply_small(scoring, tile->row_count, first, last);
+        for (int row = 0; row < tile->row_count; row++) {
+            int seen_end = tile->query_position + row / tile->group_size + 1 - base;
+            int seen_start = shape->window ? MAX(seen_end - shape->window, first) : first;
+            weigh_row(tile, row, seen_start, MIN(seen_end, last), state);
+        }
+        small_product mixing = {.left = tile->scores + first,
+                                .left_stride = STAGE_POSITIONS,
+                                .right = tile->values + first * tile->padded_size,
+                                .stride = tile->padded_size,
+                                .depth = last - first,
+                                .accumulate = true,
+                                .result = state->values};
+        multiply_small(mixing, tile->row_count, 0, shape->head_size);
+    }
+}
+
+#endif

@@ -1,0 +1,194 @@
+/* Matrix products. A tile of TILE_ROWS input rows by one panel stays in registers from the first column to
+ * the last, so every output is summed in one order whatever the batch. Many rows are bound by multiply-adds.
+ * A few are bound by memory, and take WIDE_PANELS panels at once to keep enough sums in flight. */
+#ifndef STOKER_KERNELS_CPU_VECTOR_PRODUCT_H
+#define STOKER_KERNELS_CPU_VECTOR_PRODUCT_H
+
+#include "kernels/cpu/vector/rows.h"
+
+enum {
+    WIDE_ROWS = 2,
+    TILE_SUMS = 2 * MAX(TILE_ROWS, WIDE_ROWS *WIDE_PANELS),
+    CHUNK_FLOATS = TILE_ROWS * CHUNK_COLUMNS
+};
+
+static void pack(const product *job, int row)
+{
+    const linear_args *args = job->args;
+    int width = args->weight->columns;
+    size_t source_row = args->input_rows ? (size_t)args->input_rows[row] : (size_t)row;
+    const float *input = (const float *)args->input.data + source_row * width;
+    const norm_weights norm = args->norm;
+    row_moments moments = measure_row(&norm, input, width);
+    float *chunk = (float *)((char *)args->scratch + row / TILE_ROWS * job->tile_bytes);
+    chunk += row % TILE_ROWS * CHUNK_COLUMNS;
+    for (int start = 0; start < width; start += CHUNK_COLUMNS, chunk += CHUNK_FLOATS) {
+        for (int i = 0; i < CHUNK_COLUMNS; i += LANES) {
+            vector value =
+                start + i < width ? load_normed(&norm, moments, input, start + i, width) : splat(0);
+#ifdef HAS_BFLOAT16_DOT
+            if (args->weight->type == DTYPE_BF16) {
+                store_bfloat16(chunk + i / 2, value);
+                continue;
+            }
+#endif
+            store(chunk + i, value);
+        }
+    }
+}
+
+/* Everything after the product, for one vector of outputs in each row. `sums` has two vectors a row. */
+static void finish(const product *job, const vector *sums, int first_row, int row_count, int column)
+{
+    const linear_args *args = job->args;
+    int count = job->output_width - column;
+    if (count <= 0)
+        return;
+    bool gated = args->weight->gated;
+    vector bias = args->bias ? load_some(args->bias + column, count, 0) : splat(0);
+    vector gated_bias =
+        args->bias && gated ? load_some(args->bias + job->output_width + column, count, 0) : splat(0);
+    float *output = (float *)args->output.data + (size_t)first_row * job->output_width + column;
+    for (int row = 0; row < row_count; row++, sums += 2, output += job->output_width) {
+        vector value = activate(args->activation, sums[0] + bias);
+        if (gated)
+            value *= sums[1] + gated_bias;
+        value *= args->scale;
+        if (args->soft_cap != 0)
+            value = soft_cap(value, args->soft_cap);
+        if (args->accumulate)
+            value += load_some(output, count, 0);
+        store_some(output, count, value);
+    }
+}
+
+/* One column of a pair, for the two vectors of a panel's rows. */
+INLINE vector load_column(dtype type, const char *pair, int column, int half)
+{
+    if (type != DTYPE_BF16)
+        return load_as(type, pair + (2 * column + half) * LANES * dtype_bytes(type));
+    lane_bits bits = (lane_bits)load(pair + half * sizeof(vector));
+    return (vector)(column == 0 ? bits << 16 : bits & 0xFFFF0000);
+}
+
+/* Adds the products of columns 2 * `index` and 2 * `index` + 1 of a chunk. */
+INLINE void add_pair(dtype type, int row_count, const char *pair, const float *chunk, int index, vector *sums)
+{
+#ifdef HAS_BFLOAT16_DOT
+    if (type == DTYPE_BF16) {
+        vector first = load(pair);
+        vector second = load(pair + sizeof(vector));
+        UNROLLED
+        for (int row = 0; row < row_count; row++) {
+            uint32_t input;
+            memcpy(&input, chunk + row * CHUNK_COLUMNS + index, sizeof input);
+            sums[2 * row] = dot_pairs(first, input, sums[2 * row]);
+            sums[2 * row + 1] = dot_pairs(second, input, sums[2 * row + 1]);
+        }
+        return;
+    }
+#endif
+    UNROLLED
+    for (int column = 0; column < 2; column++) {
+        vector first = load_column(type, pair, column, 0);
+        vector second = load_column(type, pair, column, 1);
+        UNROLLED
+        for (int row = 0; row < row_count; row++) {
+            vector input = splat(chunk[row * CHUNK_COLUMNS + 2 * index + column]);
+            sums[2 * row] = multiply_add(first, input, sums[2 * row]);
+            sums[2 * row + 1] = multiply_add(second, input, sums[2 * row + 1]);
+        }
+        /* Without this the compiler keeps both columns' weights live, and spills sums. */
+        __asm__("" : "+r"(pair));
+    }
+}
+
+/* Leaves the sums in `results` as [panel][row][half]. */
+INLINE void sum_tile(dtype type, int row_count, int panel_count, const product *job, const float *chunk,
+                     const char *pair, vector *results)
+{
+    const size_t pair_bytes = 4 * LANES * dtype_bytes(type);
+    const size_t panel_bytes = job->panel_bytes;
+    vector sums[TILE_SUMS];
+    UNROLLED
+    for (int i = 0; i < 2 * row_count * panel_count; i++)
+        sums[i] = splat(0);
+    for (int left = job->chunk_count; left > 0; left--, chunk += CHUNK_FLOATS) {
+        for (int index = 0; index < CHUNK_COLUMNS / 2; index++, pair += pair_bytes) {
+            UNROLLED
+            for (int panel = 0; panel < panel_count; panel++) {
+                UNROLLED
+                for (size_t line = 0; line < pair_bytes; line += LINE_BYTES)
+                    __builtin_prefetch(pair + panel * panel_bytes + line + PREFETCH_BYTES);
+                add_pair(type, row_count, pair + panel * panel_bytes, chunk, index,
+                         sums + 2 * row_count * panel);
+            }
+        }
+    }
+    UNROLLED
+    for (int i = 0; i < 2 * row_count * panel_count; i++)
+        results[i] = sums[i];
+}
+
+/* Calls sum_tile with constants. Rows past `row_count` in the scratch are never read. */
+INLINE void sum_tile_of_type(dtype type, int row_count, int panel_count, const product *job,
+                             const float *chunk, const char *pair, vector *results)
+{
+#define TILE(rows, panels)                                                                                   \
+    if ((rows) <= TILE_ROWS && row_count == (rows) && panel_count == (panels))                               \
+    sum_tile(type, MIN(rows, TILE_ROWS), panels, job, chunk, pair, results)
+    TILE(1, WIDE_PANELS);
+    TILE(2, WIDE_PANELS);
+    TILE(1, 1);
+    TILE(2, 1);
+    TILE(3, 1);
+    TILE(4, 1);
+    TILE(5, 1);
+    TILE(6, 1);
+    TILE(7, 1);
+    TILE(8, 1);
+#undef TILE
+}
+
+static void multiply_tile(const product *job, int first_row, int row_count, int first_panel, int panel_count)
+{
+    const matrix *weight = job->args->weight;
+    const float *chunk =
+        (const float *)((char *)job->args->scratch + first_row / TILE_ROWS * job->tile_bytes);
+    const char *pair = (const char *)weight->data + first_panel * job->panel_bytes;
+    vector results[TILE_SUMS] = {0};
+    switch (weight->type) {
+    case DTYPE_F32:
+        sum_tile_of_type(DTYPE_F32, row_count, panel_count, job, chunk, pair, results);
+        break;
+    case DTYPE_BF16:
+        sum_tile_of_type(DTYPE_BF16, row_count, panel_count, job, chunk, pair, results);
+        break;
+    case DTYPE_F16:
+        sum_tile_of_type(DTYPE_F16, row_count, panel_count, job, chunk, pair, results);
+        break;
+    }
+    for (int i = 0; i < panel_count; i++) {
+        const vector *sums = results + 2 * row_count * i;
+        int panel = first_panel + i;
+        if (weight->gated) {
+            finish(job, sums, first_row, row_count, panel * LANES);
+        } else {
+            finish(job, sums, first_row, row_count, 2 * panel * LANES);
+            finish(job, sums + 1, first_row, row_count, (2 * panel + 1) * LANES);
+        }
+    }
+}
+
+static void multiply(const product *job, int first_row, int row_count, int first_panel, int panel_count)
+{
+    int panel = first_panel;
+    int end = first_panel + panel_count;
+    for (; row_count <= WIDE_ROWS && panel + WIDE_PANELS <= end; panel += WIDE_PANELS)
+        multiply_tile(job, first_row, row_count, panel, WIDE_PANELS);
+    for (; panel < end; panel++)
+        for (int row = 0; row < row_count; row += TILE_ROWS)
+            multiply_tile(job, first_row + row, MIN(TILE_ROWS, row_count - row), panel, 1);
+}
+
+#endif
