@@ -15,7 +15,7 @@
 
 enum {
     CHUNK_COLUMNS = 32,
-    WIDE_PANELS = 2,      /* a product of very few rows takes panels this many at a time */
+    WIDE_PANELS = 4,      /* a product of very few rows takes panels this many at a time */
     STAGE_POSITIONS = 64, /* attention converts and multiplies this many keys at a time */
     HEAD_ALIGNMENT = 32   /* attention pads a head's floats to a multiple of this */
 };

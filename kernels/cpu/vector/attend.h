@@ -6,49 +6,66 @@
 
 #include "kernels/cpu/vector/rows.h"
 
-INLINE void copy_rows_as(dtype type, float *target, int target_stride, const char *source, int source_stride,
-                         int row_count, int width)
+/* Converts a row, and starts to fetch the one that lies `ahead` bytes on. */
+INLINE void stage_row(dtype type, float *target, const char *source, int width, ptrdiff_t ahead)
 {
     size_t bytes = dtype_bytes(type);
-    for (int row = 0; row < row_count; row++, target += target_stride, source += source_stride * bytes) {
-        int i = 0;
-        for (; i + LANES <= width; i += LANES)
-            store(target + i, load_as(type, source + i * bytes));
-        if (i == width)
-            continue;
-        char rest[sizeof(vector)] = {0};
-        memcpy(rest, source + i * bytes, (size_t)(width - i) * bytes);
-        store_some(target + i, width - i, load_as(type, rest));
+    int i = 0;
+    for (; i + 2 * LANES <= width; i += 2 * LANES) {
+        __builtin_prefetch(source + i * bytes + ahead);
+        store(target + i, load_as(type, source + i * bytes));
+        store(target + i + LANES, load_as(type, source + (i + LANES) * bytes));
+    }
+    if (i + LANES <= width) {
+        __builtin_prefetch(source + i * bytes + ahead);
+        store(target + i, load_as(type, source + i * bytes));
+        i += LANES;
+    }
+    for (; type == DTYPE_F32 && i < width; i++)
+        target[i] = ((const float *)source)[i];
+    if (i < width)
+        dtype_convert(target + i, DTYPE_F32, source + i * bytes, type, (size_t)(width - i));
+}
+
+/* Stages the positions from `start` up to `end`, or as many as fit, as offsets from `base`. The other offsets
+ * keep what they held: their scores are masked, and their values are not multiplied. */
+INLINE void stage_as(dtype type, const attention_tile *tile, int base, int start, int end)
+{
+    const int block_size = tile->args->shape.block_size;
+    const int head_size = tile->args->shape.head_size;
+    const int padded_size = tile->padded_size;
+    const size_t bytes = dtype_bytes(type);
+    const int stage_end = MIN(end, base + STAGE_POSITIONS);
+    for (int position = start; position < stage_end;) {
+        int offset = position % block_size;
+        int count = MIN(block_size - offset, stage_end - position);
+        const char *head = cache_head(tile->args, tile->blocks[position / block_size], tile->kv_head);
+        int next_block = tile->blocks[MIN(position + count, end - 1) / block_size];
+        ptrdiff_t ahead = cache_head(tile->args, next_block, tile->kv_head) - head;
+        float *keys = tile->keys + position - base;
+        for (int i = 0; i < head_size; i++)
+            stage_row(type, keys + i * STAGE_POSITIONS, head + (i * block_size + offset) * bytes, count,
+                      ahead);
+        float *values = tile->values + (position - base) * padded_size;
+        for (int i = 0; i < count; i++)
+            stage_row(type, values + i * padded_size, head + (block_size + offset + i) * head_size * bytes,
+                      head_size, ahead);
+        position += count;
     }
 }
 
-static void copy_rows(dtype type, float *target, int target_stride, const char *source, int source_stride,
-                      int row_count, int width)
-{
-    if (type == DTYPE_F32)
-        copy_rows_as(DTYPE_F32, target, target_stride, source, source_stride, row_count, width);
-    else if (type == DTYPE_BF16)
-        copy_rows_as(DTYPE_BF16, target, target_stride, source, source_stride, row_count, width);
-    else
-        copy_rows_as(DTYPE_F16, target, target_stride, source, source_stride, row_count, width);
-}
-
-/* Stages the positions from `start` up to `end`, as offsets from `base`. The other offsets keep what they
- * held: their scores are masked, and their values are not multiplied. */
 static void stage(const attention_tile *tile, int base, int start, int end)
 {
-    const attention_shape *shape = &tile->args->shape;
-    size_t bytes = dtype_bytes(shape->cache_type);
-    for (int position = start; position < end;) {
-        int offset = position & (shape->block_size - 1);
-        int count = MIN(shape->block_size - offset, end - position);
-        const char *keys = cache_head(tile->args, tile->blocks[position / shape->block_size], tile->kv_head);
-        const char *values = keys + (size_t)(shape->block_size + offset) * shape->head_size * bytes;
-        copy_rows(shape->cache_type, tile->keys + position - base, STAGE_POSITIONS, keys + offset * bytes,
-                  shape->block_size, shape->head_size, count);
-        copy_rows(shape->cache_type, tile->values + (position - base) * tile->padded_size, tile->padded_size,
-                  values, shape->head_size, count, shape->head_size);
-        position += count;
+    switch (tile->args->shape.cache_type) {
+    case DTYPE_F32:
+        stage_as(DTYPE_F32, tile, base, start, end);
+        break;
+    case DTYPE_BF16:
+        stage_as(DTYPE_BF16, tile, base, start, end);
+        break;
+    case DTYPE_F16:
+        stage_as(DTYPE_F16, tile, base, start, end);
+        break;
     }
 }
 
@@ -156,7 +173,7 @@ static void attend(const attention_tile *tile, int start, int end, const softmax
     for (int base = start - start % STAGE_POSITIONS; base < end; base += STAGE_POSITIONS) {
         int first = MAX(start - base, 0);
         int last = MIN(end - base, STAGE_POSITIONS);
-        stage(tile, base, base + first, base + last);
+        stage(tile, base, base + first, end);
         small_product scoring = {.left = tile->queries,
                                  .left_stride = tile->padded_size,
                                  .right = tile->keys,

@@ -71,6 +71,18 @@ INLINE vector load_column(dtype type, const char *pair, int column, int half)
     return (vector)(column == 0 ? bits << 16 : bits & 0xFFFF0000);
 }
 
+/* A multiply-add that stays in its place and in its register. Left to itself the compiler reorders these, and
+ * with every register in use it then spills sums. */
+INLINE vector add_product(vector a, vector b, vector sum)
+{
+#if defined(__FMA__) && LANES > 4
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return multiply_add(a, b, sum);
+#endif
+}
+
 /* Adds the products of columns 2 * `index` and 2 * `index` + 1 of a chunk. */
 INLINE void add_pair(dtype type, int row_count, const char *pair, const float *chunk, int index, vector *sums)
 {
@@ -95,11 +107,9 @@ INLINE void add_pair(dtype type, int row_count, const char *pair, const float *c
         UNROLLED
         for (int row = 0; row < row_count; row++) {
             vector input = splat(chunk[row * CHUNK_COLUMNS + 2 * index + column]);
-            sums[2 * row] = multiply_add(first, input, sums[2 * row]);
-            sums[2 * row + 1] = multiply_add(second, input, sums[2 * row + 1]);
+            sums[2 * row] = add_product(first, input, sums[2 * row]);
+            sums[2 * row + 1] = add_product(second, input, sums[2 * row + 1]);
         }
-        /* Without this the compiler keeps both columns' weights live, and spills sums. */
-        __asm__("" : "+r"(pair));
     }
 }
 
@@ -119,7 +129,7 @@ INLINE void sum_tile(dtype type, int row_count, int panel_count, const product *
             for (int panel = 0; panel < panel_count; panel++) {
                 UNROLLED
                 for (size_t line = 0; line < pair_bytes; line += LINE_BYTES)
-                    __builtin_prefetch(pair + panel * panel_bytes + line + PREFETCH_BYTES);
+                    __builtin_prefetch(pair + panel * panel_bytes + line + PREFETCH_BYTES / panel_count);
                 add_pair(type, row_count, pair + panel * panel_bytes, chunk, index,
                          sums + 2 * row_count * panel);
             }
@@ -156,7 +166,7 @@ static void multiply_tile(const product *job, int first_row, int row_count, int 
     const float *chunk =
         (const float *)((char *)job->args->scratch + first_row / TILE_ROWS * job->tile_bytes);
     const char *pair = (const char *)weight->data + first_panel * job->panel_bytes;
-    vector results[TILE_SUMS] = {0};
+    vector results[TILE_SUMS];
     switch (weight->type) {
     case DTYPE_F32:
         sum_tile_of_type(DTYPE_F32, row_count, panel_count, job, chunk, pair, results);

@@ -112,7 +112,7 @@ static double exponentiate(const float *values, int count, float maximum, float 
 
 enum {
     LINE_BYTES = 64,
-    PREFETCH_BYTES = 1024
+    PREFETCH_BYTES = 2048 /* in flight, over all the streams that a loop reads */
 };
 
 static uint32_t stream(const char *memory, size_t bytes)
@@ -125,7 +125,7 @@ static uint32_t stream(const char *memory, size_t bytes)
     for (size_t offset = 0; offset < part; offset += LINE_BYTES) {
         UNROLLED
         for (int i = 0; i < STREAMS; i++) {
-            __builtin_prefetch(memory + i * part + offset + PREFETCH_BYTES);
+            __builtin_prefetch(memory + i * part + offset + PREFETCH_BYTES / STREAMS);
             bits ^= (lane_bits)load(memory + i * part + offset);
         }
     }
