@@ -1,0 +1,384 @@
+/* The attention op against a plain reference. A cache's layout is the back end's own, so each case fills it
+ * through the op: a step of histories, a mixed step, then two steps of one token each. */
+#include <math.h>
+
+#include "base/hash.h"
+#include "tests/unit/check.h"
+#include "tests/unit/ops_rig.h"
+
+enum {
+    MAX_SEQUENCES = 70,
+    DECODE_STEPS = 2,
+    MAX_HEAD_SIZE = 256,
+    OTHER_LAYER_BYTES = 512,
+    INVALID_BLOCK = 1 << 30
+};
+
+/* Past this many multiply-adds in a step, only a sample of the heads is worked out. The rest must be finite.
+ */
+static const double CPU_REFERENCE_BUDGET = 1e6;
+static const double GPU_REFERENCE_BUDGET = 1e8;
+
+typedef struct {
+    int history; /* -1 is padding */
+    int added;   /* 0 ends a list */
+} sequence_spec;
+
+typedef struct {
+    attention_shape shape; /* without the cache type */
+    int rope_pair_count;
+    bool has_norms;
+    float soft_cap;
+    const sequence_spec *sequences;
+} attention_case;
+
+typedef struct {
+    int start; /* of its positions in the arrays of the run */
+    int length;
+    int computed;
+    int table_start;
+} sequence_state;
+
+typedef struct {
+    const attention_case *spec;
+    attention_args args;
+    dtype activation_type;
+    size_t row_width;
+    int sequence_count;
+    sequence_state sequences[MAX_SEQUENCES];
+    int block_count; /* the cache has one more, which nobody owns */
+    int32_t *blocks;
+    const float *qkv;
+    const float *angles;
+    rig_norm query_norm;
+    double *keys;            /* normed and rotated */
+    uint64_t first_row_hash; /* of the latest step's output */
+} attention_run;
+
+static void prepare_head(const attention_run *run, const norm_weights *norm, int row, int head,
+                         double *output)
+{
+    int pairs = run->spec->rope_pair_count;
+    int size = run->args.shape.head_size;
+    reference_norm(norm, run->qkv + row * run->row_width + (size_t)head * size, size, output);
+    const float *angles = run->angles + (size_t)row * 2 * pairs;
+    for (int i = 0; i < pairs; i++) {
+        double first = output[i];
+        output[i] = first * angles[i] - output[pairs + i] * angles[pairs + i];
+        output[pairs + i] = output[pairs + i] * angles[i] + first * angles[pairs + i];
+    }
+}
+
+static void check_head(ops_rig *rig, const attention_run *run, const sequence_state *sequence, int position,
+                       int head, const float *output)
+{
+    const attention_shape *shape = &run->args.shape;
+    size_t size = (size_t)shape->head_size;
+    int kv_head = head / (shape->head_count / shape->kv_head_count);
+    double query[MAX_HEAD_SIZE];
+    prepare_head(run, &run->query_norm.host, sequence->start + position, head, query);
+    int first = shape->window ? MAX(position + 1 - shape->window, 0) : 0;
+    double total = 0;
+    double squares = 0;
+    double expected[MAX_HEAD_SIZE] = {0};
+    for (int seen = first; seen <= position; seen++) {
+        size_t row = (size_t)sequence->start + seen;
+        const double *key = run->keys + (row * shape->kv_head_count + kv_head) * size;
+        const float *value =
+            run->qkv + row * run->row_width + (shape->head_count + shape->kv_head_count + kv_head) * size;
+        double score = 0;
+        for (size_t i = 0; i < size; i++)
+            score += query[i] * key[i] * run->args.scale;
+        double weight =
+            exp(run->args.soft_cap ? run->args.soft_cap * tanh(score / run->args.soft_cap) : score);
+        total += weight;
+        squares += weight * weight;
+        for (size_t i = 0; i < size; i++)
+            expected[i] += weight * value[i];
+    }
+    double rounding = fmax(rounding_error(run->activation_type), rounding_error(shape->cache_type));
+    for (size_t i = 0; i < size; i++)
+        rig_expect_near(rig, output[i], expected[i] / total,
+                        rounding * (12 * sqrt(squares) + 2 * fabs(expected[i])) / total, position,
+                        (int)(head * size + i));
+}
+
+/* The step's batch, in host memory. `owners` gets the sequence that each of the batch's is. */
+static attention_batch build_batch(ops_rig *rig, const attention_run *run, const int *counts, int *owners)
+{
+    const attention_shape *shape = &run->args.shape;
+    int32_t *query_starts = rig_host(rig, (MAX_SEQUENCES + 1) * sizeof(int32_t));
+    int32_t *context_lengths = rig_host(rig, MAX_SEQUENCES * sizeof(int32_t));
+    int32_t *table_starts = rig_host(rig, MAX_SEQUENCES * sizeof(int32_t));
+    int32_t *blocks = rig_host(rig, (size_t)(run->block_count + 1) * sizeof(int32_t));
+    for (int i = 0; i <= run->block_count; i++)
+        blocks[i] = INVALID_BLOCK;
+    int count = 0;
+    for (int i = 0; i < run->sequence_count; i++) {
+        const sequence_state *sequence = &run->sequences[i];
+        if (counts[i] <= 0)
+            continue;
+        owners[count] = i;
+        query_starts[count + 1] = query_starts[count] + counts[i];
+        context_lengths[count] = sequence->length ? sequence->computed + counts[i] : 0;
+        table_starts[count] = sequence->length ? sequence->table_start : run->block_count;
+        int first = shape->window ? MAX(sequence->computed + 1 - shape->window, 0) / shape->block_size : 0;
+        for (int block = first; block < CEIL_DIV(context_lengths[count], shape->block_size); block++)
+            blocks[sequence->table_start + block] = run->blocks[sequence->table_start + block];
+        count++;
+    }
+    return (attention_batch){query_starts[count], count, query_starts, context_lengths, table_starts, blocks};
+}
+
+static const float *launch(ops_rig *rig, const attention_run *run, const attention_batch *batch,
+                           const int *owners)
+{
+    attention_args args = run->args;
+    size_t tokens = (size_t)batch->token_count;
+    size_t angle_width = 2 * (size_t)args.rope_pair_count;
+    float *qkv = rig_random(rig, tokens * run->row_width, 1, DTYPE_F32);
+    float *angles = rig_host(rig, tokens * angle_width * sizeof *angles);
+    for (int i = 0; i < batch->sequence_count; i++) {
+        const sequence_state *sequence = &run->sequences[owners[i]];
+        size_t source = (size_t)sequence->start + sequence->computed;
+        size_t row = (size_t)batch->query_starts[i];
+        size_t count = sequence->length ? batch->query_starts[i + 1] - row : 0;
+        memcpy(qkv + row * run->row_width, run->qkv + source * run->row_width,
+               count * run->row_width * sizeof *qkv);
+        memcpy(angles + row * angle_width, run->angles + source * angle_width,
+               count * angle_width * sizeof *angles);
+    }
+    size_t plan_bytes =
+        rig->ops->attention_plan_bytes(rig->dev, &args.shape, batch->token_count, batch->sequence_count);
+    char *plan = rig_host(rig, plan_bytes + 1);
+    plan[plan_bytes] = 'x';
+    rig->ops->attention_plan(rig->dev, &args.shape, batch, plan);
+    rig_expect(rig, plan[plan_bytes] == 'x', "the plan overran its %zu bytes", plan_bytes);
+
+    size_t sequence_bytes = (size_t)batch->sequence_count * sizeof(int32_t);
+    size_t output_count = tokens * args.shape.head_count * args.shape.head_size;
+    dtype type = run->activation_type;
+    args.plan = rig_put(rig, plan, plan_bytes);
+    args.batch = *batch;
+    args.batch.query_starts = rig_put(rig, batch->query_starts, sequence_bytes + sizeof(int32_t));
+    args.batch.context_lengths = rig_put(rig, batch->context_lengths, sequence_bytes);
+    args.batch.table_starts = rig_put(rig, batch->table_starts, sequence_bytes);
+    args.batch.blocks = rig_put(rig, batch->blocks, (size_t)(run->block_count + 1) * sizeof(int32_t));
+    args.qkv = (activations){rig_put_floats(rig, qkv, tokens * run->row_width, type), type};
+    args.rope_table = angle_width ? rig_put(rig, angles, tokens * angle_width * sizeof *angles) : NULL;
+    args.output = (activations){rig_filled(rig, output_count * dtype_bytes(type), RIG_POISON), type};
+    rig->ops->attention(rig->dev, &args);
+    return rig_get_floats(rig, args.output.data, output_count, type);
+}
+
+static void check_step(ops_rig *rig, attention_run *run, const char *name, const int *counts)
+{
+    const attention_shape *shape = &run->args.shape;
+    rig_level level = rig_begin(
+        rig,
+        "%s step, %s, %s cache, %d/%d heads of %d, window %d, blocks of %d, %d pairs, norms %d, cap %g, "
+        "%d sequences from %d+%d",
+        name, dtype_name(run->activation_type), dtype_name(shape->cache_type), shape->head_count,
+        shape->kv_head_count, shape->head_size, shape->window, shape->block_size, run->spec->rope_pair_count,
+        run->spec->has_norms, run->spec->soft_cap, run->sequence_count, run->spec->sequences->history,
+        run->spec->sequences->added);
+    int owners[MAX_SEQUENCES] = {0};
+    attention_batch batch = build_batch(rig, run, counts, owners);
+    const float *output = batch.token_count ? launch(rig, run, &batch, owners) : NULL;
+    if (output)
+        run->first_row_hash = hash_floats(output, (size_t)shape->head_count * shape->head_size);
+    double budget =
+        (rig->is_gpu ? GPU_REFERENCE_BUDGET : CPU_REFERENCE_BUDGET) / MAX(batch.sequence_count, 1);
+    for (int i = 0; output && i < batch.sequence_count; i++) {
+        sequence_state *sequence = &run->sequences[owners[i]];
+        int count = counts[owners[i]];
+        double work = (double)count * batch.context_lengths[i] * shape->head_count * shape->head_size;
+        uint64_t stride = (uint64_t)(work / budget) + 1;
+        for (int index = 0; index < count * shape->head_count; index++, output += shape->head_size) {
+            int position = sequence->computed + index / shape->head_count;
+            if (sequence->length && hash_mix(0, (uint64_t)index) % stride == 0)
+                check_head(rig, run, sequence, position, index % shape->head_count, output);
+            for (int element = 0; element < shape->head_size; element++)
+                rig_expect_near(rig, output[element], 0, sequence->length ? 1.05 : 0, position, element);
+        }
+        sequence->computed += sequence->length ? count : 0;
+    }
+    rig_end(rig, level);
+}
+
+/* Gives each sequence its positions, and its blocks in a random order. Returns the number of positions. */
+static int lay_out(ops_rig *rig, attention_run *run)
+{
+    int position_count = 0;
+    for (const sequence_spec *spec = run->spec->sequences; spec->added; spec++) {
+        int length = spec->history < 0 ? 0 : spec->history + spec->added + DECODE_STEPS;
+        run->sequences[run->sequence_count++] = (sequence_state){position_count, length, 0, run->block_count};
+        position_count += length;
+        run->block_count += CEIL_DIV(length, run->args.shape.block_size);
+    }
+    run->blocks = rig_host(rig, (size_t)run->block_count * sizeof *run->blocks);
+    for (int i = 0; i < run->block_count; i++) {
+        uint32_t other = rig_draw(rig, (uint32_t)i + 1);
+        run->blocks[i] = run->blocks[other];
+        run->blocks[other] = i + 1;
+    }
+    return position_count;
+}
+
+static void prepare_run(ops_rig *rig, attention_run *run)
+{
+    attention_args *args = &run->args;
+    const attention_shape *shape = &args->shape;
+    size_t size = (size_t)shape->head_size;
+    int position_count = lay_out(rig, run);
+    int pairs = run->spec->rope_pair_count;
+    run->row_width = (shape->head_count + 2 * (size_t)shape->kv_head_count) * size;
+    run->qkv = rig_random(rig, position_count * run->row_width, 1, run->activation_type);
+    float *angles = rig_random(rig, (size_t)position_count * 2 * pairs, 3, DTYPE_F32);
+    for (int i = 0; i < position_count * pairs; i++) {
+        float *cosine = angles + i / pairs * 2 * pairs + i % pairs;
+        cosine[pairs] = sinf(*cosine);
+        *cosine = cosf(*cosine);
+    }
+    run->angles = angles;
+    norm_kind kind = run->spec->has_norms ? NORM_RMS : NORM_NONE;
+    run->query_norm = rig_put_norm(rig, kind, shape->head_size, false);
+    rig_norm key_norm = rig_put_norm(rig, kind, shape->head_size, false);
+    run->keys = rig_host(rig, (size_t)position_count * shape->kv_head_count * size * sizeof *run->keys);
+    for (int i = 0; i < position_count * shape->kv_head_count; i++)
+        prepare_head(run, &key_norm.host, i / shape->kv_head_count,
+                     shape->head_count + i % shape->kv_head_count, run->keys + i * size);
+
+    args->query_norm = run->query_norm.device;
+    args->key_norm = key_norm.device;
+    args->rope_pair_count = pairs;
+    /* Scores deviate by about 2, so that a few positions matter even in a long context. */
+    args->scale = (run->spec->has_norms ? 2.0f : 6.0f) / sqrtf((float)size);
+    args->soft_cap = run->spec->soft_cap;
+    args->block_stride_bytes =
+        2 * size * shape->kv_head_count * shape->block_size * dtype_bytes(shape->cache_type) +
+        OTHER_LAYER_BYTES;
+    args->cache = rig_filled(rig, (run->block_count + 1) * args->block_stride_bytes, RIG_POISON);
+    args->scratch = rig_filled(rig, rig->ops->attention_scratch_bytes(rig->dev, shape), 0);
+}
+
+/* Returns a hash of the first sequence's last output. */
+static uint64_t check_case(ops_rig *rig, const attention_case *spec, dtype type)
+{
+    attention_run run = {.spec = spec, .args.shape = spec->shape};
+    run.args.shape.cache_type = type;
+    if (!rig->ops->activation_type(type, &run.activation_type, NULL) ||
+        !rig->ops->check_attention(&run.args.shape, NULL))
+        return 0;
+    rig_level level = rig_begin(rig, "preparing heads of %d", spec->shape.head_size);
+    prepare_run(rig, &run);
+    int counts[MAX_SEQUENCES] = {0};
+    for (int i = 0; i < run.sequence_count; i++)
+        counts[i] = spec->sequences[i].history;
+    check_step(rig, &run, "history", counts);
+    for (int i = 0; i < run.sequence_count; i++)
+        counts[i] = spec->sequences[i].added;
+    check_step(rig, &run, "mixed", counts);
+    for (int i = 0; i < run.sequence_count; i++)
+        counts[i] = 1;
+    for (int step = 0; step < DECODE_STEPS; step++)
+        check_step(rig, &run, "decode", counts);
+
+    size_t stride = run.args.block_stride_bytes;
+    const unsigned char *cache = rig_get(rig, run.args.cache, (run.block_count + 1) * stride);
+    for (int block = 0; block <= run.block_count; block++)
+        for (size_t i = block == 0 ? 0 : stride - OTHER_LAYER_BYTES; i < stride; i++)
+            if (cache[block * stride + i] != RIG_POISON)
+                rig_expect(rig, false, "byte %zu of block %d is not this layer's to write", i, block);
+    rig_end(rig, level);
+    return run.first_row_hash;
+}
+
+/* One context, reached in two ways: alone it is split among the threads, and among others it is not. */
+static void check_batch_invariance(ops_rig *rig)
+{
+    static const sequence_spec alone[] = {{520, 1}, {0, 0}};
+    static const sequence_spec among_others[] = {{77, 444}, {-1, 1}, {-1, 1}, {-1, 1},
+                                                 {-1, 1},   {-1, 1}, {0, 0}};
+    attention_case spec = {{4, 2, 16, 300, 16, 0}, 8, true, 0, alone};
+    uint64_t draws = rig->draws;
+    uint64_t expected = check_case(rig, &spec, DTYPE_F32);
+    rig->draws = draws;
+    spec.sequences = among_others;
+    rig_expect(rig, check_case(rig, &spec, DTYPE_F32) == expected, "the output depends on the batch");
+}
+
+static void awkward_cases(ops_rig *rig)
+{
+    static const sequence_spec mixed[] = {{0, 1}, {15, 1}, {17, 37}, {0, 70}, {63, 2}, {-1, 1}, {0, 0}};
+    static const sequence_spec across_segments[] = {{250, 9}, {-1, 1}, {0, 0}};
+    static const sequence_spec windowed[] = {{270, 3}, {3, 45}, {0, 0}};
+    static const attention_case cases[] = {
+        {{3, 1, 64, 0, 16, 0}, 32, false, 0, mixed},
+        {{2, 2, 16, 0, 32, 0}, 0, false, 0, mixed},
+        {{4, 2, 32, 21, 16, 0}, 8, true, 3, mixed},
+        {{7, 1, 6, 5, 1, 0}, 3, true, 0, mixed},
+        {{2, 1, 20, 1, 4, 0}, 5, false, 0, mixed},
+        {{1, 1, 80, 0, 128, 0}, 40, true, 0, mixed},
+        {{2, 1, 16, 0, 16, 0}, 8, false, 0, across_segments},
+        {{5, 1, 16, 40, 16, 0}, 8, false, 2, windowed},
+    };
+    for (dtype type = DTYPE_F32; type <= DTYPE_F16; type++)
+        for (size_t i = 0; i < COUNT_OF(cases); i++)
+            check_case(rig, &cases[i], type);
+    if (!rig->is_gpu)
+        check_batch_invariance(rig);
+}
+
+static void real_cases(ops_rig *rig)
+{
+    static const sequence_spec alone[] = {{4997, 1}, {0, 0}};
+    static const sequence_spec long_mixed[] = {{4000, 1}, {1300, 700}, {0, 513}, {127, 1},
+                                               {2047, 4}, {-1, 1},     {-1, 1},  {0, 0}};
+    static const sequence_spec medium[] = {{1500, 1}, {300, 200}, {0, 129}, {31, 1}, {-1, 1}, {0, 0}};
+    sequence_spec many[MAX_SEQUENCES] = {0};
+    for (int i = 0; i < MAX_SEQUENCES - 1; i++)
+        many[i] = (sequence_spec){i < 64 ? (int)rig_draw(rig, 300) : -1, 1};
+    const attention_case cases[] = {
+        {{32, 8, 128, 0, 16, 0}, 64, false, 0, alone},
+        {{32, 8, 128, 0, 16, 0}, 64, false, 0, long_mixed},
+        {{32, 8, 128, 0, 16, 0}, 64, true, 0, many},
+        {{32, 8, 128, 1000, 64, 0}, 64, false, 0, long_mixed},
+        {{32, 4, 128, 0, 32, 0}, 64, true, 0, medium},
+        {{28, 4, 128, 0, 16, 0}, 64, false, 0, medium},
+        {{9, 3, 64, 0, 16, 0}, 32, false, 0, long_mixed},
+        {{14, 2, 64, 0, 16, 0}, 32, false, 0, many},
+        {{12, 12, 64, 0, 16, 0}, 0, false, 0, medium},
+        {{8, 8, 96, 511, 16, 0}, 48, false, 0, medium},
+        {{24, 8, 128, 0, 256, 0}, 48, false, 0, medium},
+        {{8, 4, 256, 0, 16, 0}, 128, false, 4, medium},
+        {{4, 1, 256, 512, 16, 0}, 128, true, 0, alone},
+        {{4, 1, 256, 512, 16, 0}, 128, true, 0, medium},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        check_case(rig, &cases[i], DTYPE_BF16);
+        if (cases[i].sequences == medium)
+            check_case(rig, &cases[i], DTYPE_F16);
+    }
+}
+
+static void test_awkward_sizes(void **state)
+{
+    (void)state;
+    rig_run(awkward_cases);
+}
+
+static void test_real_shapes(void **state)
+{
+    (void)state;
+    if (!rig_tests_gpu())
+        skip_because("real shapes run with STOKER_TEST_DEVICE=cuda");
+    rig_run(real_cases);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_awkward_sizes),
+                                       cmocka_unit_test(test_real_shapes)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
