@@ -118,6 +118,7 @@ typedef struct {
     const int32_t *context_lengths;
     const int32_t *table_starts;
     const int32_t *blocks;
+    bool independent; /* a promise that each sequence has one row, and that none reads what another writes */
 } attention_batch;
 
 /* Norms each query and key head, rotates them, writes keys and values to the cache, and attends causally.

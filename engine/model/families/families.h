@@ -1,0 +1,34 @@
+/* The families, and the parts of a description that several of them share. */
+#ifndef STOKER_ENGINE_MODEL_FAMILIES_FAMILIES_H
+#define STOKER_ENGINE_MODEL_FAMILIES_FAMILIES_H
+
+#include "engine/model/family.h"
+
+extern const model_family gemma2_family;
+extern const model_family gemma3_family;
+extern const model_family gemma3_text_family;
+extern const model_family gpt2_family;
+extern const model_family granite_family;
+extern const model_family llama_family;
+extern const model_family mistral_family;
+extern const model_family phi3_family;
+extern const model_family qwen2_family;
+extern const model_family qwen3_family;
+
+/* Gives the spec as many copies of `layer` as the config's `count_key` says. */
+void repeat_layer(model_config *config, model_spec *spec, const char *count_key, const layer_spec *layer);
+/* The layer's window: the config's sliding_window if its layer_types say so, or with none, if `slides`. */
+int layer_window(model_config *config, int layer, bool slides);
+
+/* A Llama without positions. */
+void llama_describe_layers(model_config *config, model_spec *spec, const char *activation_key);
+/* Gives every layer the config's one rope. */
+void llama_describe_rope(model_config *config, model_spec *spec);
+void llama_describe(model_config *config, model_spec *spec);
+void mistral_describe(model_config *config, model_spec *spec);
+void qwen_describe_windows(model_config *config, model_spec *spec);
+/* A Gemma without positions, in which every `period`th layer sees the whole context. */
+void gemma_describe_layers(model_config *config, model_spec *spec, int period);
+extern const tensor_name gemma_tensor_names[];
+
+#endif

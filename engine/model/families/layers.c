@@ -1,0 +1,29 @@
+/* The stack of layers, as any family's config gives it. */
+#include <string.h>
+
+#include "engine/model/families/families.h"
+
+void repeat_layer(model_config *config, model_spec *spec, const char *count_key, const layer_spec *layer)
+{
+    spec->layer_count = config_size(config, count_key);
+    if (spec->layer_count > MAX_LAYERS) {
+        config_fail(config, STK_UNSUPPORTED, "%s is over the limit of %d", count_key, MAX_LAYERS);
+        spec->layer_count = 1;
+    }
+    for (int i = 0; i < spec->layer_count; i++)
+        spec->layers[i] = *layer;
+}
+
+int layer_window(model_config *config, int layer, bool slides)
+{
+    const json_t *types = config_value(config, "layer_types");
+    if (types) {
+        const char *type = json_string_value(json_array_get(types, layer));
+        slides = type && strcmp(type, "sliding_attention") == 0;
+        if (!type)
+            config_fail(config, STK_INVALID, "layer_types has no entry for layer %d", layer);
+        else if (!slides && strcmp(type, "full_attention") != 0)
+            config_fail(config, STK_UNSUPPORTED, "the layer type \"%s\" is not supported", type);
+    }
+    return slides ? config_size_or(config, "sliding_window", 0) : 0;
+}

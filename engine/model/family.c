@@ -1,0 +1,105 @@
+/* The table of families, and the checks that every spec must pass. */
+#include "engine/model/family.h"
+
+#include <string.h>
+
+#include "base/array.h"
+#include "base/buffer.h"
+#include "engine/model/families/families.h"
+
+enum {
+    MAX_ROW_ELEMENTS = 1 << 20
+};
+
+static const model_family *const families[] = {
+    &gemma2_family, &gemma3_family,  &gemma3_text_family, &gpt2_family,  &granite_family,
+    &llama_family,  &mistral_family, &phi3_family,        &qwen2_family, &qwen3_family,
+};
+
+static const model_family *find_family(const json_t *config, stk_error *err)
+{
+    const char *type = json_string_value(json_member(config, "model_type"));
+    if (!type) {
+        error_set(err, STK_INVALID, "config.json has no model_type");
+        return NULL;
+    }
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        if (strcmp(type, families[i]->model_type) == 0)
+            return families[i];
+    buffer names = {0};
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        buffer_printf(&names, "%s%s", i ? ", " : "", families[i]->model_type);
+    error_set(err, STK_UNSUPPORTED, "the model type \"%s\" is not supported; these are: %s", type,
+              buffer_text(&names));
+    buffer_free(&names);
+    return NULL;
+}
+
+static json_t *parse_defaults(const config_default *table, stk_error *err)
+{
+    json_t *defaults = json_object();
+    for (; table->key; table++) {
+        if (json_object_set_new(defaults, table->key, json_parse(table->json, strlen(table->json), NULL)) !=
+            0) {
+            error_set(err, STK_NO_MEMORY, "out of host memory");
+            json_decref(defaults);
+            return NULL;
+        }
+    }
+    return defaults;
+}
+
+static void check_spec(model_config *config, const model_spec *spec)
+{
+    for (int i = 0; i < spec->layer_count; i++) {
+        const attention_spec *attention = &spec->layers[i].attention;
+        if (attention->head_count % attention->kv_head_count != 0)
+            config_fail(config, STK_INVALID, "%d attention heads cannot share %d key and value heads",
+                        attention->head_count, attention->kv_head_count);
+        if (attention->head_size < 1 ||
+            (int64_t)attention->head_count * attention->head_size > MAX_ROW_ELEMENTS ||
+            spec->layers[i].mlp.width > MAX_ROW_ELEMENTS || spec->hidden_size > MAX_ROW_ELEMENTS)
+            config_fail(config, STK_INVALID, "a layer's widths must be from 1 to %d", MAX_ROW_ELEMENTS);
+    }
+}
+
+const model_family *family_describe(const json_t *config, int requested_length, model_spec *spec,
+                                    stk_error *err)
+{
+    const model_family *family = find_family(config, err);
+    json_t *defaults = family ? parse_defaults(family->defaults, err) : NULL;
+    if (!defaults)
+        return NULL;
+    const json_t *text_config = json_member(config, "text_config");
+    model_config reader = {
+        .values = text_config ? text_config : config,
+        .defaults = defaults,
+        .requested_length = requested_length,
+        .err = err,
+    };
+    *spec = (model_spec){.embedding_scale = 1, .residual_scale = 1, .logit_scale = 1};
+    const json_t *quantization = json_member(config, "quantization_config");
+    if (quantization) {
+        const char *method = json_string_value(json_member(quantization, "quant_method"));
+        config_fail(&reader, STK_UNSUPPORTED, "weights quantised by \"%s\" are not supported",
+                    method ? method : "");
+    }
+    family->describe(&reader, spec);
+    check_spec(&reader, spec);
+    json_decref(defaults);
+    return reader.failed ? NULL : family;
+}
+
+static const char *find_name(const tensor_name *names, weight_role role)
+{
+    for (; names && names->role != ROLE_NONE; names++)
+        if (names->role == role)
+            return names->name;
+    return NULL;
+}
+
+const char *family_tensor_name(const model_family *family, weight_role role)
+{
+    const char *own = find_name(family->tensors, role);
+    return own ? own : find_name(llama_family.tensors, role);
+}

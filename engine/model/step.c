@@ -1,0 +1,176 @@
+/* Launches steps and collects them. A step in which every sequence decodes is padded to one of a few sizes,
+ * and replays that size's graph. */
+#include <assert.h>
+#include <string.h>
+
+#include "engine/model/arena.h"
+#include "engine/model/forward.h"
+
+enum {
+    MAX_EXACT_GRAPH = 8,            /* up to here, each number of sequences has its own graph */
+    MAX_INDEPENDENT_SEQUENCES = 32, /* past this, knowing saves less than finding out costs */
+    MIN_HOST_BYTES = 64 << 10
+};
+
+/* For sequences of one token each. A block is shared only once it is full, and at the same place in a table.
+ */
+static bool are_independent(const model *self, const step_sequence *sequences, int sequence_count)
+{
+    int block_size = self->options.block_size;
+    for (const step_sequence *writer = sequences; writer < sequences + sequence_count; writer++) {
+        int position = writer->computed_count;
+        if ((position + 1) % block_size != 0)
+            continue;
+        for (const step_sequence *reader = sequences; reader < sequences + sequence_count; reader++) {
+            for (int group = 0; reader != writer && group < self->info.group_count; group++) {
+                int window = self->info.groups[group].window;
+                int distance = reader->computed_count - position;
+                if (distance >= 0 && (window == 0 || distance < window) &&
+                    reader->blocks[group][position / block_size] ==
+                        writer->blocks[group][position / block_size])
+                    return false;
+            }
+        }
+    }
+    return true;
+}
+
+static int padded_count(const model *self, int sequence_count)
+{
+    int unit = sequence_count <= MAX_EXACT_GRAPH ? 1 : sequence_count <= 64 ? 8 : 16;
+    return MIN(ROUND_UP(sequence_count, unit),
+               MIN(self->options.max_sequences, self->options.max_batch_tokens));
+}
+
+static step_shape choose_shape(const model *self, const step_sequence *sequences, int sequence_count,
+                               bool *recorded)
+{
+    step_shape shape = {.sequence_count = sequence_count};
+    for (int i = 0; i < sequence_count; i++) {
+        shape.token_count += sequences[i].token_count;
+        shape.output_count += sequences[i].output_count;
+    }
+    bool decodes = shape.token_count == sequence_count && shape.output_count == sequence_count;
+    bool few = sequence_count <= MAX_INDEPENDENT_SEQUENCES;
+    shape.independent = decodes && few && are_independent(self, sequences, sequence_count);
+    *recorded = decodes && shape.independent == few && sequence_count <= MAX_GRAPH_SEQUENCES &&
+                self->target.ops->graph_begin && !self->options.eager;
+    if (*recorded)
+        shape.token_count = shape.sequence_count = shape.output_count = padded_count(self, sequence_count);
+    return shape;
+}
+
+static bool grow_region(model *self, region *memory, size_t bytes, stk_error *err)
+{
+    return bytes <= memory->committed_bytes ||
+           self->target.ops->region_resize(self->target.dev, memory, bytes, err);
+}
+
+/* The contents are lost. */
+static bool grow_host_buffer(model *self, host_buffer *memory, size_t bytes, stk_error *err)
+{
+    if (memory->data && bytes <= memory->capacity)
+        return true;
+    self->target.ops->host_free(self->target.dev, memory->data);
+    memory->capacity = MAX(2 * bytes, MIN_HOST_BYTES);
+    memory->data = self->target.ops->host_allocate(self->target.dev, memory->capacity, err);
+    return memory->data != NULL;
+}
+
+static bool replay(model *self, const step_inputs *inputs, const workspace *space, stk_error *err)
+{
+    const backend *target = &self->target;
+    graph **recorded = &self->graphs[inputs->shape.sequence_count];
+    if (!*recorded) {
+        target->ops->graph_begin(target->dev);
+        forward(self, inputs, space);
+        *recorded = target->ops->graph_end(target->dev, err);
+    }
+    if (*recorded)
+        target->ops->graph_launch(target->dev, *recorded);
+    return *recorded != NULL;
+}
+
+bool model_forward(model *self, const step_sequence *sequences, int sequence_count, stk_error *err)
+{
+    assert(self->launched_count - self->collected_count < MAX_STEPS_IN_FLIGHT);
+    step_slot *slot = &self->slots[self->launched_count % MAX_STEPS_IN_FLIGHT];
+    bool recorded = false;
+    step_shape shape = choose_shape(self, sequences, sequence_count, &recorded);
+    size_t block_count = inputs_count_blocks(self, sequences, sequence_count);
+    step_inputs inputs = inputs_lay_out(self, &shape, block_count, self->input_memory.base);
+    workspace space = workspace_lay_out(self, &shape, self->workspace.base);
+    if (!grow_host_buffer(self, &slot->inputs, inputs.bytes, err) ||
+        !grow_region(self, &self->input_memory, inputs.bytes, err) ||
+        !grow_region(self, &self->workspace, space.bytes, err))
+        return false;
+
+    step_inputs staged = inputs_lay_out(self, &shape, block_count, slot->inputs.data);
+    inputs_fill(self, &staged, sequences, sequence_count);
+    self->target.ops->copy_to_device(self->target.dev, self->input_memory.base, slot->inputs.data,
+                                     inputs.bytes);
+    self->logits = space.logits;
+    if (recorded)
+        return replay(self, &inputs, &space, err);
+    forward(self, &inputs, &space);
+    return true;
+}
+
+static void *stage(arena *memory, const void *items, size_t bytes)
+{
+    void *copy = arena_take(memory, bytes);
+    return copy && bytes ? memcpy(copy, items, bytes) : copy;
+}
+
+/* With a NULL base it only finds the size. */
+static sample_args stage_sampling(const model *self, const step_sampling *sampling, arena *memory)
+{
+    size_t mask_bytes = CEIL_DIV(sampling->vocabulary_size, 32) * sizeof(uint32_t);
+    sample_args args = {
+        .row_count = sampling->row_count,
+        .vocabulary_size = sampling->vocabulary_size,
+        .logit_count = self->spec.vocabulary_size,
+        .logits = self->logits,
+        .last_tokens = self->last_tokens,
+    };
+    args.rows = stage(memory, sampling->rows, sampling->row_count * sizeof *args.rows);
+    args.edits = stage(memory, sampling->edits, sampling->edit_count * sizeof *args.edits);
+    args.masks = stage(memory, sampling->masks, sampling->mask_count * mask_bytes);
+    args.results = arena_take(memory, sampling->row_count * sizeof *args.results);
+    return args;
+}
+
+bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
+{
+    const backend *target = &self->target;
+    step_slot *slot = &self->slots[self->launched_count % MAX_STEPS_IN_FLIGHT];
+    arena memory = {0};
+    stage_sampling(self, sampling, &memory);
+    if (!grow_host_buffer(self, &slot->sampling, memory.used_bytes, err)) {
+        /* The forward pass still reads the slot, which the next step will fill. */
+        target->ops->fence_record(target->dev, slot->finished);
+        target->ops->fence_wait(target->dev, slot->finished, NULL);
+        return false;
+    }
+    sample_args args = stage_sampling(self, sampling, &(arena){.base = slot->sampling.data});
+    if (args.row_count > 0)
+        target->ops->sample(target->dev, &args);
+    slot->results = args.results;
+    target->ops->fence_record(target->dev, slot->finished);
+    self->launched_count++;
+    return true;
+}
+
+bool model_step_finished(model *self)
+{
+    step_slot *slot = &self->slots[self->collected_count % MAX_STEPS_IN_FLIGHT];
+    return self->target.ops->fence_reached(self->target.dev, slot->finished);
+}
+
+bool model_collect(model *self, const sample_result **results, stk_error *err)
+{
+    assert(self->collected_count < self->launched_count);
+    step_slot *slot = &self->slots[self->collected_count++ % MAX_STEPS_IN_FLIGHT];
+    *results = slot->results;
+    return self->target.ops->fence_wait(self->target.dev, slot->finished, err);
+}
