@@ -1,0 +1,188 @@
+/* A model's paged cache. */
+#include "engine/cache/kv_cache.h"
+
+#include <stdlib.h>
+
+#include "base/array.h"
+#include "base/hash.h"
+
+bool cache_tables_init(cache_tables *self, const cache_layout *layout, int max_tokens)
+{
+    size_t count = (size_t)CEIL_DIV(max_tokens, layout->block_size);
+    *self = (cache_tables){0};
+    self->keys = calloc(count, sizeof(uint64_t) + (size_t)layout->group_count * sizeof(int32_t));
+    if (!self->keys)
+        return false;
+    for (int group = 0; group < layout->group_count; group++)
+        self->blocks[group] = (int32_t *)(self->keys + count) + (size_t)group * count;
+    return true;
+}
+
+void cache_tables_free(cache_tables *self)
+{
+    free(self->keys);
+    *self = (cache_tables){0};
+}
+
+void kv_cache_init(kv_cache *self, const cache_layout *layout, cache_grow *grow, void *context)
+{
+    *self = (kv_cache){.layout = *layout, .grow = grow, .context = context};
+    for (int group = 0; group < layout->group_count; group++)
+        block_pool_init(&self->pools[group], layout->block_size);
+}
+
+void kv_cache_free(kv_cache *self)
+{
+    for (int group = 0; group < self->layout.group_count; group++)
+        block_pool_free(&self->pools[group]);
+}
+
+bool kv_cache_reserve(kv_cache *self, int size)
+{
+    for (int group = 0; group < self->layout.group_count; group++) {
+        if (!block_pool_reserve(&self->pools[group], cache_layout_blocks(&self->layout, group, size)))
+            return false;
+    }
+    return true;
+}
+
+void kv_cache_resize(kv_cache *self, int size)
+{
+    for (int group = 0; group < self->layout.group_count; group++)
+        block_pool_resize(&self->pools[group], cache_layout_blocks(&self->layout, group, size));
+    self->size = size;
+}
+
+void kv_cache_forget(kv_cache *self)
+{
+    for (int group = 0; group < self->layout.group_count; group++)
+        block_pool_forget(&self->pools[group]);
+}
+
+/* The first block that a query at `position` reads. */
+static int first_visible_block(const kv_cache *self, int group, int position)
+{
+    int window = self->layout.groups[group].window;
+    return window > 0 ? MAX(0, position - window + 1) / self->layout.block_size : 0;
+}
+
+static uint64_t key_of(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int index)
+{
+    int block_size = self->layout.block_size;
+    for (; tables->key_count <= index; tables->key_count++) {
+        uint64_t key = tables->key_count > 0 ? tables->keys[tables->key_count - 1] : tables->root_key;
+        for (int i = 0; i < block_size; i++)
+            key = hash_mix(key, (uint64_t)tokens[tables->key_count * block_size + i]);
+        tables->keys[tables->key_count] = key;
+    }
+    return tables->keys[index];
+}
+
+/* Fills the tables with what the index has, and returns how many blocks can be resumed from. A sliding group
+ * needs only the blocks in the window there, so a miss in it does not end the search. */
+static int find_prefix(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int block_count)
+{
+    int block_size = self->layout.block_size;
+    int found_from[MAX_CACHE_GROUPS] = {0};
+    int best = 0;
+    for (int index = 0; index < block_count; index++) {
+        uint64_t key = key_of(self, tables, tokens, index);
+        bool usable = true;
+        for (int group = 0; group < self->layout.group_count; group++) {
+            int32_t block = block_pool_find(&self->pools[group], key, tokens + index * block_size);
+            if (block == NO_BLOCK && self->layout.groups[group].window == 0)
+                return best;
+            tables->blocks[group][index] = block;
+            if (block == NO_BLOCK)
+                found_from[group] = index + 1;
+            usable &= found_from[group] <= first_visible_block(self, group, (index + 1) * block_size);
+        }
+        if (usable)
+            best = index + 1;
+    }
+    return best;
+}
+
+int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count)
+{
+    int block_size = self->layout.block_size;
+    int count = tables->shares ? find_prefix(self, tables, tokens, token_count / block_size) : 0;
+    for (int group = 0; group < self->layout.group_count; group++) {
+        tables->first[group] = first_visible_block(self, group, count * block_size);
+        tables->end[group] = count;
+        for (int index = tables->first[group]; index < count; index++)
+            block_pool_retain(&self->pools[group], tables->blocks[group][index]);
+    }
+    tables->indexed_count = count;
+    return count * block_size;
+}
+
+/* The cache grows before it reuses a block that a later prompt might have found. */
+static bool make_available(kv_cache *self, int group, int count)
+{
+    const block_pool *pool = &self->pools[group];
+    int lacking = count - pool->counts[STK_BLOCK_FREE];
+    if (lacking > 0 && pool->count < cache_layout_blocks(&self->layout, group, self->layout.limit))
+        self->grow(self->context, MIN(self->size + lacking, self->layout.limit));
+    return count <= block_pool_available(pool);
+}
+
+bool kv_cache_extend(kv_cache *self, cache_tables *tables, cache_span span)
+{
+    int block_size = self->layout.block_size;
+    int ends[MAX_CACHE_GROUPS] = {0};
+    for (int group = 0; group < self->layout.group_count; group++) {
+        int first = first_visible_block(self, group, span.start);
+        while (tables->first[group] < first)
+            block_pool_release(&self->pools[group], tables->blocks[group][tables->first[group]++]);
+        /* Taking room for the whole prompt keeps a prefill from starting where it cannot finish. */
+        int end = self->layout.groups[group].window > 0 ? span.end : span.known_end;
+        if (end <= tables->end[group] * block_size)
+            continue;
+        ends[group] = CEIL_DIV(end, block_size);
+        if (!make_available(self, group, ends[group] - tables->end[group]))
+            return false;
+    }
+    for (int group = 0; group < self->layout.group_count; group++) {
+        while (tables->end[group] < ends[group])
+            tables->blocks[group][tables->end[group]++] = block_pool_take(&self->pools[group]);
+    }
+    return true;
+}
+
+void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count)
+{
+    int block_size = self->layout.block_size;
+    while (tables->shares && (tables->indexed_count + 1) * block_size <= token_count) {
+        int index = tables->indexed_count++;
+        uint64_t key = key_of(self, tables, tokens, index);
+        for (int group = 0; group < self->layout.group_count; group++) {
+            if (index >= tables->first[group])
+                block_pool_index(&self->pools[group], tables->blocks[group][index], key,
+                                 tokens + index * block_size);
+        }
+    }
+}
+
+void kv_cache_release(kv_cache *self, cache_tables *tables)
+{
+    /* Last first, so that the start of a prefix, without which the rest is no use, is reused last. */
+    for (int group = 0; group < self->layout.group_count; group++) {
+        for (int index = tables->end[group] - 1; index >= tables->first[group]; index--)
+            block_pool_release(&self->pools[group], tables->blocks[group][index]);
+        tables->first[group] = 0;
+        tables->end[group] = 0;
+    }
+    tables->indexed_count = 0;
+}
+
+bool kv_cache_reaches_past(const kv_cache *self, const cache_tables *tables, int size)
+{
+    for (int group = 0; group < self->layout.group_count; group++) {
+        for (int index = tables->first[group]; index < tables->end[group]; index++) {
+            if (tables->blocks[group][index] >= size)
+                return true;
+        }
+    }
+    return false;
+}

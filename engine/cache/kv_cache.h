@@ -1,0 +1,62 @@
+/* A model's paged cache: a pool for each group, and each sequence's tables into them. The step thread's.
+ *
+ * The device runs steps in order, so a block may be given to a later step while an earlier one that uses it
+ * is still in flight. Only taking memory away has to wait. */
+#ifndef STOKER_ENGINE_CACHE_KV_CACHE_H
+#define STOKER_ENGINE_CACHE_KV_CACHE_H
+
+#include "engine/cache/block_pool.h"
+#include "engine/cache/layout.h"
+
+/* Asks the owner to resize the cache to `size` or more. It may give less, or nothing. */
+typedef void cache_grow(void *context, int size);
+
+typedef struct {
+    cache_layout layout;
+    int size;
+    block_pool pools[MAX_CACHE_GROUPS];
+    cache_grow *grow;
+    void *context;
+} kv_cache;
+
+/* One sequence's blocks. In group g it holds blocks[g][first[g]] to blocks[g][end[g] - 1]. */
+typedef struct {
+    int32_t *blocks[MAX_CACHE_GROUPS];
+    int first[MAX_CACHE_GROUPS];
+    int end[MAX_CACHE_GROUPS];
+    bool shares;       /* takes blocks from the prefix index, and adds its own */
+    uint64_t root_key; /* only sequences with the same one share */
+    uint64_t *keys;    /* for each block, a hash of all the tokens up to its end */
+    int key_count;
+    int indexed_count;
+} cache_tables;
+
+/* Positions from `start` to `end` are about to be computed, of a sequence known up to `known_end`. */
+typedef struct {
+    int start;
+    int end;
+    int known_end;
+} cache_span;
+
+/* Any thread. */
+bool cache_tables_init(cache_tables *self, const cache_layout *layout, int max_tokens);
+void cache_tables_free(cache_tables *self);
+
+void kv_cache_init(kv_cache *self, const cache_layout *layout, cache_grow *grow, void *context);
+void kv_cache_free(kv_cache *self);
+/* Resizing is kv_cache_reserve, then the device's memory, then kv_cache_resize. */
+bool kv_cache_reserve(kv_cache *self, int size);
+void kv_cache_resize(kv_cache *self, int size);
+void kv_cache_forget(kv_cache *self);
+
+/* Gives empty tables the longest cached prefix of the tokens, and returns its length. */
+int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count);
+/* Gives back what has left the windows and takes what the span needs. Takes nothing if some is lacking. */
+bool kv_cache_extend(kv_cache *self, cache_tables *tables, cache_span span);
+/* Makes the full blocks of these tokens findable. A step that computes them is queued, or about to be. */
+void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count);
+void kv_cache_release(kv_cache *self, cache_tables *tables);
+/* Whether the tables hold a block that a cache of this size lacks. */
+bool kv_cache_reaches_past(const kv_cache *self, const cache_tables *tables, int size);
+
+#endif

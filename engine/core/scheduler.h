@@ -1,0 +1,93 @@
+/* Decides what each step computes. A sequence has tokens known and tokens computed, and a step spends one
+ * budget on closing those gaps. The step thread's. */
+#ifndef STOKER_ENGINE_CORE_SCHEDULER_H
+#define STOKER_ENGINE_CORE_SCHEDULER_H
+
+#include "engine/cache/kv_cache.h"
+
+typedef enum {
+    SEQUENCE_OUTSIDE, /* not yet added, removed, or with its last step planned */
+    SEQUENCE_WAITING,
+    SEQUENCE_RUNNING,
+} sequence_state;
+
+typedef struct {
+    int32_t *tokens;    /* room for max_count; those from known_count on are PENDING_TOKEN(slot) */
+    int prompt_count;
+    int known_count;    /* the prompt, and the samples that have reached the host */
+    int token_count;    /* those, and the samples of steps in flight */
+    int max_count;
+    int computed_count; /* positions in the cache once the steps in flight have run */
+    int next_output;    /* the first position whose logits no step has been asked for */
+    int cached_count;   /* the prefix hit at its first admission */
+    int slot;
+    int priority;
+    uint64_t arrival;
+    sequence_state state;
+    int heap_index;
+    bool has_run;
+    cache_tables tables;
+} sequence;
+
+typedef struct {
+    sequence *source;
+    int first_output; /* the position of its first row of logits */
+} plan_entry;
+
+/* One step. Both arrays hold max_sequences. `inputs` point into the sequences, until these next change. */
+typedef struct {
+    plan_entry *entries;
+    step_sequence *inputs;
+    int count;
+    int token_count;
+    int row_count;
+} step_plan;
+
+typedef struct {
+    int max_sequences;
+    int max_tokens;
+    int max_rows;
+} scheduler_limits;
+
+typedef struct {
+    scheduler_limits limits;
+    kv_cache *cache;
+    sequence **running; /* the most urgent first */
+    int running_count;
+    sequence **waiting; /* a heap, the most urgent on top */
+    int waiting_count;
+    size_t waiting_capacity;
+    int *free_slots;
+    int preempted_count;  /* of the waiting */
+    bool short_of_blocks; /* the last plan left work undone for want of them */
+    uint64_t preemptions;
+    uint64_t queried_tokens;
+    uint64_t hit_tokens;
+} scheduler;
+
+/* Any thread. With `score_prompt`, logits are asked for at every position of the prompt. */
+bool sequence_init(sequence *self, const cache_layout *layout, const int32_t *prompt, int prompt_count,
+                   int max_count, bool score_prompt);
+void sequence_free(sequence *self);
+/* The oldest pending sample has arrived. */
+static inline void sequence_resolve(sequence *self, int32_t token)
+{
+    self->tokens[self->known_count++] = token;
+}
+
+bool step_plan_init(step_plan *self, int max_sequences);
+void step_plan_free(step_plan *self);
+
+bool scheduler_init(scheduler *self, kv_cache *cache, scheduler_limits limits);
+void scheduler_free(scheduler *self);
+/* False if host memory runs out. */
+bool scheduler_add(scheduler *self, sequence *added);
+/* Gives back what the sequence holds, whatever its state. */
+void scheduler_remove(scheduler *self, sequence *removed);
+/* Plans a step, which may be empty, and advances the sequences as if it had run. At most one earlier step may
+ * be in flight. */
+void scheduler_plan(scheduler *self, step_plan *plan);
+/* Preempts every sequence that holds a block which a cache of this size lacks. */
+void scheduler_vacate(scheduler *self, int size);
+
+#endif
