@@ -470,6 +470,7 @@ typedef struct {
     int unfinished_requests;
     const stk_model_stats *const *models; /* in the order of their first loads */
     int model_count;
+    bool device_failed; /* the latest step failed on the device */
 } stk_stats;
 
 /* A copy that never waits for a step. While requests run it lags by up to 50 ms and a step. */

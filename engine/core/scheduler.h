@@ -12,10 +12,10 @@ typedef enum {
 } sequence_state;
 
 typedef struct {
-    int32_t *tokens;    /* room for max_count; those from known_count on are PENDING_TOKEN(slot) */
+    int32_t *tokens; /* room for max_count; those from known_count on are PENDING_TOKEN(slot) */
     int prompt_count;
-    int known_count;    /* the prompt, and the samples that have reached the host */
-    int token_count;    /* those, and the samples of steps in flight */
+    int known_count; /* the prompt, and the samples that have reached the host */
+    int token_count; /* those, and the samples of steps in flight */
     int max_count;
     int computed_count; /* positions in the cache once the steps in flight have run */
     int next_output;    /* the first position whose logits no step has been asked for */

@@ -42,7 +42,8 @@ bool sampling_check(const stk_request *request, int vocabulary_size, stk_error *
 {
     const float large = 1e6f;
     if (!check_range("temperature", request->temperature, 0, large, err) ||
-        !check_range("top_p", request->top_p, 0, 1, err) || !check_range("min_p", request->min_p, 0, 1, err) ||
+        !check_range("top_p", request->top_p, 0, 1, err) ||
+        !check_range("min_p", request->min_p, 0, 1, err) ||
         !check_range("repetition_penalty", request->repetition_penalty, 1 / large, large, err) ||
         !check_range("frequency_penalty", request->frequency_penalty, -MOST_PENALTY, MOST_PENALTY, err) ||
         !check_range("presence_penalty", request->presence_penalty, -MOST_PENALTY, MOST_PENALTY, err) ||
@@ -168,7 +169,8 @@ bool sampler_init(sampler *self, const sampler_source *source)
         row.min_p = value_or(request->min_p, defaults->min_p);
     }
     *self = (sampler){.row = row, .seed = source->seed, .min_tokens = request->min_tokens};
-    self->counts_tokens = row.repetition_penalty != 1 || row.frequency_penalty != 0 || row.presence_penalty != 0;
+    self->counts_tokens =
+        row.repetition_penalty != 1 || row.frequency_penalty != 0 || row.presence_penalty != 0;
     return list_edits(self, source);
 }
 

@@ -100,8 +100,8 @@ static bool read_number(const json_t *config, const char *key, double least, dou
         return true;
     if (!json_is_number(value) || json_number_value(value) < least || json_number_value(value) > most)
         return FAIL(err, STK_INVALID,
-                    "%s must be a number from %g to %g; --generation-config vllm ignores the file", key, least,
-                    most);
+                    "%s must be a number from %g to %g; --generation-config vllm ignores the file", key,
+                    least, most);
     *out = (float)json_number_value(value);
     return true;
 }
@@ -134,8 +134,8 @@ static bool read_generation_file(model_folder *self, const char *folder, bool wi
     json_t *config = json_read_object(path, err);
     if (!config)
         return false;
-    bool ok = read_end_tokens(self, config, err) &&
-              (!with_defaults || read_defaults(&self->defaults, config, err));
+    bool ok =
+        read_end_tokens(self, config, err) && (!with_defaults || read_defaults(&self->defaults, config, err));
     json_decref(config);
     return ok || FAIL_WITHIN(err, "%s", path);
 }

@@ -1,0 +1,124 @@
+/* The intake workers. They do for a request all that is slow or can fail, so that no step waits for it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/random.h"
+#include "engine/core/engine.h"
+#include "engine/core/guidance.h"
+#include "engine/core/output.h"
+
+static int output_limit(const request *self)
+{
+    const generation_defaults *defaults = &self->model->folder.defaults;
+    int asked = self->params->max_tokens;
+    int limit = served_max_request_tokens(self->model) - self->prompt_count;
+    if (defaults->max_tokens > 0 && (asked < 0 || defaults->max_tokens_binds))
+        limit = MIN(limit, defaults->max_tokens);
+    return asked < 0 ? limit : MIN(limit, asked);
+}
+
+/* Without prefix caching, choices still share their prompt's blocks, under a key that nobody else has. */
+static uint64_t root_key(const request *self)
+{
+    uint64_t key = self->model->identity;
+    if (self->model->options->no_prefix_caching)
+        return hash_mix(key, self->report.id);
+    for (const char *salt = self->params->cache_salt; salt && *salt; salt++)
+        key = hash_mix(~key, (unsigned char)*salt);
+    return key;
+}
+
+static bool make_choices(request *self, const prompt *source, stk_error *err)
+{
+    const stk_request *params = self->params;
+    const served_model *served = self->model;
+    self->choices = calloc((size_t)params->choice_count, sizeof *self->choices);
+    if (!self->choices)
+        return FAIL_NO_MEMORY(err);
+    self->choice_count = params->choice_count;
+    self->unfinished_count = params->choice_count;
+    self->max_tokens = output_limit(self);
+    uint64_t seed = params->has_seed ? params->seed : random_bits();
+    uint64_t key = root_key(self);
+    for (int i = 0; i < self->choice_count; i++) {
+        choice *item = &self->choices[i];
+        *item = (choice){.owner = self, .index = i, .stop_token = -1};
+        sampler_source sampling = {.request = params,
+                                   .folder = &served->folder,
+                                   .prompt = source->tokens.ids,
+                                   .prompt_count = self->prompt_count,
+                                   .vocabulary_size = served->sampled_vocabulary_size,
+                                   .seed = hash_mix(seed, (uint64_t)i)};
+        /* A request that only scores its prompt still ends with a sample, which is dropped. */
+        int max_count = self->prompt_count + MAX(self->max_tokens, 1);
+        if (!sequence_init(&item->sequence, &served->layout, source->tokens.ids, self->prompt_count,
+                           max_count, i == 0 && params->prompt_logprobs >= 0) ||
+            !sampler_init(&item->sampler, &sampling))
+            return FAIL_NO_MEMORY(err);
+        item->sequence.priority = params->priority;
+        item->sequence.arrival = self->report.id * MAX_CHOICES + (uint64_t)i;
+        item->sequence.tables.shares = !served->options->no_prefix_caching || self->choice_count > 1;
+        item->sequence.tables.root_key = key;
+        if (!reply_init(&item->reply, served, params, source, err))
+            return false;
+    }
+    return true;
+}
+
+static bool prepare(request *self, prompt *source, stk_error *err)
+{
+    bool generates = self->params->task == STK_TASK_GENERATE;
+    if (request_is_unwanted(self))
+        return FAIL(err, STK_CANCELLED, "the request was cancelled");
+    if (!prompt_build(source, self->model, self->params, err))
+        return false;
+    bool fits = !generates || prompt_fit(source, self->model, self->params, err);
+    self->prompt_count = (int)source->tokens.count;
+    if (!fits || (generates && (!make_choices(self, source, err) || !guidance_prepare(self, source, err))))
+        return false;
+    event_node *accepted = output_accepted_event(self, source);
+    if (!accepted)
+        return FAIL_NO_MEMORY(err);
+    event_send(accepted);
+    return true;
+}
+
+/* Returns whether the request goes on to the step thread. */
+static bool take_in(stk_engine *engine, request *item)
+{
+    prompt source = {0};
+    stk_error problem;
+    bool ok = prepare(item, &source, &problem);
+    prompt_free(&source);
+    if (ok && item->params->task == STK_TASK_GENERATE)
+        return true;
+    engine_forget_request(engine, item);
+    event_send(output_end_event(item, ok ? NULL : &problem, clock_seconds()));
+    request_free(item);
+    return false;
+}
+
+void *intake_run(void *context)
+{
+    stk_engine *engine = context;
+    pthread_mutex_lock(&engine->lock);
+    while (engine->submitted.first || !engine->closing) {
+        request *item = request_list_pop(&engine->submitted);
+        if (!item) {
+            pthread_cond_wait(&engine->intake_work, &engine->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&engine->lock);
+        bool goes_on = take_in(engine, item);
+        pthread_mutex_lock(&engine->lock);
+        if (goes_on) {
+            request_list_push(&engine->prepared, item);
+            pthread_cond_signal(&engine->step_work);
+        }
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return NULL;
+}

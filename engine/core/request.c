@@ -1,0 +1,135 @@
+/* Checking, copying and freeing a request. */
+#include "engine/core/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/utf8.h"
+
+stk_request request_widen(const stk_request *given)
+{
+    stk_request params = STK_REQUEST_INIT;
+    memcpy(&params, given, MIN(given->size, sizeof params));
+    if (params.text && params.text_length == 0)
+        params.text_length = strlen(params.text);
+    if (params.choice_count == 0)
+        params.choice_count = 1;
+    return params;
+}
+
+static bool check_counts(const stk_request *params, stk_error *err)
+{
+    if (params->token_count < 0 || params->logit_bias_count < 0 || params->stop_count < 0 ||
+        params->stop_token_count < 0)
+        return FAIL(err, STK_INVALID, "the length of a list in the request is negative");
+    if (params->choice_count < 1 || params->choice_count > MAX_CHOICES)
+        return FAIL(err, STK_INVALID, "n must be from 1 to %d, not %d", MAX_CHOICES, params->choice_count);
+    if (params->max_tokens < -1)
+        return FAIL(err, STK_INVALID, "max_tokens must not be negative");
+    if (params->min_tokens < 0 || (params->max_tokens >= 0 && params->min_tokens > params->max_tokens))
+        return FAIL(err, STK_INVALID, "min_tokens must be from 0 to max_tokens, not %d", params->min_tokens);
+    if (params->truncate_prompt_tokens < -1)
+        return FAIL(err, STK_INVALID, "truncate_prompt_tokens must be positive, or -1 for as many as fit");
+    if (params->reasoning_budget < -1)
+        return FAIL(err, STK_INVALID, "the reasoning budget must not be negative");
+    if (params->stop_token_count > MAX_STOP_TOKENS)
+        return FAIL(err, STK_INVALID, "stop_token_ids may list up to %d tokens", MAX_STOP_TOKENS);
+    if (params->stop_count > MAX_STOPS)
+        return FAIL(err, STK_INVALID, "stop may list up to %d strings", MAX_STOPS);
+    for (int i = 0; i < params->stop_count; i++) {
+        size_t length = strlen(params->stops[i]);
+        if (length == 0 || length > MAX_STOP_BYTES || utf8_valid_prefix(params->stops[i], length) < length)
+            return FAIL(err, STK_INVALID, "stop strings must be UTF-8 text of 1 to %d bytes", MAX_STOP_BYTES);
+    }
+    return true;
+}
+
+bool request_check(const stk_request *params, const served_model *served, stk_error *err)
+{
+    if ((params->messages != NULL) + (params->text != NULL) + (params->tokens != NULL) != 1)
+        return FAIL(err, STK_INVALID, "a request needs one prompt: messages, text or tokens");
+    if (!check_counts(params, err) || !sampling_check(params, served->info.vocabulary_size, err))
+        return false;
+    bool constrained = params->format != STK_FORMAT_TEXT || params->tool_choice == STK_TOOLS_REQUIRED;
+    if (!served->tokenizer && (!params->tokens || params->stop_count > 0 || constrained))
+        return FAIL(err, STK_UNSUPPORTED,
+                    "%s has no tokenizer, so its prompt must be token ids, with no stop strings or format",
+                    served->options->served_name);
+    if (params->messages && !served->template)
+        return FAIL(err, STK_UNSUPPORTED, "%s cannot chat: %s", served->options->served_name,
+                    served->template_problem.message);
+    if (constrained && params->min_tokens > 0)
+        return FAIL(err, STK_UNSUPPORTED,
+                    "min_tokens cannot be combined with structured output, whose grammar decides the end");
+    if (params->priority != 0 && !served->by_priority)
+        return FAIL(err, STK_UNSUPPORTED,
+                    "priority has no effect under --scheduling-policy fcfs; leave it out");
+    return true;
+}
+
+static stk_request *pack_params(pack *room, stk_request params)
+{
+    stk_request *copy = pack_take(room, sizeof *copy);
+    const char **texts[] = {&params.model,     &params.source,       &params.cache_salt,
+                            &params.messages,  &params.tools,        &params.template_kwargs,
+                            &params.tool_name, &params.format_source};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        *texts[i] = pack_string(room, *texts[i]);
+    if (params.text)
+        params.text = pack_text(room, params.text, params.text_length);
+    if (params.tokens)
+        params.tokens = pack_copy(room, params.tokens, (size_t)params.token_count * sizeof(int32_t));
+    params.stop_tokens =
+        pack_copy(room, params.stop_tokens, (size_t)params.stop_token_count * sizeof(int32_t));
+    params.logit_biases =
+        pack_copy(room, params.logit_biases, (size_t)params.logit_bias_count * sizeof(stk_logit_bias));
+    const char **stops = pack_take(room, (size_t)params.stop_count * sizeof *stops);
+    for (int i = 0; i < params.stop_count; i++) {
+        const char *stop = pack_string(room, params.stops[i]);
+        if (stops)
+            stops[i] = stop;
+    }
+    params.stops = stops;
+    if (copy)
+        *copy = params;
+    return copy;
+}
+
+request *request_create(const stk_request *params, served_model *served, stk_queue *queue, void *tag,
+                        stk_error *err)
+{
+    pack room = {0};
+    pack_params(&room, *params);
+    request *self = calloc(1, sizeof *self);
+    if (!self || !pack_allocate(&room) || !reporter_open(&self->report, queue, tag, err)) {
+        free(room.block);
+        free(self);
+        (void)FAIL_NO_MEMORY(err);
+        return NULL;
+    }
+    self->params = pack_params(&room, *params);
+    self->model = served_retain(served);
+    self->submit_time = clock_seconds();
+    return self;
+}
+
+void request_free(request *self)
+{
+    for (int i = 0; i < self->choice_count; i++) {
+        choice *item = &self->choices[i];
+        sequence_free(&item->sequence);
+        sampler_free(&item->sampler);
+        constraint_free(&item->constraint);
+        reply_free(&item->reply);
+        free(item->scores.items);
+    }
+    free(self->choices);
+    grammar_free(self->grammar);
+    free(self->prompt_scores.items);
+    reporter_discard(&self->report);
+    served_release(self->model);
+    free(self->params);
+    free(self);
+}

@@ -1,0 +1,96 @@
+/* A request inside the engine. It belongs to the caller's thread, then to an intake worker, then to the step
+ * thread. */
+#ifndef STOKER_ENGINE_CORE_REQUEST_H
+#define STOKER_ENGINE_CORE_REQUEST_H
+
+#include "engine/core/queue.h"
+#include "engine/core/reply.h"
+#include "engine/core/scheduler.h"
+#include "engine/core/served.h"
+#include "engine/decode/constraint.h"
+#include "engine/decode/sampler.h"
+
+enum {
+    MAX_CHOICES = 128,
+    MAX_STOPS = 64,
+    MAX_STOP_BYTES = 1024,
+    MAX_STOP_TOKENS = 1024
+};
+
+typedef struct request request;
+
+/* A growing list of the device's results. */
+typedef struct {
+    sample_result *items;
+    size_t count;
+    size_t capacity;
+} score_list;
+
+typedef struct {
+    sequence sequence; /* first, so that the scheduler's pointer is also the choice's */
+    request *owner;
+    int index;
+    stk_finish finish;
+    int32_t stop_token;
+    int sent_count; /* output tokens that events have carried */
+    double last_token_time;
+    sampler sampler;
+    constraint constraint;
+    score_list scores; /* of the tokens not yet sent */
+    reply reply;
+} choice;
+
+struct request {
+    reporter report;
+    stk_request *params;
+    served_model *model;
+    atomic_bool cancelled;
+    request *next_by_id; /* under the engine's lock */
+    request *next;       /* in whichever list has it now */
+    request *previous;   /* in its runner's list */
+
+    /* Set at intake. */
+    int prompt_count;
+    int max_tokens;
+    grammar *grammar; /* or NULL */
+    choice *choices;
+    int choice_count;
+
+    /* The step thread's. */
+    int unfinished_count;
+    int planned_count; /* entries of steps in flight, which point to it even after it has ended */
+    int output_count;
+    int reasoning_count;
+    score_list prompt_scores; /* from the prompt's second token on */
+    bool has_sent_output;
+    double submit_time;
+    double start_time;       /* or 0 */
+    double first_token_time; /* or 0 */
+};
+
+static inline choice *choice_of(sequence *item)
+{
+    return (choice *)item;
+}
+
+static inline bool request_has_ended(const request *self)
+{
+    return !self->report.end;
+}
+
+/* Whether its caller has cancelled it or has gone. Only before it has ended. */
+static inline bool request_is_unwanted(const request *self)
+{
+    return self->cancelled || reporter_is_abandoned(&self->report);
+}
+
+/* The caller's struct, of whatever age, as today's. */
+stk_request request_widen(const stk_request *given);
+/* Refuses what is wrong whatever the prompt turns out to be. */
+bool request_check(const stk_request *params, const served_model *served, stk_error *err);
+/* Copies the parameters and takes a reference to the model. */
+request *request_create(const stk_request *params, served_model *served, stk_queue *queue, void *tag,
+                        stk_error *err);
+void request_free(request *self);
+
+#endif

@@ -1,0 +1,352 @@
+/* One model on the step thread. Step N+1 is planned and launched before the tokens of step N reach the host,
+ * so the device has work while the host turns those tokens into text. */
+#include "engine/core/runner.h"
+
+#include <stdlib.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "engine/core/memory.h"
+#include "engine/core/output.h"
+#include "engine/core/stats.h"
+
+/* How much of the means of recent steps one step makes up. */
+static const double step_weight = 0.125;
+
+runner *runner_create(stk_engine *engine, served_model *served, stk_error *err)
+{
+    runner *self = calloc(1, sizeof *self);
+    if (!self) {
+        (void)FAIL_NO_MEMORY(err);
+        return NULL;
+    }
+    self->engine = engine;
+    self->served = served_retain(served);
+    scheduler_limits limits = {.max_sequences = served->sizes.max_sequences,
+                               .max_tokens = served->sizes.max_batch_tokens,
+                               .max_rows = served->info.max_output_rows};
+    kv_cache_init(&self->cache, &served->layout, memory_grow_cache, self);
+    bool ok = scheduler_init(&self->scheduler, &self->cache, limits) &&
+              step_rows_init(&self->rows, limits.max_rows, served->sampled_vocabulary_size);
+    for (int i = 0; ok && i < MAX_STEPS_IN_FLIGHT; i++)
+        ok = step_plan_init(&self->steps[i].plan, limits.max_sequences);
+    if (ok)
+        return self;
+    runner_free(self);
+    (void)FAIL_NO_MEMORY(err);
+    return NULL;
+}
+
+void runner_free(runner *self)
+{
+    if (!self)
+        return;
+    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+        step_plan_free(&self->steps[i].plan);
+    step_rows_free(&self->rows);
+    scheduler_free(&self->scheduler);
+    kv_cache_free(&self->cache);
+    served_release(self->served);
+    free(self);
+}
+
+/* ---- Requests ---- */
+
+void runner_end_request(runner *self, request *item, const stk_error *outcome)
+{
+    double now = clock_seconds();
+    for (int i = 0; i < item->choice_count; i++) {
+        choice *part = &item->choices[i];
+        scheduler_remove(&self->scheduler, &part->sequence);
+        if (part->finish != STK_FINISH_NONE)
+            continue;
+        output_abort(part);
+        self->counters.finished[STK_FINISH_ABORT]++;
+        event_node *node = outcome && outcome->status == STK_CANCELLED ? output_event(part, now) : NULL;
+        if (node)
+            outbox_add(&self->engine->outbox, node);
+    }
+    if (!outcome)
+        histogram_add(&self->counters.request_latency, now - item->submit_time);
+    *(item->previous ? &item->previous->next : &self->oldest) = item->next;
+    *(item->next ? &item->next->previous : &self->newest) = item->previous;
+    engine_forget_request(self->engine, item);
+    outbox_add(&self->engine->outbox, output_end_event(item, outcome, now));
+    self->stats_stale = true;
+    if (item->planned_count == 0)
+        request_free(item);
+}
+
+void runner_end_all(runner *self, const stk_error *outcome)
+{
+    for (request *item = self->oldest, *next; item; item = next) {
+        next = item->next;
+        runner_end_request(self, item, outcome);
+    }
+}
+
+static void end_cancelled(runner *self, request *item)
+{
+    static const stk_error cancelled = {STK_CANCELLED, "the request was cancelled"};
+    runner_end_request(self, item, &cancelled);
+}
+
+void runner_sweep(runner *self)
+{
+    for (request *item = self->oldest, *next; item; item = next) {
+        next = item->next;
+        if (request_is_unwanted(item))
+            end_cancelled(self, item);
+    }
+}
+
+static bool schedule_choices(runner *self, request *item, int first, int end, stk_error *err)
+{
+    for (int i = first; i < end; i++) {
+        if (!scheduler_add(&self->scheduler, &item->choices[i].sequence))
+            return FAIL_NO_MEMORY(err);
+    }
+    return true;
+}
+
+/* A prompt's scores go out with the request's first output, so the choice that makes them starts alone. */
+static int first_choices(const request *item)
+{
+    return item->params->prompt_logprobs >= 0 ? 1 : item->choice_count;
+}
+
+void runner_add(runner *self, request *item)
+{
+    request *before = self->newest;
+    while (before && before->report.id > item->report.id)
+        before = before->previous;
+    item->previous = before;
+    item->next = before ? before->next : self->oldest;
+    *(item->previous ? &item->previous->next : &self->oldest) = item;
+    *(item->next ? &item->next->previous : &self->newest) = item;
+    self->stats_stale = true;
+    stk_error problem;
+    if (request_is_unwanted(item))
+        end_cancelled(self, item);
+    else if (!schedule_choices(self, item, 0, first_choices(item), &problem))
+        runner_end_request(self, item, &problem);
+}
+
+/* ---- Collecting a step ---- */
+
+static bool take_token(runner *self, choice *part, const sample_result *result, double now, stk_error *err)
+{
+    request *item = part->owner;
+    stk_model_stats *counters = &self->counters;
+    if (item->first_token_time == 0) {
+        item->first_token_time = now;
+        counters->prompt_tokens += (uint64_t)item->prompt_count;
+        histogram_add(&counters->first_token_latency, now - item->submit_time);
+        if (!schedule_choices(self, item, first_choices(item), item->choice_count, err))
+            return false;
+    }
+    if (part->last_token_time > 0)
+        histogram_add(&counters->inter_token_latency, now - part->last_token_time);
+    part->last_token_time = now;
+    if (!output_take_token(part, result, err))
+        return false;
+    counters->generated_tokens += item->max_tokens > 0;
+    if (part->finish != STK_FINISH_NONE) {
+        scheduler_remove(&self->scheduler, &part->sequence);
+        counters->finished[part->finish]++;
+        item->unfinished_count--;
+    } else if (!item->params->stream) {
+        return true;
+    }
+    event_node *node = output_event(part, now);
+    if (!node)
+        return FAIL_NO_MEMORY(err);
+    outbox_add(&self->engine->outbox, node);
+    return true;
+}
+
+static void take_results(runner *self, const plan_entry *entry, const sample_result *results, int count,
+                         double now)
+{
+    choice *part = choice_of(entry->source);
+    request *item = part->owner;
+    if (part->finish != STK_FINISH_NONE)
+        return; /* it stopped while this step was in flight */
+    stk_error problem;
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++) {
+        if (entry->first_output + i + 1 < item->prompt_count)
+            ok = output_take_score(item, &results[i], &problem);
+        else
+            ok = take_token(self, part, &results[i], now, &problem);
+    }
+    if (!ok || item->unfinished_count == 0)
+        runner_end_request(self, item, ok ? NULL : &problem);
+}
+
+static void let_go(request *item)
+{
+    if (--item->planned_count == 0 && request_has_ended(item))
+        request_free(item);
+}
+
+static void note_device(runner *self, bool failed)
+{
+    stk_engine *engine = self->engine;
+    if (engine->device_failed == failed)
+        return; /* no other thread writes it */
+    pthread_mutex_lock(&engine->lock);
+    engine->device_failed = failed;
+    pthread_mutex_unlock(&engine->lock);
+}
+
+/* Whatever ran since the failed step began may have read blocks that it never wrote. */
+static void fail_running(runner *self, const step_plan *plan, const stk_error *problem)
+{
+    log_line(LOG_LEVEL_ERROR, "a step of %s failed: %s", self->served->options->served_name,
+             problem->message);
+    note_device(self, problem->status == STK_DEVICE);
+    for (int i = 0; i < plan->count; i++) {
+        request *item = choice_of(plan->entries[i].source)->owner;
+        if (!request_has_ended(item))
+            runner_end_request(self, item, problem);
+    }
+    while (self->scheduler.running_count > 0)
+        runner_end_request(self, choice_of(self->scheduler.running[0])->owner, problem);
+    kv_cache_forget(&self->cache);
+    for (int i = 0; i < plan->count; i++)
+        let_go(choice_of(plan->entries[i].source)->owner);
+}
+
+static void time_step(runner *self, const launched_step *step, double now)
+{
+    stk_model_stats *counters = &self->counters;
+    double seconds = now - MAX(step->launch_time, self->collect_time);
+    double weight = counters->steps++ == 0 ? 1 : step_weight;
+    double read_bytes = counters->read_bytes_per_second * counters->step_seconds;
+    counters->step_seconds += weight * (seconds - counters->step_seconds);
+    read_bytes += weight * (step->read_bytes - read_bytes);
+    counters->read_bytes_per_second = counters->step_seconds > 0 ? read_bytes / counters->step_seconds : 0;
+    self->collect_time = now;
+    self->used_time = now;
+    self->stats_stale = true;
+}
+
+static void collect(runner *self)
+{
+    const launched_step *step = &self->steps[self->first_step];
+    const step_plan *plan = &step->plan;
+    self->first_step = (self->first_step + 1) % MAX_STEPS_IN_FLIGHT;
+    self->steps_in_flight--;
+    const sample_result *results;
+    stk_error problem;
+    if (!model_collect(self->weights, &results, &problem)) {
+        fail_running(self, plan, &problem);
+        return;
+    }
+    double now = clock_seconds();
+    note_device(self, false);
+    time_step(self, step, now);
+    for (int i = 0, row = 0; i < plan->count; row += plan->inputs[i++].output_count) {
+        if (plan->inputs[i].output_count > 0)
+            take_results(self, &plan->entries[i], results + row, plan->inputs[i].output_count, now);
+        let_go(choice_of(plan->entries[i].source)->owner);
+    }
+}
+
+void runner_drain(runner *self)
+{
+    while (self->steps_in_flight > 0)
+        collect(self);
+}
+
+/* ---- Launching a step ---- */
+
+/* Counts the step, and returns whether a mask in it depends on a token that is still in flight. */
+static bool account(runner *self, launched_step *step)
+{
+    const cache_layout *layout = &self->cache.layout;
+    const step_plan *plan = &step->plan;
+    int64_t positions[MAX_CACHE_GROUPS] = {0};
+    bool needs_tokens = false;
+    for (int i = 0; i < plan->count; i++) {
+        const step_sequence *input = &plan->inputs[i];
+        choice *part = choice_of(plan->entries[i].source);
+        request *item = part->owner;
+        item->planned_count++;
+        if (item->start_time == 0) {
+            item->start_time = step->launch_time;
+            histogram_add(&self->counters.queue_latency, item->start_time - item->submit_time);
+        }
+        if (input->token_count > 1 || input->computed_count < item->prompt_count)
+            self->counters.prefill_tokens += (uint64_t)input->token_count;
+        needs_tokens |=
+            input->tokens[input->token_count - 1] < 0 && constraint_needs_tokens(&part->constraint);
+        int context = input->computed_count + input->token_count;
+        for (int group = 0; group < layout->group_count; group++) {
+            int window = layout->groups[group].window;
+            positions[group] += window > 0 ? MIN(context, window) : context;
+        }
+    }
+    step->read_bytes = (double)self->served->info.step_read_bytes;
+    for (int group = 0; group < layout->group_count; group++)
+        step->read_bytes +=
+            (double)positions[group] * (double)layout->groups[group].block_bytes / layout->block_size;
+    return needs_tokens;
+}
+
+/* A row that cannot be made ends its request alone, and is sampled without its limits, for nobody. */
+static void write_rows(runner *self, const step_plan *plan)
+{
+    step_rows_clear(&self->rows);
+    for (int i = 0; i < plan->count; i++) {
+        stk_error problem;
+        request *item = choice_of(plan->entries[i].source)->owner;
+        if (!step_rows_add(&self->rows, &plan->entries[i], plan->inputs[i].output_count, &problem))
+            runner_end_request(self, item, &problem);
+    }
+}
+
+static bool launch(runner *self)
+{
+    launched_step *step = &self->steps[(self->first_step + self->steps_in_flight) % MAX_STEPS_IN_FLIGHT];
+    step_plan *plan = &step->plan;
+    scheduler_plan(&self->scheduler, plan);
+    if (plan->count == 0)
+        return false;
+    step->launch_time = clock_seconds();
+    bool needs_tokens = account(self, step);
+    stk_error problem;
+    bool ok = model_forward(self->weights, plan->inputs, plan->count, &problem);
+    if (ok) {
+        /* The masks are computed while the forward pass runs: only sampling waits for them. */
+        if (needs_tokens)
+            runner_drain(self);
+        write_rows(self, plan);
+        ok = model_sample(self->weights, &self->rows.sampling, &problem);
+    }
+    if (ok) {
+        self->steps_in_flight++;
+        return true;
+    }
+    runner_drain(self);
+    fail_running(self, plan, &problem);
+    return true;
+}
+
+bool runner_advance(runner *self)
+{
+    if (!self->weights)
+        return false;
+    if (!launch(self)) {
+        bool had_steps = self->steps_in_flight > 0;
+        runner_drain(self);
+        return had_steps;
+    }
+    if (self->steps_in_flight == MAX_STEPS_IN_FLIGHT)
+        collect(self);
+    if (self->steps_in_flight > 0 && model_step_finished(self->weights))
+        collect(self);
+    return true;
+}

@@ -1,0 +1,310 @@
+/* A model as the engine serves it. */
+#include "engine/core/served.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/array.h"
+#include "base/log.h"
+#include "base/random.h"
+
+enum {
+    DEFAULT_BLOCK_SIZE = 16,
+    MOST_BLOCK_SIZE = 256,
+    GPU_SEQUENCES = 1024,
+    GPU_BATCH_TOKENS = 8192,
+    CPU_SEQUENCES = 64,
+    CPU_BATCH_TOKENS = 512,
+    MOST_SEQUENCES = 1 << 16,
+    MOST_BATCH_TOKENS = 1 << 20,
+    SHORT_REQUEST_TOKENS = 1024
+};
+
+/* The host's memory is not the engine's alone, so there the cache stops at this or at one whole context. */
+static const size_t host_cache_bytes = (size_t)2 << 30;
+
+static const size_t text_options[] = {
+    offsetof(stk_model_options, source),
+    offsetof(stk_model_options, served_name),
+    offsetof(stk_model_options, dtype),
+    offsetof(stk_model_options, load_format),
+    offsetof(stk_model_options, hf_overrides),
+    offsetof(stk_model_options, generation_config),
+    offsetof(stk_model_options, chat_template),
+    offsetof(stk_model_options, tool_call_parser),
+    offsetof(stk_model_options, reasoning_parser),
+    offsetof(stk_model_options, scheduling_policy),
+};
+
+static const char **text_option(stk_model_options *options, size_t index)
+{
+    return (const char **)((char *)options + text_options[index]);
+}
+
+static stk_model_options *pack_options(pack *room, stk_model_options options)
+{
+    stk_model_options *copy = pack_take(room, sizeof *copy);
+    for (size_t i = 0; i < COUNT_OF(text_options); i++)
+        *text_option(&options, i) = pack_string(room, *text_option(&options, i));
+    if (copy)
+        *copy = options;
+    return copy;
+}
+
+static bool is_word(const char *option, const char *word)
+{
+    return option && strcmp(option, word) == 0;
+}
+
+static bool check_options(const stk_model_options *options, stk_error *err)
+{
+    const char *format = options->load_format;
+    const char *policy = options->scheduling_policy;
+    int block_size = options->block_size;
+    if (!options->source || !options->source[0])
+        return FAIL(err, STK_INVALID, "name a model: a folder, a Hugging Face id or an alias");
+    if (format && !is_word(format, "auto") && !is_word(format, "safetensors") && !is_word(format, "dummy"))
+        return FAIL(err, STK_INVALID, "--load-format must be auto, safetensors or dummy, not %s", format);
+    if (policy && !is_word(policy, "priority") && !is_word(policy, "fcfs"))
+        return FAIL(err, STK_INVALID, "--scheduling-policy must be priority or fcfs, not %s", policy);
+    if (block_size < 0 || block_size > MOST_BLOCK_SIZE || (block_size & (block_size - 1)) != 0)
+        return FAIL(err, STK_INVALID, "--block-size must be a power of two up to %d, not %d", MOST_BLOCK_SIZE,
+                    block_size);
+    if (options->max_num_seqs < 0 || options->max_num_seqs > MOST_SEQUENCES)
+        return FAIL(err, STK_INVALID, "--max-num-seqs must be from 1 to %d", MOST_SEQUENCES);
+    if (options->max_num_batched_tokens < 0 || options->max_num_batched_tokens > MOST_BATCH_TOKENS)
+        return FAIL(err, STK_INVALID, "--max-num-batched-tokens must be from 1 to %d", MOST_BATCH_TOKENS);
+    if (options->max_model_len < 0)
+        return FAIL(err, STK_INVALID, "--max-model-len must be positive");
+    block_size = block_size ? block_size : DEFAULT_BLOCK_SIZE;
+    if (options->kv_cache_tokens != 0 && options->kv_cache_tokens < block_size)
+        return FAIL(err, STK_INVALID, "--kv-cache-tokens must be at least one block of %d tokens",
+                    block_size);
+    return true;
+}
+
+served_model *served_create(const stk_model_options *given, stk_error *err)
+{
+    stk_model_options options = STK_MODEL_OPTIONS_INIT;
+    memcpy(&options, given, MIN(given->size, sizeof options));
+    if (!check_options(&options, err))
+        return NULL;
+    if (!options.served_name)
+        options.served_name = options.source;
+    pack room = {0};
+    pack_options(&room, options);
+    served_model *self = calloc(1, sizeof *self);
+    if (!self || !pack_allocate(&room)) {
+        free(self);
+        (void)FAIL_NO_MEMORY(err);
+        return NULL;
+    }
+    self->references = 1;
+    self->options = pack_options(&room, options);
+    self->dummy = is_word(options.load_format, "dummy");
+    self->by_priority = !is_word(options.scheduling_policy, "fcfs");
+    self->created_time = time(NULL);
+    self->identity = random_bits();
+    self->state = STK_MODEL_LOADING;
+    pthread_mutex_init(&self->grammar_lock, NULL);
+    return self;
+}
+
+served_model *served_retain(served_model *self)
+{
+    self->references++;
+    return self;
+}
+
+void served_release(served_model *self)
+{
+    if (!self || --self->references > 0)
+        return;
+    grammar_vocabulary_free(self->grammar_vocabulary);
+    pthread_mutex_destroy(&self->grammar_lock);
+    chat_template_free(self->template);
+    tokenizer_free(self->tokenizer);
+    folder_free(&self->folder);
+    free(self->published);
+    free(self->options);
+    free(self);
+}
+
+bool served_same_options(const served_model *one, const served_model *other)
+{
+    stk_model_options *left = one->options;
+    stk_model_options *right = other->options;
+    for (size_t i = 0; i < COUNT_OF(text_options); i++) {
+        const char *text = *text_option(left, i);
+        if (text ? !is_word(*text_option(right, i), text) : *text_option(right, i) != NULL)
+            return false;
+    }
+    return left->max_model_len == right->max_model_len && left->max_num_seqs == right->max_num_seqs &&
+           left->max_num_batched_tokens == right->max_num_batched_tokens &&
+           left->block_size == right->block_size && left->kv_cache_tokens == right->kv_cache_tokens &&
+           left->no_prefix_caching == right->no_prefix_caching &&
+           left->enforce_eager == right->enforce_eager &&
+           left->special_tokens_in_messages == right->special_tokens_in_messages;
+}
+
+static model_options choose_sizes(const stk_model_options *options, bool on_host)
+{
+    int batch_tokens = options->max_num_batched_tokens;
+    if (batch_tokens == 0)
+        batch_tokens = MAX(on_host ? CPU_BATCH_TOKENS : GPU_BATCH_TOKENS, options->max_num_seqs);
+    int sequences = options->max_num_seqs ? options->max_num_seqs : on_host ? CPU_SEQUENCES : GPU_SEQUENCES;
+    return (model_options){.dtype = options->dtype,
+                           .max_length = options->max_model_len,
+                           .max_sequences = MIN(sequences, batch_tokens),
+                           .max_batch_tokens = batch_tokens,
+                           .block_size = options->block_size ? options->block_size : DEFAULT_BLOCK_SIZE,
+                           .eager = options->enforce_eager};
+}
+
+static void choose_layout(served_model *self, bool on_host)
+{
+    size_t bytes = self->budget_bytes - MIN(self->budget_bytes, served_fixed_bytes(self));
+    cache_layout *layout = &self->layout;
+    *layout = cache_layout_choose(&self->info, &self->sizes, bytes, self->options->kv_cache_tokens);
+    if (on_host && self->options->kv_cache_tokens == 0)
+        layout->limit = MAX(cache_layout_size_within(layout, host_cache_bytes),
+                            cache_layout_size_for(layout, self->info.max_length));
+}
+
+bool served_read_config(served_model *self, const backend *target, size_t budget_bytes,
+                        const hub_options *hub, stk_error *err)
+{
+    const stk_model_options *options = self->options;
+    folder_source source = {.shape = self->dummy ? folder_find_shape(options->source) : NULL,
+                            .overrides = options->hf_overrides,
+                            .generation_config = options->generation_config};
+    if (!source.shape) {
+        hub_options wanted = *hub;
+        wanted.without_weights |= self->dummy;
+        if (!hub_resolve(options->source, &wanted, &self->location, err))
+            return false;
+        source.path = self->location.folder;
+    }
+    if (!folder_read(&self->folder, &source, err))
+        return false;
+    bool on_host = strcmp(target->ops->name, "cpu") == 0;
+    self->sizes = choose_sizes(options, on_host);
+    model *probe = model_create(target, self->folder.config, &self->sizes, err);
+    if (!probe)
+        return false;
+    self->info = *model_describe(probe);
+    model_free(probe);
+    self->budget_bytes = budget_bytes;
+    self->sampled_vocabulary_size = self->info.vocabulary_size;
+    choose_layout(self, on_host);
+    return true;
+}
+
+static bool read_template(served_model *self, stk_error *err)
+{
+    const stk_model_options *options = self->options;
+    stk_error *problem = &self->template_problem;
+    self->template = chat_template_load(self->location.folder, options->chat_template, problem);
+    if (!self->template && options->chat_template)
+        return FAIL(err, problem->status, "--chat-template: %s", problem->message);
+    if (self->template)
+        self->format = reply_format_infer(chat_template_source(self->template, true));
+    else
+        log_line(LOG_LEVEL_WARNING, "%s completes text and cannot chat: %s", options->served_name,
+                 problem->message);
+    if (!reply_format_override(&self->format, options->tool_call_parser, options->reasoning_parser, err))
+        return false;
+    reply_format_markers(self->format, self->markers);
+    return true;
+}
+
+bool served_read_text(served_model *self, stk_error *err)
+{
+    if (!self->location.folder[0])
+        return true;
+    stk_error problem;
+    self->tokenizer = tokenizer_load(self->location.folder, &problem);
+    if (!self->tokenizer && problem.status != STK_NOT_FOUND)
+        return FAIL(err, problem.status, "%s", problem.message);
+    if (!self->tokenizer) {
+        log_line(LOG_LEVEL_WARNING, "%s takes only token ids as prompts: %s", self->options->served_name,
+                 problem.message);
+        return true;
+    }
+    self->sampled_vocabulary_size =
+        MIN(self->info.vocabulary_size, tokenizer_vocabulary_size(self->tokenizer));
+    return folder_add_end_token(&self->folder, tokenizer_eos_id(self->tokenizer), err) &&
+           read_template(self, err);
+}
+
+size_t served_fixed_bytes(const served_model *self)
+{
+    return self->info.weight_bytes + self->info.workspace_bytes;
+}
+
+size_t served_needed_bytes(const served_model *self)
+{
+    int64_t tokens = MIN(SHORT_REQUEST_TOKENS, self->info.max_length);
+    if (self->options->kv_cache_tokens > 0)
+        tokens = MIN(tokens, self->options->kv_cache_tokens);
+    int size = MAX(1, (int)tokens / self->layout.block_size);
+    return served_fixed_bytes(self) + cache_layout_bytes(&self->layout, size);
+}
+
+int served_max_request_tokens(const served_model *self)
+{
+    return (int)MIN(self->info.max_length, (int64_t)self->layout.limit * self->layout.block_size);
+}
+
+static stk_model_info *pack_description(pack *room, const served_model *self, stk_model_state state)
+{
+    stk_model_info *copy = pack_take(room, sizeof *copy);
+    const generation_defaults *defaults = &self->folder.defaults;
+    stk_model_info description = {
+        .name = pack_string(room, self->options->served_name),
+        .folder = pack_string(room, self->location.folder),
+        .state = state,
+        .family = pack_string(room, self->info.family),
+        .task = "generate",
+        .dtype = dtype_name(self->info.type),
+        .parameter_count = self->info.parameter_count,
+        .layer_count = self->info.layer_count,
+        .vocabulary_size = self->info.vocabulary_size,
+        .max_model_len = self->info.max_length,
+        .max_num_seqs = self->sizes.max_sequences,
+        .max_num_batched_tokens = self->sizes.max_batch_tokens,
+        .block_size = self->sizes.block_size,
+        .weight_bytes = self->info.weight_bytes,
+        .step_read_bytes = self->info.step_read_bytes,
+        .kv_bytes_per_token = cache_layout_bytes(&self->layout, 1) / (size_t)self->sizes.block_size,
+        .kv_cache_tokens = (int64_t)self->layout.limit * self->sizes.block_size,
+        .max_request_tokens = served_max_request_tokens(self),
+        .needed_bytes = served_needed_bytes(self),
+        .budget_bytes = self->budget_bytes,
+        .fits = served_needed_bytes(self) <= self->budget_bytes,
+        .has_tokenizer = self->tokenizer != NULL,
+        .has_chat_template = self->template != NULL,
+        .tool_format = reply_format_tools_name(self->format),
+        .reasoning_format = reply_format_reasoning_name(self->format),
+        .temperature = defaults->temperature,
+        .top_p = defaults->top_p,
+        .top_k = defaults->top_k,
+        .min_p = defaults->min_p,
+        .repetition_penalty = defaults->repetition_penalty,
+        .max_tokens = defaults->max_tokens,
+    };
+    if (copy)
+        *copy = description;
+    return copy;
+}
+
+stk_model_info *served_describe(const served_model *self, stk_model_state state, stk_error *err)
+{
+    pack room = {0};
+    pack_description(&room, self, state);
+    if (pack_allocate(&room))
+        return pack_description(&room, self, state);
+    (void)FAIL_NO_MEMORY(err);
+    return NULL;
+}

@@ -1,0 +1,312 @@
+/* engine/model/model.h without tensors, for a test program to include in place of the real one.
+ *
+ * Each cache group is one layer, whose row for a position is a hash of what the layer before saw there. So a
+ * token depends on every row that its tables lead to, and a wrong, stale or unwritten row changes it. Steps
+ * run as late as the interface allows: when they are collected.
+ *
+ * The config's keys are "windows" (one for each group), "context", "weight_bytes" and "block_bytes". */
+#ifndef STOKER_TESTS_UNIT_FAKE_MODEL_H
+#define STOKER_TESTS_UNIT_FAKE_MODEL_H
+
+#include <math.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/array.h"
+#include "base/hash.h"
+#include "engine/model/model.h"
+
+/* Any thread may be running the model, so a broken rule ends the program. */
+#define fake_require(condition)                                                                              \
+    ((condition) ? (void)0 : (fprintf(stderr, "the fake model needs %s\n", #condition), abort()))
+
+enum {
+    FAKE_VOCABULARY = 97,
+    FAKE_MAX_LENGTH = 512,
+    FAKE_MAX_SEQUENCES = 64,
+    FAKE_MAX_TOKENS = 512,
+    FAKE_SPARE_ROWS = 3
+};
+
+typedef struct {
+    int count;
+    step_sequence sequences[FAKE_MAX_SEQUENCES];
+    int32_t tokens[FAKE_MAX_TOKENS];
+    int32_t blocks[FAKE_MAX_SEQUENCES][MAX_CACHE_GROUPS][FAKE_MAX_LENGTH];
+    int row_count;
+    sample_row rows[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS];
+    int counts[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS][FAKE_VOCABULARY];
+    bool forbidden[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS][FAKE_VOCABULARY];
+} fake_step;
+
+struct model {
+    model_info info;
+    model_options options;
+    uint64_t *rows[MAX_CACHE_GROUPS];
+    int block_counts[MAX_CACHE_GROUPS];
+    int32_t last_tokens[FAKE_MAX_SEQUENCES];
+    fake_step steps[MAX_STEPS_IN_FLIGHT];
+    uint64_t launched;
+    uint64_t collected;
+    sample_result results[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS];
+    bool loaded;
+};
+
+static atomic_llong fake_device_bytes;
+static atomic_llong fake_peak_device_bytes;
+static atomic_llong fake_refuse_cache_over = INT64_MAX; /* bytes on the device */
+static atomic_int fake_loads;
+static atomic_int fake_growths;
+static atomic_int fake_overlapped_steps;
+static atomic_bool fake_fail_next_step;
+static atomic_bool fake_fail_next_load;
+static atomic_bool fake_paused; /* model_collect waits */
+
+static void fake_account(long long bytes)
+{
+    long long now = fake_device_bytes += bytes;
+    if (now > fake_peak_device_bytes)
+        fake_peak_device_bytes = now;
+}
+
+static int fake_first_visible(const model_info *info, int group, int position)
+{
+    return info->groups[group].window > 0 ? MAX(0, position - info->groups[group].window + 1) : 0;
+}
+
+/* With a penalty on, the choice depends on how often each token has been generated. */
+static int32_t fake_choose(uint64_t state, const sample_row *row, const int *counts, const bool *forbidden)
+{
+    if (row->temperature > 0)
+        state = hash_mix(state, row->seed);
+    for (int token = 0; row->frequency_penalty != 0 && token < FAKE_VOCABULARY; token++)
+        state = hash_mix(state, (uint64_t)counts[token]);
+    int32_t token = (int32_t)(state % FAKE_VOCABULARY);
+    while (forbidden[token])
+        token = (token + 1) % FAKE_VOCABULARY;
+    return token;
+}
+
+static float fake_logprob(uint64_t state, int32_t token)
+{
+    return -hash_uniform(state, (uint64_t)token);
+}
+
+/* The model's state at each position of a sequence, worked out with no cache at all. */
+static void fake_reference(const model_info *info, const int32_t *tokens, int count, uint64_t *states)
+{
+    uint64_t rows[FAKE_MAX_LENGTH];
+    for (int position = 0; position < count; position++)
+        states[position] = hash_mix((uint64_t)tokens[position], (uint64_t)position);
+    for (int group = 0; group < info->group_count; group++) {
+        memcpy(rows, states, (size_t)count * sizeof *rows);
+        for (int position = 0; position < count; position++) {
+            for (int seen = fake_first_visible(info, group, position); seen <= position; seen++)
+                states[position] = hash_mix(states[position], rows[seen]);
+        }
+    }
+}
+
+model *model_create(const backend *target, const json_t *config, const model_options *options, stk_error *err)
+{
+    (void)target;
+    (void)err;
+    model *self = calloc(1, sizeof *self);
+    fake_require(self && options->max_sequences <= FAKE_MAX_SEQUENCES);
+    fake_require(options->max_batch_tokens <= FAKE_MAX_TOKENS);
+    const json_t *windows = json_object_get(config, "windows");
+    self->options = *options;
+    self->info =
+        (model_info){.family = "fake",
+                     .vocabulary_size = FAKE_VOCABULARY,
+                     .max_length = (int)json_integer_value(json_object_get(config, "context")),
+                     .max_output_rows = options->max_sequences + FAKE_SPARE_ROWS,
+                     .weight_bytes = (size_t)json_integer_value(json_object_get(config, "weight_bytes")),
+                     .group_count = (int)json_array_size(windows)};
+    for (int group = 0; group < self->info.group_count; group++) {
+        self->info.groups[group].window = (int)json_integer_value(json_array_get(windows, (size_t)group));
+        self->info.groups[group].block_bytes =
+            (size_t)json_integer_value(json_object_get(config, "block_bytes"));
+    }
+    return self;
+}
+
+const model_info *model_describe(const model *self)
+{
+    return &self->info;
+}
+
+void model_free(model *self)
+{
+    if (!self)
+        return;
+    fake_require(self->launched == self->collected);
+    for (int group = 0; group < self->info.group_count; group++) {
+        fake_account(-(long long)self->block_counts[group] * (long long)self->info.groups[group].block_bytes);
+        free(self->rows[group]);
+    }
+    fake_account(self->loaded ? -(long long)self->info.weight_bytes : 0);
+    free(self);
+}
+
+bool model_load(model *self, const char *folder, model_progress *progress, void *context, stk_error *err)
+{
+    (void)folder;
+    if (atomic_exchange(&fake_fail_next_load, false))
+        return FAIL(err, STK_IO, "a shard is missing");
+    if (progress && !progress(context, self->info.weight_bytes, self->info.weight_bytes))
+        return FAIL(err, STK_CANCELLED, "the load was cancelled");
+    self->loaded = true;
+    fake_loads++;
+    fake_account((long long)self->info.weight_bytes);
+    return true;
+}
+
+bool model_resize_cache(model *self, int group, int block_count, stk_error *err)
+{
+    int before = self->block_counts[group];
+    long long added = (long long)(block_count - before) * (long long)self->info.groups[group].block_bytes;
+    if (added > 0 && fake_device_bytes + added > fake_refuse_cache_over)
+        return FAIL(err, STK_NO_MEMORY, "the device is full");
+    size_t block_size = (size_t)self->options.block_size;
+    uint64_t *rows = calloc((size_t)block_count * block_size + 1, sizeof *rows);
+    fake_require(rows);
+    if (before > 0)
+        memcpy(rows, self->rows[group], (size_t)MIN(before, block_count) * block_size * sizeof *rows);
+    free(self->rows[group]);
+    self->rows[group] = rows;
+    self->block_counts[group] = block_count;
+    fake_growths += added > 0 && group == 0;
+    fake_account(added);
+    return true;
+}
+
+size_t model_workspace_bytes(const model *self)
+{
+    return self->info.workspace_bytes;
+}
+
+bool model_forward(model *self, const step_sequence *sequences, int sequence_count, stk_error *err)
+{
+    (void)err;
+    fake_require(self->launched - self->collected < MAX_STEPS_IN_FLIGHT);
+    fake_require(sequence_count > 0 && sequence_count <= self->options.max_sequences);
+    fake_overlapped_steps += self->launched > self->collected;
+    fake_step *step = &self->steps[self->launched % MAX_STEPS_IN_FLIGHT];
+    step->count = sequence_count;
+    step->row_count = 0;
+    int token_count = 0;
+    for (int i = 0; i < sequence_count; i++) {
+        const step_sequence *given = &sequences[i];
+        int end = given->computed_count + given->token_count;
+        fake_require(given->token_count > 0 && given->output_count <= given->token_count);
+        fake_require(token_count + given->token_count <= self->options.max_batch_tokens);
+        fake_require(end <= self->info.max_length);
+        step->sequences[i] = *given;
+        memcpy(step->tokens + token_count, given->tokens, (size_t)given->token_count * sizeof(int32_t));
+        for (int group = 0; group < self->info.group_count; group++)
+            memcpy(step->blocks[i][group], given->blocks[group],
+                   (size_t)CEIL_DIV(end, self->options.block_size) * sizeof(int32_t));
+        token_count += given->token_count;
+        step->row_count += given->output_count;
+    }
+    fake_require(step->row_count <= self->info.max_output_rows);
+    return true;
+}
+
+bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
+{
+    (void)err;
+    fake_step *step = &self->steps[self->launched++ % MAX_STEPS_IN_FLIGHT];
+    fake_require(sampling->row_count == step->row_count);
+    for (int i = 0; i < sampling->row_count; i++) {
+        const sample_row *row = &sampling->rows[i];
+        step->rows[i] = *row;
+        memset(step->counts[i], 0, sizeof step->counts[i]);
+        for (int token = 0; token < FAKE_VOCABULARY; token++) {
+            int word = row->mask_index * CEIL_DIV(FAKE_VOCABULARY, 32) + token / 32;
+            step->forbidden[i][token] =
+                row->mask_index != NO_INDEX && !(sampling->masks[word] >> token % 32 & 1);
+        }
+        for (int k = row->edit_start; k < row->edit_start + row->edit_count; k++) {
+            const logit_edit *edit = &sampling->edits[k];
+            step->counts[i][edit->token] = edit->output_count;
+            step->forbidden[i][edit->token] |= edit->bias == -INFINITY;
+        }
+    }
+    return true;
+}
+
+bool model_step_finished(model *self)
+{
+    return hash_mix(0, self->launched) % 4 == 0;
+}
+
+static uint64_t *fake_row(model *self, const fake_step *step, int index, int group, int position)
+{
+    int block_size = self->options.block_size;
+    int32_t block = step->blocks[index][group][position / block_size];
+    fake_require(block >= 0 && block < self->block_counts[group]);
+    return &self->rows[group][block * block_size + position % block_size];
+}
+
+static void fake_run_layer(model *self, const fake_step *step, int group, uint64_t *states)
+{
+    for (int i = 0, at = 0; i < step->count; i++) {
+        for (int k = 0; k < step->sequences[i].token_count; k++)
+            *fake_row(self, step, i, group, step->sequences[i].computed_count + k) = states[at++];
+    }
+    for (int i = 0, at = 0; i < step->count; i++) {
+        for (int k = 0; k < step->sequences[i].token_count; k++, at++) {
+            int position = step->sequences[i].computed_count + k;
+            for (int seen = fake_first_visible(&self->info, group, position); seen <= position; seen++)
+                states[at] = hash_mix(states[at], *fake_row(self, step, i, group, seen));
+        }
+    }
+}
+
+static void fake_sample(model *self, fake_step *step, int index, uint64_t state)
+{
+    const sample_row *row = &step->rows[index];
+    if (row->has_pending)
+        step->counts[index][self->last_tokens[row->slot]]++;
+    int32_t token = row->given_token != NO_INDEX
+                        ? row->given_token
+                        : fake_choose(state, row, step->counts[index], step->forbidden[index]);
+    self->results[index] = (sample_result){
+        .token = token, .logprob = fake_logprob(state, token), .rank = 1, .top_tokens = {token, NO_INDEX}};
+    if (row->slot != NO_INDEX)
+        self->last_tokens[row->slot] = token;
+}
+
+bool model_collect(model *self, const sample_result **results, stk_error *err)
+{
+    fake_require(self->launched > self->collected);
+    while (fake_paused)
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    fake_step *step = &self->steps[self->collected++ % MAX_STEPS_IN_FLIGHT];
+    if (atomic_exchange(&fake_fail_next_step, false))
+        return FAIL(err, STK_DEVICE, "the card fell off the bus");
+    uint64_t states[FAKE_MAX_TOKENS] = {0};
+    for (int i = 0, at = 0; i < step->count; i++) {
+        for (int k = 0; k < step->sequences[i].token_count; k++, at++) {
+            int32_t token =
+                step->tokens[at] >= 0 ? step->tokens[at] : self->last_tokens[-1 - step->tokens[at]];
+            states[at] = hash_mix((uint64_t)token, (uint64_t)step->sequences[i].computed_count + (uint64_t)k);
+        }
+    }
+    for (int group = 0; group < self->info.group_count; group++)
+        fake_run_layer(self, step, group, states);
+    for (int i = 0, end = 0, row = 0; i < step->count; i++) {
+        end += step->sequences[i].token_count;
+        for (int at = end - step->sequences[i].output_count; at < end; at++)
+            fake_sample(self, step, row++, states[at]);
+    }
+    *results = self->results;
+    return true;
+}
+
+#endif
