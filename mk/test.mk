@@ -29,6 +29,11 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libsupport.a $(BUILD)/lib
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(LIBS) -lcmocka -o $@
 
+# Each tests/drivers/NAME.c lets pytest call a part of the library. tests/e2e/drivers.py builds it.
+$(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/libstoker.a
+	@mkdir -p $(@D)
+	@$(LINK) $^ $(LIBS) -o $@
+
 venv:
 	@cmp -s tests/requirements.txt $(VENV)/requirements.txt || { \
 	    echo "Installing the tests' Python packages into $(VENV)"; \

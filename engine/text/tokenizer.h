@@ -30,13 +30,26 @@ typedef struct {
     size_t plain_span_count;
 } tokenizer_input;
 
-/* Reads tokenizer.json, and tokenizer_config.json and special_tokens_map.json where they exist. A folder with
- * no tokenizer.json is STK_NOT_FOUND. */
+/* One text or a pair, as an encoder takes them. */
+typedef struct {
+    const char *first;
+    size_t first_length;
+    const char *second; /* NULL for one text */
+    size_t second_length;
+    /* Unless 0, the texts lose tokens from their ends, the longer one first, until the whole is this long. */
+    size_t max_tokens;
+} framed_input;
+
+/* Reads tokenizer.json, or else a BERT vocab.txt, and tokenizer_config.json and special_tokens_map.json where
+ * they exist. A folder with neither of the first two is STK_NOT_FOUND. */
 tokenizer *tokenizer_load(const char *folder, stk_error *err);
 void tokenizer_free(tokenizer *self);
 
 /* Appends the ids to `out`. */
 bool tokenizer_encode(const tokenizer *self, const tokenizer_input *input, token_list *out, stk_error *err);
+/* Appends the ids with their special tokens to `ids`, and a segment id for each to `segments` unless NULL. */
+bool tokenizer_encode_framed(const tokenizer *self, const framed_input *input, token_list *ids,
+                             token_list *segments, stk_error *err);
 
 /* One more than the highest id, added tokens included. */
 int32_t tokenizer_vocabulary_size(const tokenizer *self);
