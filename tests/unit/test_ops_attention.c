@@ -1,5 +1,5 @@
 /* The attention op against a plain reference. A cache's layout is the back end's own, so each case fills it
- * through the op: a step of histories, a mixed step, then two steps of one token each. */
+ * through the op: a step of histories, a mixed step, then three steps of one token each. */
 #include <math.h>
 
 #include "base/hash.h"
@@ -8,7 +8,7 @@
 
 enum {
     MAX_SEQUENCES = 70,
-    DECODE_STEPS = 2,
+    DECODE_STEPS = 3,
     MAX_HEAD_SIZE = 256,
     OTHER_LAYER_BYTES = 512,
     INVALID_BLOCK = 1 << 30
@@ -127,7 +127,8 @@ static attention_batch build_batch(ops_rig *rig, const attention_run *run, const
             blocks[sequence->table_start + block] = run->blocks[sequence->table_start + block];
         count++;
     }
-    return (attention_batch){query_starts[count], count, query_starts, context_lengths, table_starts, blocks};
+    return (attention_batch){query_starts[count], count,  query_starts, context_lengths,
+                             table_starts,        blocks, false};
 }
 
 static const float *launch(ops_rig *rig, const attention_run *run, const attention_batch *batch,
@@ -184,6 +185,7 @@ static void check_step(ops_rig *rig, attention_run *run, const char *name, const
         run->spec->sequences->added);
     int owners[MAX_SEQUENCES] = {0};
     attention_batch batch = build_batch(rig, run, counts, owners);
+    batch.independent = strcmp(name, "independent") == 0;
     const float *output = batch.token_count ? launch(rig, run, &batch, owners) : NULL;
     if (output)
         run->first_row_hash = hash_floats(output, (size_t)shape->head_count * shape->head_size);
@@ -282,7 +284,7 @@ static uint64_t check_case(ops_rig *rig, const attention_case *spec, dtype type)
     for (int i = 0; i < run.sequence_count; i++)
         counts[i] = 1;
     for (int step = 0; step < DECODE_STEPS; step++)
-        check_step(rig, &run, "decode", counts);
+        check_step(rig, &run, step == 1 ? "decode" : "independent", counts);
 
     size_t stride = run.args.block_stride_bytes;
     const unsigned char *cache = rig_get(rig, run.args.cache, (run.block_count + 1) * stride);

@@ -1,0 +1,109 @@
+/* What the attention kernels share: the plan, the cache's layout, and their launchers.
+ *
+ * The query heads that share a key head are packed with the tokens: row r of a sequence is head r % group of
+ * token r / group. A sequence of at most NARROW_ROWS such rows is bound by reading its keys, and goes to the
+ * narrow kernel, split along its keys if the card would be idle otherwise. The others go to the wide kernel.
+ */
+#pragma once
+
+#include "kernels/cuda/device.cuh"
+
+constexpr int NARROW_ROWS = 16;
+constexpr int WIDE_ROWS = 128;
+constexpr int KEY_TILE = 16; /* never crosses a cache block */
+
+/* One block's work, for each key head. */
+struct alignas(16) attention_item {
+    int32_t row_count; /* 0 in an item that is not used */
+    int32_t first_row;
+    int32_t first_token;    /* the sequence's, in the batch */
+    int32_t first_position; /* of that token */
+    int32_t key_start;      /* a multiple of KEY_TILE */
+    int32_t key_end;
+    int32_t table_start;
+    int32_t split_count;
+    int32_t split_index;
+    int32_t first_partial; /* where the splits of the sequence leave their results */
+};
+
+struct attention_params {
+    attention_args args;
+    int group; /* query heads for each key head */
+    int block_shift;
+    const attention_item *items;
+    const int32_t *slots; /* each token's block * block_size + offset, or NO_INDEX */
+    uint32_t *arrivals;   /* for each partial and key head; back at zero after each launch */
+    float *partials;
+    int stage_count;
+
+    /* A layer's part of a block is [key head][keys, values][token][element]. */
+    template <class T>
+    __device__ T *key_row(int block, int kv_head, int position) const
+    {
+        const attention_shape &shape = args.shape;
+        return reinterpret_cast<T *>(static_cast<char *>(args.cache) + block * args.block_stride_bytes) +
+               ((2 * kv_head << block_shift) + (position & (shape.block_size - 1))) * shape.head_size;
+    }
+    __device__ int keys_to_values() const
+    {
+        return args.shape.head_size << block_shift;
+    }
+    __device__ int block_of(const attention_item &item, int position) const
+    {
+        return args.batch.blocks[item.table_start + (position >> block_shift)];
+    }
+    /* Heads count on from the queries to the keys and the values. */
+    template <class T>
+    __device__ T *qkv_head(int token, int head) const
+    {
+        const attention_shape &shape = args.shape;
+        return static_cast<T *>(args.qkv.data) +
+               (static_cast<size_t>(token) * (shape.head_count + 2 * shape.kv_head_count) + head) *
+                   shape.head_size;
+    }
+    /* These three take a row of the item. */
+    template <class T>
+    __device__ const T *query(const attention_item &item, int kv_head, int row) const
+    {
+        row += item.first_row;
+        return qkv_head<T>(item.first_token + row / group, kv_head * group + row % group);
+    }
+    template <class T>
+    __device__ T *output(const attention_item &item, int kv_head, int row) const
+    {
+        row += item.first_row;
+        size_t head = static_cast<size_t>(item.first_token + row / group) * args.shape.head_count +
+                      kv_head * group + row % group;
+        return static_cast<T *>(args.output.data) + head * args.shape.head_size;
+    }
+    __device__ int position(const attention_item &item, int row) const
+    {
+        return item.first_position + (item.first_row + row) / group;
+    }
+};
+
+/* A partial result is NARROW_ROWS of: the head's output, then its log weight, padded to 16 bytes. */
+inline __host__ __device__ int partial_row_floats(const attention_shape &shape)
+{
+    return shape.head_size + 4;
+}
+
+/* Calls `body` with the element type and with the compiled head size that holds the shape's. */
+template <class Body>
+void with_head_type(const attention_shape &shape, Body body)
+{
+    with_element_type(shape.cache_type, [&](auto element) {
+        if (shape.head_size <= 64)
+            body(element, std::integral_constant<int, 64>{});
+        else if (shape.head_size <= 128)
+            body(element, std::integral_constant<int, 128>{});
+        else
+            body(element, std::integral_constant<int, 256>{});
+    });
+}
+
+/* Norms and rotates the queries in place, and the keys on their way to the cache with the values. */
+void launch_attention_prepare(device *dev, const attention_params &params);
+/* With `prepares`, for an independent batch, it does the work of the launch above as well. */
+void launch_narrow_attention(device *dev, attention_params params, int item_count, bool prepares);
+void launch_wide_attention(device *dev, const attention_params &params, int item_count);

@@ -1,0 +1,326 @@
+/* Attention for decoding. A block takes up to 16 packed rows of one key head. Its warps take the tiles of
+ * keys in turn, each through a ring of its own, and merge their results at the end; the last block of a split
+ * sequence to finish merges the splits. Bound by reading the cache, or for one short sequence by latency.
+ *
+ * When it also prepares the heads, it fills its rings before the earlier kernels end, without the newest
+ * position, which it puts into the last tile itself. */
+#include "kernels/cuda/flash.cuh"
+#include "kernels/cuda/head.cuh"
+
+constexpr int MAX_RING_STAGES = 4;
+
+template <int D>
+constexpr int WARPS = D <= 128 ? 4 : 2;
+
+/* What a block that prepares keeps after the rings: the query heads, the key and the value. */
+template <class T, int D>
+struct fresh_heads {
+    T heads[NARROW_ROWS + 2][D + 8];
+    float rope[D];
+    float norm_weights[2][D];
+};
+
+/* One warp's walk over its tiles. Each lane holds the cache block of one of the next 32. */
+template <class T, int D>
+struct tile_stream {
+    using tile = cache_tile<T, D>;
+
+    const attention_params &params;
+    const attention_item &item;
+    int kv_head;
+    int cached_end; /* the positions from here on are not in the cache */
+    char *ring;
+    int fetched = 0;
+    int stage = 0;
+    int lane_block = 0;
+
+    __device__ int key_of(int index) const
+    {
+        return item.key_start + (index * WARPS<D> + threadIdx.x / WARP) * KEY_TILE;
+    }
+
+    __device__ void look_up_blocks()
+    {
+        int key = key_of(fetched + threadIdx.x % WARP);
+        lane_block = key < item.key_end ? params.block_of(item, key) : 0;
+    }
+
+    __device__ void fetch_next()
+    {
+        int key = key_of(fetched);
+        if (key < item.key_end) {
+            int block = __shfl_sync(ALL_LANES, lane_block, fetched % WARP);
+            tile::template fetch<WARP>(params, shared_address(ring + stage * tile::BYTES),
+                                       params.key_row<T>(block, kv_head, key), cached_end - key);
+        }
+        commit_copies();
+        stage = stage + 1 == params.stage_count ? 0 : stage + 1;
+        if (++fetched % WARP == 0)
+            look_up_blocks();
+    }
+
+    __device__ void fill()
+    {
+        for (int i = 0; i < params.stage_count; i++)
+            fetch_next();
+    }
+
+    /* Brings a few more tiles as far as the second-level cache. */
+    __device__ void prefetch() const
+    {
+        constexpr int TILES = 4;
+        int tile_elements = KEY_TILE * params.args.shape.head_size;
+        for (int index = fetched; index < fetched + TILES && key_of(index) < cached_end; index++) {
+            const T *keys =
+                params.key_row<T>(__shfl_sync(ALL_LANES, lane_block, index), kv_head, key_of(index));
+            for (int at = threadIdx.x % WARP * 64; at < tile_elements; at += WARP * 64) {
+                prefetch_line(keys + at);
+                prefetch_line(keys + params.keys_to_values() + at);
+            }
+        }
+    }
+
+    /* The oldest tile, which the next fetch replaces. */
+    __device__ char *wait() const
+    {
+        if (params.stage_count == 2)
+            wait_for_copies<1>();
+        else if (params.stage_count == 3)
+            wait_for_copies<2>();
+        else
+            wait_for_copies<MAX_RING_STAGES - 1>();
+        __syncwarp();
+        return ring + stage * tile::BYTES;
+    }
+};
+
+template <class T, int D>
+static __device__ void prepare_heads(const attention_params &params, const attention_item &item, int kv_head,
+                                     fresh_heads<T, D> &fresh)
+{
+    constexpr int THREADS = WARPS<D> * WARP;
+    const attention_args &args = params.args;
+    const attention_shape &shape = args.shape;
+    for (int i = threadIdx.x; i < shape.head_size; i += THREADS) {
+        fresh.norm_weights[0][i] = args.query_norm.kind != NORM_NONE ? args.query_norm.weight[i] : 0;
+        fresh.norm_weights[1][i] = args.key_norm.kind != NORM_NONE ? args.key_norm.weight[i] : 0;
+    }
+    wait_for_earlier_kernels();
+
+    constexpr int CHUNKS = D / 8;
+    for (int i = threadIdx.x; i < (params.group + 2) * CHUNKS; i += THREADS) {
+        int index = i / CHUNKS;
+        int head = index < params.group
+                       ? kv_head * params.group + index
+                       : shape.head_count + (index - params.group) * shape.kv_head_count + kv_head;
+        copy_async(shared_address(&fresh.heads[index][i % CHUNKS * 8]),
+                   params.qkv_head<T>(item.first_token, head) + i % CHUNKS * 8,
+                   i % CHUNKS * 8 < shape.head_size);
+    }
+    commit_copies();
+    for (int i = threadIdx.x; args.rope_table && i < 2 * args.rope_pair_count; i += THREADS)
+        fresh.rope[i] = __ldcg(args.rope_table + item.first_token * 2 * args.rope_pair_count + i);
+    wait_for_copies<0>();
+    __syncthreads();
+    for (int index = threadIdx.x / WARP; index <= params.group; index += WARPS<D>) {
+        norm_weights norm = index < params.group ? args.query_norm : args.key_norm;
+        norm.weight = fresh.norm_weights[index == params.group];
+        transform_head(fresh.heads[index], shape.head_size, norm, args.rope_table ? fresh.rope : nullptr,
+                       args.rope_pair_count);
+    }
+    __syncthreads();
+}
+
+/* Puts the newest key and value into their tile, and into the cache. */
+template <class T, int D>
+static __device__ void insert_newest(const attention_params &params, const attention_item &item, int kv_head,
+                                     int slot, const fresh_heads<T, D> &fresh, char *stage)
+{
+    using tile = cache_tile<T, D>;
+    T *cached = params.key_row<T>(slot >> params.block_shift, kv_head, slot);
+    int chunk = threadIdx.x % WARP;
+    for (int side = 0; side < 2 && chunk * 8 < params.args.shape.head_size; side++) {
+        uint4 values = *reinterpret_cast<const uint4 *>(&fresh.heads[params.group + side][chunk * 8]);
+        *reinterpret_cast<uint4 *>(stage + side * tile::VALUES_OFFSET +
+                                   tile::offset(item.first_position % KEY_TILE, chunk)) = values;
+        *reinterpret_cast<uint4 *>(cached + side * params.keys_to_values() + chunk * 8) = values;
+    }
+    __syncwarp();
+}
+
+/* A weighted mean of results, each of which comes with the logarithm of its weight. */
+struct merged_result {
+    float4 sum = splat(0);
+    float highest = -INFINITY;
+    float total = 0;
+
+    __device__ void add(float4 value, float log_weight)
+    {
+        float top = fmaxf(highest, log_weight);
+        float shift = top == -INFINITY ? 0 : top;
+        float old_weight = fast_exp2(highest - shift);
+        float weight = fast_exp2(log_weight - shift);
+        sum = sum * splat(old_weight) + value * splat(weight);
+        total = total * old_weight + weight;
+        highest = top;
+    }
+
+    __device__ float4 mean() const
+    {
+        return sum * splat(total == 0 ? 0 : 1 / total);
+    }
+};
+
+template <class T, int D>
+static __device__ void merge_splits(const attention_params &params, const attention_item &item, int kv_head)
+{
+    __shared__ bool is_last;
+    const attention_shape &shape = params.args.shape;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        uint32_t *arrivals = params.arrivals + item.first_partial * shape.kv_head_count + kv_head;
+        is_last = atomicInc(arrivals, item.split_count - 1) == item.split_count - 1;
+        __threadfence();
+    }
+    __syncthreads();
+    if (!is_last)
+        return;
+    int row_floats = partial_row_floats(shape);
+    int split_floats = shape.kv_head_count * NARROW_ROWS * row_floats;
+    for (int i = threadIdx.x; i < item.row_count * (D / 4); i += WARPS<D> * WARP) {
+        int row = i / (D / 4);
+        int column = i % (D / 4) * 4;
+        if (column >= shape.head_size)
+            continue;
+        const float *partial =
+            params.partials + item.first_partial * split_floats + (kv_head * NARROW_ROWS + row) * row_floats;
+        merged_result merged;
+        for (int first = 0; first < item.split_count; first += 8) {
+            float4 values[8];
+            float log_weights[8];
+#pragma unroll
+            for (int j = 0; j < 8; j++) {
+                bool exists = first + j < item.split_count;
+                values[j] = exists ? load4(partial + (first + j) * split_floats + column) : splat(0);
+                log_weights[j] =
+                    exists ? __ldcg(partial + (first + j) * split_floats + shape.head_size) : -INFINITY;
+            }
+#pragma unroll
+            for (int j = 0; j < 8; j++)
+                merged.add(values[j], log_weights[j]);
+        }
+        store4(params.output<T>(item, kv_head, row) + column, merged.mean());
+    }
+}
+
+/* Each warp leaves its rows in its own ring, and the block merges them. */
+template <class T, int D>
+static __device__ void merge_warps(const attention_params &params, const attention_item &item, int kv_head,
+                                   const warp_attention<T, D> &warp, char *rings, int ring_bytes)
+{
+    constexpr int ROW_FLOATS = D + 8;
+    const attention_shape &shape = params.args.shape;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        int row = threadIdx.x % WARP / 4 + 8 * half;
+        float *result = reinterpret_cast<float *>(rings + threadIdx.x / WARP * ring_bytes) + row * ROW_FLOATS;
+        float normaliser = warp.softmax.normaliser(half);
+        if (row >= item.row_count)
+            continue;
+#pragma unroll
+        for (int i = 0; i < D / 8; i++)
+            *reinterpret_cast<float2 *>(result + i * 8 + threadIdx.x % 4 * 2) = {
+                warp.sums[i][2 * half] * normaliser, warp.sums[i][2 * half + 1] * normaliser};
+        if (threadIdx.x % 4 == 0)
+            result[D] = normaliser == 0 ? -INFINITY : warp.softmax.highest[half] - __log2f(normaliser);
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < item.row_count * (D / 4); i += WARPS<D> * WARP) {
+        int row = i / (D / 4);
+        int column = i % (D / 4) * 4;
+        if (column >= shape.head_size)
+            continue;
+        merged_result merged;
+#pragma unroll
+        for (int from = 0; from < WARPS<D>; from++) {
+            const float *result =
+                reinterpret_cast<const float *>(rings + from * ring_bytes) + row * ROW_FLOATS;
+            merged.add(*reinterpret_cast<const float4 *>(result + column), result[D]);
+        }
+        if (item.split_count == 1) {
+            store4(params.output<T>(item, kv_head, row) + column, merged.mean());
+            continue;
+        }
+        int index = (item.first_partial + item.split_index) * shape.kv_head_count + kv_head;
+        float *partial = params.partials + (index * NARROW_ROWS + row) * partial_row_floats(shape);
+        store4(partial + column, merged.mean());
+        if (column == 0)
+            partial[shape.head_size] = merged.highest + __log2f(merged.total);
+    }
+}
+
+template <class T, int D, bool PREPARES>
+static __global__ void __launch_bounds__(WARPS<D> *WARP)
+    narrow_kernel(const __grid_constant__ attention_params params)
+{
+    extern __shared__ __align__(128) char shared[];
+    const attention_shape &shape = params.args.shape;
+    let_next_kernel_start();
+    const attention_item item = params.items[blockIdx.x / shape.kv_head_count];
+    int kv_head = blockIdx.x % shape.kv_head_count;
+    if (item.row_count == 0) {
+        if (blockIdx.x == 0)
+            wait_for_earlier_kernels();
+        return;
+    }
+    int ring_bytes = params.stage_count * cache_tile<T, D>::BYTES;
+    auto &fresh = *reinterpret_cast<fresh_heads<T, D> *>(shared + WARPS<D> * ring_bytes);
+    int cached_end = PREPARES ? min(item.key_end, item.first_position) : item.key_end;
+    int slot = PREPARES ? params.slots[item.first_token] : NO_INDEX;
+    tile_stream<T, D> stream = {params, item, kv_head, cached_end, shared + threadIdx.x / WARP * ring_bytes};
+    stream.look_up_blocks();
+    int row = threadIdx.x % WARP / 4;
+    warp_attention<T, D> warp = {running_softmax(params, item, row)};
+    if constexpr (!PREPARES)
+        wait_for_earlier_kernels();
+    stream.fill();
+    if constexpr (PREPARES) {
+        stream.prefetch();
+        prepare_heads(params, item, kv_head, fresh);
+    }
+    auto query = [&](int at) {
+        return at >= item.row_count ? nullptr
+               : PREPARES           ? fresh.heads[at]
+                                    : params.query<T>(item, kv_head, at);
+    };
+    warp.load_queries(query(row), query(row + 8), shape.head_size);
+
+    for (int index = 0, key; (key = stream.key_of(index)) < item.key_end; index++) {
+        char *stage = stream.wait();
+        if (PREPARES && item.first_position < key + KEY_TILE)
+            insert_newest(params, item, kv_head, slot, fresh, stage);
+        warp.template attend<1>(shared_address(stage), key);
+        __syncwarp();
+        stream.fetch_next();
+    }
+    wait_for_copies<0>();
+    merge_warps(params, item, kv_head, warp, shared, ring_bytes);
+    if (item.split_count > 1)
+        merge_splits<T, D>(params, item, kv_head);
+}
+
+void launch_narrow_attention(device *dev, attention_params params, int item_count, bool prepares)
+{
+    with_head_type(params.args.shape, [&](auto element, auto size) {
+        using T = decltype(element);
+        constexpr int D = decltype(size)::value;
+        constexpr size_t STAGE_BYTES = WARPS<D> * cache_tile<T, D>::BYTES;
+        size_t fresh_bytes = prepares ? sizeof(fresh_heads<T, D>) : 0;
+        int fitting = static_cast<int>((shared_bytes_for(dev, 2) - fresh_bytes) / STAGE_BYTES);
+        params.stage_count = std::clamp(fitting, 2, tune("T_RING", MAX_RING_STAGES));
+        launch_shape shape = {dim3(item_count * params.args.shape.kv_head_count), WARPS<D> * WARP,
+                              params.stage_count * STAGE_BYTES + fresh_bytes};
+        launch(dev, prepares ? narrow_kernel<T, D, true> : narrow_kernel<T, D, false>, shape, params);
+    });
+}

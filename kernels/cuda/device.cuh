@@ -1,0 +1,75 @@
+/* The state of the CUDA back end, and how its kernels are launched. */
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "kernels/cuda/primitives.cuh"
+#include "kernels/ops.h"
+
+/* Found at run time, so that the plug-in loads where there is no driver. */
+struct driver_functions {
+    decltype(&cuGetErrorString) error_string;
+    decltype(&cuMemAddressReserve) reserve;
+    decltype(&cuMemAddressFree) unreserve;
+    decltype(&cuMemCreate) create;
+    decltype(&cuMemRelease) release;
+    decltype(&cuMemMap) map;
+    decltype(&cuMemUnmap) unmap;
+    decltype(&cuMemSetAccess) set_access;
+};
+
+struct blas_library;
+
+struct device {
+    cudaDeviceProp properties;
+    driver_functions driver;
+    bool hopper; /* the sm90 kernel set is in use */
+    blas_library *blas;
+
+    /* The step thread's. */
+    cudaStream_t stream;
+    bool may_overlap;  /* the last thing queued was a kernel that the next may start beside */
+    stk_error failure; /* the first since a fence reported one */
+    std::unordered_set<const void *> prepared_kernels;
+};
+
+int tune(const char *name, int fallback);
+
+bool cuda_succeeded(cudaError_t status, const char *action, stk_error *err);
+/* For queued work: keeps a failure for the next fence. */
+void note_status(device *dev, cudaError_t status, const char *action);
+
+struct launch_shape {
+    dim3 grid;
+    int threads;
+    size_t shared_bytes = 0;
+};
+
+void launch_untyped(device *dev, const void *kernel, const launch_shape &shape, void *argument);
+
+template <class Argument>
+void launch(device *dev, void (*kernel)(Argument), const launch_shape &shape, Argument argument)
+{
+    launch_untyped(dev, reinterpret_cast<const void *>(kernel), shape, &argument);
+}
+
+/* The most shared memory that a block can have while `blocks` of them share a multiprocessor. */
+inline size_t shared_bytes_for(const device *dev, int blocks)
+{
+    const cudaDeviceProp &card = dev->properties;
+    return card.sharedMemPerMultiprocessor / blocks - card.reservedSharedMemPerBlock;
+}
+
+/* Calls `body` with a value of the 16-bit element type. */
+template <class Body>
+void with_element_type(dtype type, Body body)
+{
+    if (type == DTYPE_BF16)
+        body(bf16{});
+    else
+        body(f16{});
+}

@@ -1,0 +1,142 @@
+/* The linear op. A few rows take one fused kernel; more take a norm kernel, cuBLAS and an epilogue kernel. */
+#include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/entries.cuh"
+#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/gemv.cuh"
+#include "kernels/cuda/norm.cuh"
+
+constexpr int FINISH_THREADS = 256;
+constexpr int FINISH_COLUMNS = 8; /* for each thread */
+
+struct finish_params {
+    epilogue out;
+    const void *sums;
+    int first_row;
+};
+
+/* Elementwise, bound by memory. The sums may be the output itself. */
+template <class T, class Sum>
+static __global__ void finish_kernel(finish_params params)
+{
+    const epilogue &out = params.out;
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    const Sum *sums = static_cast<const Sum *>(params.sums) +
+                      static_cast<size_t>(blockIdx.x) * out.width * (out.gated ? 2 : 1);
+    int row = params.first_row + blockIdx.x;
+    int start = blockIdx.y * FINISH_THREADS * FINISH_COLUMNS;
+    int end = min(start + FINISH_THREADS * FINISH_COLUMNS, out.width);
+    auto finish = [&](int column, float first, float second) {
+        float2 biases = out.biases(column);
+        return out.finish(first + biases.x, second + biases.y);
+    };
+    if (out.width % 4 != 0 || out.output.type == DTYPE_F32) {
+        for (int column = start + threadIdx.x; column < end; column += FINISH_THREADS)
+            out.store<T>(row, column,
+                         finish(column, sums[column], out.gated ? float(sums[out.width + column]) : 0));
+        return;
+    }
+    float4 first[FINISH_COLUMNS / 4];
+    float4 second[FINISH_COLUMNS / 4];
+#pragma unroll
+    for (int i = 0; i < FINISH_COLUMNS / 4; i++) {
+        int column = start + (i * FINISH_THREADS + threadIdx.x) * 4;
+        first[i] = column < end ? load4(sums + column) : splat(0);
+        second[i] = column < end && out.gated ? load4(sums + out.width + column) : splat(0);
+    }
+#pragma unroll
+    for (int i = 0; i < FINISH_COLUMNS / 4; i++) {
+        int column = start + (i * FINISH_THREADS + threadIdx.x) * 4;
+        if (column < end)
+            store4(static_cast<T *>(out.output.data) + static_cast<size_t>(row) * out.width + column,
+                   {finish(column, first[i].x, second[i].x), finish(column + 1, first[i].y, second[i].y),
+                    finish(column + 2, first[i].z, second[i].z),
+                    finish(column + 3, first[i].w, second[i].w)});
+    }
+}
+
+bool cuda_check_matrix(const matrix *weight, stk_error *err)
+{
+    if (weight->type == DTYPE_F32)
+        return FAIL(err, STK_UNSUPPORTED, "the GPU runs bfloat16 and float16; for float32 use --device cpu");
+    if (weight->columns % 8 != 0)
+        return FAIL(err, STK_UNSUPPORTED,
+                    "the GPU needs widths that are multiples of 8, not %d; use --device cpu",
+                    weight->columns);
+    return true;
+}
+
+/* The scratch holds the normed input, then sums that wait for their epilogue. */
+static size_t normed_bytes(const matrix *weight, int row_count)
+{
+    return round_up(static_cast<size_t>(row_count) * weight->columns * dtype_bytes(weight->type), 256);
+}
+
+static dtype waiting_type(const matrix *weight)
+{
+    return weight->gated ? weight->type : DTYPE_F32;
+}
+
+/* Sums without a gate wait in the scratch only to be added to the output, which is rare, so they get less
+ * room. */
+static int waiting_rows(const matrix *weight, int row_count)
+{
+    constexpr int UNIT = 64; /* keeps each run of rows aligned */
+    constexpr size_t ROOM_BYTES = 64 << 20;
+    int fitting = static_cast<int>(ROOM_BYTES / sizeof(float) / weight->rows / UNIT * UNIT);
+    return weight->gated ? row_count : std::min(row_count, std::max(fitting, UNIT));
+}
+
+size_t cuda_linear_scratch_bytes(const device *, const matrix *weight, int row_count)
+{
+    size_t waiting = row_count <= GEMV_MAX_ROWS ? 0 : waiting_rows(weight, row_count);
+    return normed_bytes(weight, row_count) + waiting * weight->rows * dtype_bytes(waiting_type(weight));
+}
+
+static void multiply_and_finish(device *dev, const linear_args &args, int first_row, int row_count,
+                                activations sums)
+{
+    const matrix *weight = args.weight;
+    const char *input = static_cast<const char *>(args.input.data) +
+                        static_cast<size_t>(first_row) * weight->columns * dtype_bytes(weight->type);
+    blas_multiply(dev, {row_count, input, weight, 1, false, sums});
+    finish_params params = {epilogue(args), sums.data, first_row};
+    launch_shape shape = {dim3(row_count, ceil_div(params.out.width, FINISH_THREADS * FINISH_COLUMNS)),
+                          FINISH_THREADS};
+    with_element_type(weight->type, [&](auto element) {
+        using T = decltype(element);
+        launch(dev, sums.type == DTYPE_F32 ? finish_kernel<T, float> : finish_kernel<T, T>, shape, params);
+    });
+}
+
+static void multiply_many(device *dev, const linear_args &args)
+{
+    const matrix *weight = args.weight;
+    if (!args.bias && args.activation == ACTIVATION_NONE && !weight->gated && args.soft_cap == 0) {
+        blas_multiply(dev,
+                      {args.row_count, args.input.data, weight, args.scale, args.accumulate, args.output});
+    } else if (!weight->gated && !args.accumulate) {
+        multiply_and_finish(dev, args, 0, args.row_count, args.output);
+    } else {
+        activations sums = {static_cast<char *>(args.scratch) + normed_bytes(weight, args.row_count),
+                            waiting_type(weight)};
+        int run = waiting_rows(weight, args.row_count);
+        for (int first = 0; first < args.row_count; first += run)
+            multiply_and_finish(dev, args, first, std::min(run, args.row_count - first), sums);
+    }
+}
+
+void cuda_linear(device *dev, const linear_args *given)
+{
+    linear_args args = *given;
+    if (args.norm.kind != NORM_NONE && !gemv_fuses_norm(&args)) {
+        launch_input_norm(dev, &args, args.scratch);
+        args.input = {args.scratch, args.weight->type};
+        args.input_rows = nullptr;
+        args.norm.kind = NORM_NONE;
+    }
+    if (args.row_count <= tune("T_GEMV_ROWS", GEMV_MAX_ROWS))
+        launch_gemv(dev, &args);
+    else
+        multiply_many(dev, args);
+}
