@@ -1,0 +1,80 @@
+/* What the parts of the hub client share. The cache has huggingface_hub's layout:
+ * models--ORG--NAME/{blobs/HASH, snapshots/COMMIT/FILE (a link to a blob), refs/REVISION}. */
+#ifndef STOKER_ENGINE_WEIGHTS_HUB_PRIVATE_H
+#define STOKER_ENGINE_WEIGHTS_HUB_PRIVATE_H
+
+#include "base/buffer.h"
+#include "base/json.h"
+#include "engine/weights/hub.h"
+
+#define HUB_CONFIG_FILE "config.json"
+#define HUB_WEIGHTS_FILE "model.safetensors"
+#define HUB_INDEX_FILE "model.safetensors.index.json"
+#define HUB_FOLDER_PREFIX "models--"
+
+enum {
+    HUB_COMMIT_DIGITS = 40
+};
+
+typedef struct {
+    char id[HUB_ID_BYTES];
+    char revision[HUB_ID_BYTES];
+    char folder[PATH_MAX];      /* models--ORG--NAME */
+    char lock_folder[PATH_MAX]; /* shared with huggingface_hub */
+} hub_repository;
+
+/* ---- hub.c: names ---- */
+
+/* Each alias's {id, gigabytes, description}: those compiled in, with the user's aliases.json over them. */
+json_t *hub_aliases(stk_error *err);
+/* Reads an alias or org/name[@revision]. */
+bool hub_repository_find(const char *name, hub_repository *repository, stk_error *err);
+
+/* ---- hub_cache.c ---- */
+
+typedef enum {
+    SNAPSHOT_UNUSABLE,
+    SNAPSHOT_UNSURE, /* lacks a tokenizer file, which the repository may or may not have */
+    SNAPSHOT_COMPLETE,
+} snapshot_state;
+
+/* A file of HF_HOME. */
+bool hub_home_path(char out[PATH_MAX], const char *name, stk_error *err);
+bool hub_cache_root(char out[PATH_MAX], stk_error *err);
+bool hub_is_hex(const char *text, size_t digits);
+/* Whether a name that came from outside stays inside the folder that it is joined to. */
+bool hub_is_safe_path(const char *path);
+/* Looks at the snapshot that the revision points to, and gives its folder unless it is unusable. */
+snapshot_state hub_snapshot_find(const hub_repository *repository, bool with_weights, char folder[PATH_MAX]);
+/* The names of the shards that a snapshot's index lists, as an object's keys. */
+json_t *hub_snapshot_shards(const char *folder, stk_error *err);
+/* Notes which tokenizer files the snapshot rightly lacks, and points the revision at it. */
+bool hub_snapshot_publish(const hub_repository *repository, const char *commit, stk_error *err);
+
+/* ---- hub_client.c: HTTP ---- */
+
+typedef struct hub_client hub_client;
+
+/* Takes the next bytes of a file, which start at `offset`: where the last ended, or 0 to start again. */
+typedef bool hub_sink(void *context, uint64_t offset, const char *bytes, size_t length, stk_error *err);
+/* Called several times a second. Returning false cancels. */
+typedef bool hub_tick(void *context);
+
+hub_client *hub_client_open(const hub_repository *repository, hub_tick *tick, void *context, stk_error *err);
+void hub_client_close(hub_client *client);
+/* Ticks for a while. Fails only if cancelled. */
+bool hub_client_pause(hub_client *client, double seconds, stk_error *err);
+bool hub_client_commit(hub_client *client, char commit[HUB_COMMIT_DIGITS + 1], stk_error *err);
+/* The entries of the repository's top folder, by their paths. */
+json_t *hub_client_list(hub_client *client, const char *commit, stk_error *err);
+/* Gets a file from `offset` on, and goes on from where it was if the connection breaks. */
+bool hub_client_get(hub_client *client, const char *commit, const char *file, uint64_t offset, hub_sink *sink,
+                    void *context, stk_error *err);
+
+/* ---- hub_download.c ---- */
+
+/* Makes the snapshot of the revision's newest commit complete, and gives its folder. */
+bool hub_download(const hub_repository *repository, const hub_options *options, char folder[PATH_MAX],
+                  stk_error *err);
+
+#endif
