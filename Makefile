@@ -19,7 +19,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 PACKAGES := jansson libpcre2-8 libutf8proc libevent_core libevent_extra libevent_pthreads libcurl libcrypto \
             ncursesw readline md4c
 # The plug-in and the program must agree on the op table.
-OPS_BUILD_ID := $(shell cat kernels/ops.h kernels/args.h kernels/dtype.h base/status.h | cksum | cut -d' ' -f1)
+OPS_BUILD_ID := $(shell cat kernels/ops.h kernels/args.h kernels/matrix.h kernels/dtype.h base/status.h | cksum | cut -d' ' -f1)
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 -Wundef \

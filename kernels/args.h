@@ -6,16 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "kernels/dtype.h"
-
-/* A weight of rows x columns, one row for each output. Its layout in `data` is the back end's own. */
-typedef struct {
-    int rows;
-    int columns;
-    dtype type;
-    bool gated; /* the first half of the rows is a gate, which multiplies the second half once activated */
-    void *data; /* matrix_bytes() of them, aligned to 256 */
-} matrix;
+#include "kernels/matrix.h"
 
 /* Dense rows, one for each token. The type is float32 or the back end's activation type. */
 typedef struct {
@@ -42,7 +33,14 @@ typedef enum {
     ACTIVATION_GELU,
     ACTIVATION_GELU_TANH,
     ACTIVATION_RELU,
+    ACTIVATION_SIGMOID,
+    /* Only with a gate. The gate g is capped at CLAMPED_LIMIT and becomes g * sigmoid(CLAMPED_SLOPE * g).
+     * What it multiplies is clamped to the same limit on both sides, and then raised by 1. */
+    ACTIVATION_CLAMPED,
 } activation_kind;
+
+#define CLAMPED_LIMIT 7.0f
+#define CLAMPED_SLOPE 1.702f
 
 /* A token that has been sampled and has not reached the host yet stands in a batch as this. */
 #define PENDING_TOKEN(slot) (-1 - (slot))
@@ -69,7 +67,7 @@ typedef struct {
     float *output;
 } norm_args;
 
-/* In order: pick rows, norm, multiply, add the bias, activate (and gate), scale, cap, store or add. */
+/* In order: pick rows, norm, multiply, add the bias, activate (and gate), scale, cap, clip, store or add. */
 typedef struct {
     int row_count;
     activations input;         /* float32 if there is a norm, else the activation type */
@@ -79,11 +77,62 @@ typedef struct {
     const float *bias; /* one for each row of the weight, or NULL */
     activation_kind activation;
     float scale;
-    float soft_cap;     /* cap * tanh(x / cap), unless 0 */
-    bool accumulate;    /* add to the output, which is then float32 */
-    activations output; /* as wide as the weight has rows, or half that if it is gated */
-    void *scratch;      /* linear_scratch_bytes() */
+    const float *row_scales; /* one more factor for each row, or NULL */
+    float clip;              /* the most in magnitude, unless 0 */
+    float soft_cap;          /* cap * tanh(x / cap), unless 0 */
+    bool accumulate;         /* add to the output, which is then float32 */
+    activations output;      /* as wide as the weight has rows, or half that if it is gated */
+    void *scratch;           /* linear_scratch_bytes() */
 } linear_args;
+
+enum {
+    MAX_EXPERTS = 512,
+    MAX_CHOSEN_EXPERTS = 16,
+    MAX_EXPERT_GROUPS = 32
+};
+
+/* How a row's router logits choose and weigh its experts. The lower index wins a tie. */
+typedef struct {
+    bool sigmoid;             /* scores are each logit's sigmoid; otherwise the softmax of all */
+    const float *choice_bias; /* added to the scores for choosing, not for weighing; or NULL */
+    int group_count;          /* equal runs of experts, or 0 */
+    int chosen_groups;        /* experts are chosen from this many of them */
+    int group_terms;          /* a group's merit is the sum of its best 1 or 2 experts' */
+    int chosen_count;
+    bool renormalize; /* the chosen scores are divided by their sum */
+    float scale;
+} routing_rule;
+
+/* A variant of the grouped products, in the terms of a tuned table. All zeros is the back end's own choice.
+ */
+typedef struct {
+    int block_m; /* rows of the input */
+    int block_n; /* rows of the weight */
+    int block_k;
+    int group_m; /* blocks of the input that take a block of the weight in turn */
+    int warp_count;
+    int stage_count;
+} expert_tiling;
+
+/* With x = norm(input): output += the sum over a row's chosen experts e of weight(e) * down[e](up[e](x)),
+ * where up is gated and each product adds its bias. The output may be the input. */
+typedef struct {
+    int row_count;
+    const float *input;
+    norm_weights norm;
+    const matrix *router;     /* one row for each expert; not quantised */
+    const float *router_bias; /* or NULL */
+    routing_rule routing;
+    const matrix *up;
+    const float *up_bias; /* one for each row of each expert, or NULL */
+    activation_kind activation;
+    const matrix *down; /* quantised as `up` is */
+    const float *down_bias;
+    float *output;
+    uint32_t *loads; /* each expert's count goes up by the rows that chose it; or NULL */
+    expert_tiling tiling;
+    void *scratch; /* experts_scratch_bytes() */
+} experts_args;
 
 /* Row i of the output is scale * cos(positions[i] * frequencies[j]) for each pair j, then the sines. The
  * angle is one float32 product. */
@@ -101,9 +150,9 @@ typedef struct {
     int head_count;
     int kv_head_count;
     int head_size;
-    int window;     /* a query sees this many positions, its own included; 0 is all */
-    int block_size; /* tokens, a power of two */
-    dtype cache_type;
+    int window;       /* a query sees this many positions, its own included; 0 is all */
+    int block_size;   /* tokens, a power of two */
+    dtype cache_type; /* the weights' type, or DTYPE_FP8 */
 } attention_shape;
 
 /* One step's sequences, for one cache group. Sequence s owns rows query_starts[s] to query_starts[s + 1]
@@ -135,6 +184,7 @@ typedef struct {
     int rope_pair_count;
     float scale;
     float soft_cap;
+    const float *sinks; /* for each query head, a score that joins the softmax and has no value; or NULL */
     /* This layer's part of block 0: 2 * kv_head_count * block_size * head_size elements, laid out as the
      * back end likes. */
     void *cache;

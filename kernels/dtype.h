@@ -8,11 +8,12 @@ typedef enum {
     DTYPE_F32,
     DTYPE_BF16,
     DTYPE_F16,
+    DTYPE_FP8, /* E4M3, saturating at 448; only for the cache */
 } dtype;
 
 static inline size_t dtype_bytes(dtype type)
 {
-    return type == DTYPE_F32 ? 4 : 2;
+    return type == DTYPE_F32 ? 4 : type == DTYPE_FP8 ? 1 : 2;
 }
 
 /* "float32", "bfloat16" or "float16". */

@@ -65,10 +65,10 @@ typedef struct {
     size_t (*matrix_bytes)(const device *dev, const matrix *weight);
     uploader *(*uploader_open)(device *dev, stk_error *err);
     void *(*upload_buffer)(uploader *up);
-    /* The buffer holds row-major rows of the matrix's type. */
+    /* The buffer holds row-major rows of the matrix's type, or if it is quantised, matrix_coded_rows(). */
     void (*upload_rows)(uploader *up, const matrix *weight, int first_row, int row_count);
     void (*upload_bytes)(uploader *up, void *target, size_t bytes);
-    /* Fills rows with numbers uniform in [-bound, bound], without the buffer. */
+    /* Fills rows with numbers spread evenly over about [-bound, bound], without the buffer. */
     void (*upload_random)(uploader *up, const matrix *weight, int first_row, int row_count, uint64_t seed,
                           float bound);
     bool (*uploader_close)(uploader *up, stk_error *err); /* waits for what was sent */
@@ -79,6 +79,8 @@ typedef struct {
 
     /* Workspace is the caller's. Each size grows with its counts, and may be 0. */
     size_t (*linear_scratch_bytes)(const device *dev, const matrix *weight, int row_count);
+    size_t (*experts_scratch_bytes)(const device *dev,
+                                    const experts_args *args); /* reads no pointer but the matrices' */
     size_t (*attention_scratch_bytes)(const device *dev, const attention_shape *shape);
     size_t (*attention_plan_bytes)(const device *dev, const attention_shape *shape, int token_count,
                                    int sequence_count);
@@ -90,9 +92,14 @@ typedef struct {
     void (*embed)(device *dev, const embed_args *args);
     void (*norm)(device *dev, const norm_args *args);
     void (*linear)(device *dev, const linear_args *args);
+    void (*experts)(device *dev, const experts_args *args);
     void (*rope_table)(device *dev, const rope_table_args *args);
     void (*attention)(device *dev, const attention_args *args);
     void (*sample)(device *dev, const sample_args *args); /* never captured */
+
+    /* Lists up to `capacity` tilings that `experts` can run for these weights, and returns how many. NULL on
+     * a back end with nothing to tune. */
+    int (*expert_tilings)(const device *dev, const experts_args *args, expert_tiling *tilings, int capacity);
 
     /* Graphs: the ops between begin and end are recorded, not run. All NULL on a back end without them. */
     void (*graph_begin)(device *dev);

@@ -78,9 +78,9 @@ const model_family *family_describe(const json_t *config, int requested_length, 
         .err = err,
     };
     *spec = (model_spec){.embedding_scale = 1, .residual_scale = 1, .logit_scale = 1};
-    const json_t *quantization = json_member(config, "quantization_config");
-    if (quantization) {
-        const char *method = json_string_value(json_member(quantization, "quant_method"));
+    const json_t *scheme = json_member(config, "quantization_config");
+    if (scheme) {
+        const char *method = json_string_value(json_member(scheme, "quant_method"));
         config_fail(&reader, STK_UNSUPPORTED, "weights quantised by \"%s\" are not supported",
                     method ? method : "");
     }

@@ -378,9 +378,9 @@ static __device__ void report(const row_state &state, int logit_count, int token
         if (own != best || best == NOTHING || i + 1 == state.row.logprob_count)
             continue;
         own = NOTHING;
-        scan(state.logits, state.count, [&](int at, float logit) {
+        scan(state.logits, logit_count, [&](int at, float logit) {
             ranked entry = rank_of(logit, at);
-            own = entry < best ? max(own, entry) : own;
+            own = entry < best && at < state.count ? max(own, entry) : own;
         });
     }
 }

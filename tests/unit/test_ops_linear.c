@@ -64,7 +64,7 @@ static double activate(activation_kind kind, double x)
         return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
     case ACTIVATION_RELU:
         return fmax(x, 0);
-    case ACTIVATION_NONE:
+    default:
         break;
     }
     return x;
@@ -208,10 +208,14 @@ static void awkward_cases(ops_rig *rig)
     for (dtype type = DTYPE_F32; type <= DTYPE_F16; type++) {
         for (int gated = 0; gated < 2; gated++) {
             for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-                matrix weight = {ROUND_UP(sizes[i][0], 1 + gated), sizes[i][1], type, gated, NULL};
+                matrix weight = {.rows = ROUND_UP(sizes[i][0], 1 + gated),
+                                 .columns = sizes[i][1],
+                                 .type = type,
+                                 .gated = gated};
                 check_weight(rig, weight, row_counts, per_count, INT32_MAX);
             }
-            check_weight(rig, (matrix){138, 520, type, gated, NULL}, long_row_counts, per_count, INT32_MAX);
+            check_weight(rig, (matrix){.rows = 138, .columns = 520, .type = type, .gated = gated},
+                         long_row_counts, per_count, INT32_MAX);
         }
     }
 }
@@ -219,10 +223,14 @@ static void awkward_cases(ops_rig *rig)
 static void real_cases(ops_rig *rig)
 {
     static const matrix weights[] = {
-        {2 * 14336, 4096, DTYPE_BF16, true, NULL}, {4096, 14336, DTYPE_BF16, false, NULL},
-        {6144, 4096, DTYPE_BF16, false, NULL},     {2 * 4864, 896, DTYPE_F16, true, NULL},
-        {896, 4864, DTYPE_F16, false, NULL},       {151936, 896, DTYPE_BF16, false, NULL},
-        {50257, 768, DTYPE_F16, false, NULL},      {576, 1536, DTYPE_BF16, false, NULL},
+        {.rows = 2 * 14336, .columns = 4096, .type = DTYPE_BF16, .gated = true},
+        {.rows = 4096, .columns = 14336, .type = DTYPE_BF16, .gated = false},
+        {.rows = 6144, .columns = 4096, .type = DTYPE_BF16, .gated = false},
+        {.rows = 2 * 4864, .columns = 896, .type = DTYPE_F16, .gated = true},
+        {.rows = 896, .columns = 4864, .type = DTYPE_F16, .gated = false},
+        {.rows = 151936, .columns = 896, .type = DTYPE_BF16, .gated = false},
+        {.rows = 50257, .columns = 768, .type = DTYPE_F16, .gated = false},
+        {.rows = 576, .columns = 1536, .type = DTYPE_BF16, .gated = false},
     };
     static const int row_counts[] = {1, 2, 3, 8, 17, 64, 300, 0};
     for (size_t i = 0; i < COUNT_OF(weights); i++) {

@@ -154,7 +154,7 @@ INLINE vector activate(activation_kind kind, vector x)
         return x / (1 + exponential(-1.5957691216f * x * (1 + 0.044715f * x * x)));
     case ACTIVATION_RELU:
         return larger(splat(0), x);
-    case ACTIVATION_NONE:
+    default:
         break;
     }
     return x;

@@ -174,7 +174,7 @@ static void multiply_tile(const product *job, int first_row, int row_count, int 
     case DTYPE_BF16:
         sum_tile_of_type(DTYPE_BF16, row_count, panel_count, job, chunk, pair, results);
         break;
-    case DTYPE_F16:
+    default:
         sum_tile_of_type(DTYPE_F16, row_count, panel_count, job, chunk, pair, results);
         break;
     }
