@@ -180,6 +180,8 @@ typedef struct {
     bool no_prefix_caching;
     bool enforce_eager;
     bool special_tokens_in_messages;
+    const char *quantization;   /* "fp8", "int8" or "int4", to quantise plain weights as they load */
+    const char *kv_cache_dtype; /* "auto" or "fp8" */
 } stk_model_options;
 #define STK_MODEL_OPTIONS_INIT                                                                               \
     {                                                                                                        \

@@ -13,7 +13,7 @@ enum {
 const char *dtype_name(dtype type)
 {
     static const char *const names[] = {
-        [DTYPE_F32] = "float32", [DTYPE_BF16] = "bfloat16", [DTYPE_F16] = "float16"};
+        [DTYPE_F32] = "float32", [DTYPE_BF16] = "bfloat16", [DTYPE_F16] = "float16", [DTYPE_FP8] = "fp8"};
     return names[type];
 }
 

@@ -35,6 +35,8 @@ static const size_t text_options[] = {
     offsetof(stk_model_options, tool_call_parser),
     offsetof(stk_model_options, reasoning_parser),
     offsetof(stk_model_options, scheduling_policy),
+    offsetof(stk_model_options, quantization),
+    offsetof(stk_model_options, kv_cache_dtype),
 };
 
 static const char **text_option(stk_model_options *options, size_t index)
@@ -155,6 +157,8 @@ static model_options choose_sizes(const stk_model_options *options, bool on_host
         batch_tokens = MAX(on_host ? CPU_BATCH_TOKENS : GPU_BATCH_TOKENS, options->max_num_seqs);
     int sequences = options->max_num_seqs ? options->max_num_seqs : on_host ? CPU_SEQUENCES : GPU_SEQUENCES;
     return (model_options){.dtype = options->dtype,
+                           .quantization = options->quantization,
+                           .cache_dtype = options->kv_cache_dtype,
                            .max_length = options->max_model_len,
                            .max_sequences = MIN(sequences, batch_tokens),
                            .max_batch_tokens = batch_tokens,

@@ -16,7 +16,7 @@ enum {
 
 static void format_name(char name[NAME_BYTES], const model_family *family, const weight_part *part)
 {
-    const char *module = family_tensor_name(family, part->role);
+    const char *module = family_tensor_name(family, part->role, 0);
     const char *suffix = part->kind == PART_BIAS ? "bias" : "weight";
     const char *mark = strchr(module, '#');
     if (mark)
@@ -74,6 +74,8 @@ static bool read_type(const stored_tensor *tensor, dtype *type, stk_error *err)
 static bool bind_part(const weights_plan *plan, const weight_part *part, checkpoint *stored,
                       part_source *source, stk_error *err)
 {
+    if (part->expert != NO_INDEX || (part->target && part->target->quantized.codes != CODES_NONE))
+        return FAIL(err, STK_UNSUPPORTED, "experts and quantised weights need --load-format dummy");
     char name[NAME_BYTES];
     format_name(name, plan->family, part);
     source->tensor = take_tensor(stored, name);
@@ -88,7 +90,7 @@ static bool bind_part(const weights_plan *plan, const weight_part *part, checkpo
         return FAIL(err, STK_INVALID, "the checkpoint lacks the tensor %s%s", name,
                     part->role == ROLE_HEAD ? ", and config.json does not set tie_word_embeddings" : "");
 
-    source->transposed = part->target && part->layer != NO_INDEX && plan->family->transposed;
+    source->transposed = part->target && (plan->family->transposed & ROLE_BIT(part->role));
     int64_t columns = part->target ? part->target->columns : 0;
     const int64_t shape[] = {source->transposed ? columns : part->row_count,
                              source->transposed ? part->row_count : columns};

@@ -29,6 +29,14 @@ const json_t *config_value(const model_config *self, const char *key)
     return json_member(json_object_get(self->values, key) ? self->values : self->defaults, key);
 }
 
+model_config config_section(const model_config *self, const char *key)
+{
+    model_config section = *self;
+    section.values = json_member(self->values, key);
+    section.defaults = json_member(self->defaults, key);
+    return section;
+}
+
 static int read_integer(model_config *self, const char *key, int least, int fallback)
 {
     const json_t *value = config_value(self, key);

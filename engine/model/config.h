@@ -19,6 +19,8 @@ void config_fail(model_config *self, stk_status status, const char *format, ...)
 
 /* The value or its default; NULL if that is null or there is none. */
 const json_t *config_value(const model_config *self, const char *key);
+/* A reader for the object at `key`. The caller carries its `failed` back. */
+model_config config_section(const model_config *self, const char *key);
 /* A positive integer that must be there. */
 int config_size(model_config *self, const char *key);
 int config_size_or(model_config *self, const char *key, int fallback);

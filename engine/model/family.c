@@ -8,12 +8,14 @@
 #include "engine/model/families/families.h"
 
 enum {
-    MAX_ROW_ELEMENTS = 1 << 20
+    MAX_ROW_ELEMENTS = 1 << 19
 };
 
 static const model_family *const families[] = {
-    &gemma2_family, &gemma3_family,  &gemma3_text_family, &gpt2_family,  &granite_family,
-    &llama_family,  &mistral_family, &phi3_family,        &qwen2_family, &qwen3_family,
+    &dbrx_family,  &gemma2_family,    &gemma3_family,  &gemma3_text_family,
+    &gpt2_family,  &gpt_oss_family,   &granite_family, &granite_moe_family,
+    &llama_family, &mistral_family,   &mixtral_family, &phi3_family,
+    &qwen2_family, &qwen2_moe_family, &qwen3_family,   &qwen3_moe_family,
 };
 
 static const model_family *find_family(const json_t *config, stk_error *err)
@@ -49,16 +51,28 @@ static json_t *parse_defaults(const config_default *table, stk_error *err)
     return defaults;
 }
 
+static void check_experts(model_config *config, const experts_spec *experts)
+{
+    if (experts->count > MAX_EXPERTS)
+        config_fail(config, STK_UNSUPPORTED, "%d experts are over the limit of %d", experts->count,
+                    MAX_EXPERTS);
+    if (experts->routing.chosen_count > MIN(experts->count, MAX_CHOSEN_EXPERTS))
+        config_fail(config, STK_INVALID, "a token cannot choose %d of %d experts; the most is %d",
+                    experts->routing.chosen_count, experts->count, MIN(experts->count, MAX_CHOSEN_EXPERTS));
+}
+
 static void check_spec(model_config *config, const model_spec *spec)
 {
     for (int i = 0; i < spec->layer_count; i++) {
         const attention_spec *attention = &spec->layers[i].attention;
+        check_experts(config, &spec->layers[i].experts);
         if (attention->head_count % attention->kv_head_count != 0)
             config_fail(config, STK_INVALID, "%d attention heads cannot share %d key and value heads",
                         attention->head_count, attention->kv_head_count);
         if (attention->head_size < 1 ||
             (int64_t)attention->head_count * attention->head_size > MAX_ROW_ELEMENTS ||
-            spec->layers[i].mlp.width > MAX_ROW_ELEMENTS || spec->hidden_size > MAX_ROW_ELEMENTS)
+            spec->layers[i].mlp.width > MAX_ROW_ELEMENTS ||
+            spec->layers[i].experts.width > MAX_ROW_ELEMENTS || spec->hidden_size > MAX_ROW_ELEMENTS)
             config_fail(config, STK_INVALID, "a layer's widths must be from 1 to %d", MAX_ROW_ELEMENTS);
     }
 }
@@ -78,28 +92,18 @@ const model_family *family_describe(const json_t *config, int requested_length, 
         .err = err,
     };
     *spec = (model_spec){.embedding_scale = 1, .residual_scale = 1, .logit_scale = 1};
-    const json_t *scheme = json_member(config, "quantization_config");
-    if (scheme) {
-        const char *method = json_string_value(json_member(scheme, "quant_method"));
-        config_fail(&reader, STK_UNSUPPORTED, "weights quantised by \"%s\" are not supported",
-                    method ? method : "");
-    }
     family->describe(&reader, spec);
     check_spec(&reader, spec);
     json_decref(defaults);
     return reader.failed ? NULL : family;
 }
 
-static const char *find_name(const tensor_name *names, weight_role role)
+const char *family_tensor_name(const model_family *family, weight_role role, int index)
 {
-    for (; names && names->role != ROLE_NONE; names++)
-        if (names->role == role)
-            return names->name;
+    const tensor_name *tables[] = {family->tensors, family == &llama_family ? NULL : llama_family.tensors};
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        for (const tensor_name *entry = tables[i]; entry && entry->role != ROLE_NONE; entry++)
+            if (entry->role == role && index-- == 0)
+                return entry->name;
     return NULL;
-}
-
-const char *family_tensor_name(const model_family *family, weight_role role)
-{
-    const char *own = find_name(family->tensors, role);
-    return own ? own : find_name(llama_family.tensors, role);
 }

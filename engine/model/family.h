@@ -26,9 +26,22 @@ typedef enum {
     ROLE_GATE_UP, /* the two above in one tensor */
     ROLE_DOWN,
     ROLE_MLP_OUTPUT_NORM,
+    ROLE_SINKS,
+    ROLE_ROUTER,
+    ROLE_EXPERT_GATE,
+    ROLE_EXPERT_UP,
+    ROLE_EXPERT_GATE_UP, /* the two above in one tensor */
+    ROLE_EXPERT_DOWN,
+    ROLE_SHARED_GATE,
+    ROLE_SHARED_UP,
+    ROLE_SHARED_DOWN,
+    ROLE_SHARED_WEIGHT, /* one row, which weighs the shared expert */
 } weight_role;
 
-/* A module's name, without the prefix of the model that wraps it and without ".weight". '#' is the layer. */
+#define ROLE_BIT(role) ((uint64_t)1 << (role))
+
+/* A module's name, without the prefix of the model that wraps it and without ".weight". '#' is the layer.
+ * '*' is the expert; a name without one holds all of the experts. A role may have several names. */
 typedef struct {
     weight_role role;
     const char *name;
@@ -46,13 +59,14 @@ typedef struct {
     void (*describe)(model_config *config, model_spec *spec);
     const tensor_name *tensors; /* where they differ from Llama's, ended by ROLE_NONE; or NULL */
     const char *const *unused;  /* patterns of tensors that are rightly left out, ended by NULL; or NULL */
-    bool transposed;            /* the layers' matrices are stored with one column for each output */
+    uint64_t transposed; /* the roles whose plain matrices are stored with one column for each output */
+    bool interleaved;    /* the rows of an expert's gate alternate with those that they multiply */
 } model_family;
 
 /* Finds the config's family and fills the spec. `requested_length` is the user's limit, or 0. */
 const model_family *family_describe(const json_t *config, int requested_length, model_spec *spec,
                                     stk_error *err);
-/* NULL if the family stores no such module. */
-const char *family_tensor_name(const model_family *family, weight_role role);
+/* The `index`th of the names that the family has for a role, or NULL. */
+const char *family_tensor_name(const model_family *family, weight_role role, int index);
 
 #endif

@@ -17,6 +17,44 @@ static size_t scratch_bytes(const model *self, const projection *used, int row_c
     return self->target.ops->linear_scratch_bytes(self->target.dev, &used->weight, row_count);
 }
 
+/* All but the step's memory. */
+static experts_args describe_experts(const model *self, int index, int row_count)
+{
+    const experts_spec *spec = &self->spec.layers[index].experts;
+    const layer_weights *layer = &self->weights.layers[index];
+    experts_args args = {
+        .row_count = row_count,
+        .norm = layer->mlp_norm,
+        .router = &layer->router.weight,
+        .router_bias = layer->router.bias,
+        .routing = spec->routing,
+        .up = &layer->expert_up.weight,
+        .up_bias = layer->expert_up.bias,
+        .activation = spec->activation,
+        .down = &layer->expert_down.weight,
+        .down_bias = layer->expert_down.bias,
+    };
+    args.routing.scale *= self->spec.residual_scale;
+    return args;
+}
+
+static size_t layer_scratch_bytes(const model *self, int index, int row_count)
+{
+    size_t most = 0;
+    if (self->spec.layers[index].experts.count) {
+        experts_args experts = describe_experts(self, index, row_count);
+        most = self->target.ops->experts_scratch_bytes(self->target.dev, &experts);
+    }
+    const layer_weights *layer = &self->weights.layers[index];
+    const projection *used[] = {&layer->qkv, &layer->attention_output, &layer->up, &layer->down,
+                                &layer->shared_weight};
+    for (size_t i = 0; i < COUNT_OF(used); i++) {
+        size_t bytes = used[i]->weight.rows ? scratch_bytes(self, used[i], row_count) : 0;
+        most = MAX(most, bytes);
+    }
+    return most;
+}
+
 workspace workspace_lay_out(const model *self, const step_shape *shape, char *base)
 {
     const model_spec *spec = &self->spec;
@@ -27,11 +65,8 @@ workspace workspace_lay_out(const model *self, const step_shape *shape, char *ba
     bool output_norms = false;
     for (int i = 0; i < spec->layer_count; i++) {
         const layer_weights *layer = &self->weights.layers[i];
-        const projection *used[] = {&layer->qkv, &layer->attention_output, &layer->up, &layer->down};
-        for (size_t j = 0; j < COUNT_OF(used); j++) {
-            size_t bytes = scratch_bytes(self, used[j], shape->token_count);
-            scratch = MAX(scratch, bytes);
-        }
+        size_t bytes = layer_scratch_bytes(self, i, shape->token_count);
+        scratch = MAX(scratch, bytes);
         expanded_width = MAX(expanded_width, MAX(layer->qkv.weight.rows, layer->down.weight.columns));
         attended_width = MAX(attended_width, layer->attention_output.weight.columns);
         output_norms |= spec->layers[i].output_norms;
@@ -46,6 +81,7 @@ workspace workspace_lay_out(const model *self, const step_shape *shape, char *ba
         space.rope_tables[i] = arena_take(&memory, tokens * 2 * spec->ropes[i].pair_count * sizeof(float));
     space.expanded = (activations){arena_take(&memory, tokens * expanded_width * dtype_bytes(type)), type};
     space.attended = (activations){arena_take(&memory, tokens * attended_width * dtype_bytes(type)), type};
+    space.shared_weights = arena_take(&memory, tokens * sizeof(float));
     space.scratch = arena_take(&memory, scratch);
     space.logits = arena_take(&memory, (size_t)shape->output_count * spec->vocabulary_size * sizeof(float));
     space.bytes = memory.used_bytes;
@@ -70,7 +106,7 @@ static linear_args from_residual(const pass *self, norm_weights norm, const proj
 
 /* A block's last projection, added to the residual stream through `output_norm` if there is one. */
 static void into_residual(const pass *self, activations input, const projection *used,
-                          norm_weights output_norm)
+                          const float *row_scales, norm_weights output_norm)
 {
     bool direct = output_norm.kind == NORM_NONE;
     self->ops->linear(self->dev,
@@ -80,6 +116,7 @@ static void into_residual(const pass *self, activations input, const projection 
                           .weight = &used->weight,
                           .bias = used->bias,
                           .scale = self->model->spec.residual_scale,
+                          .row_scales = row_scales,
                           .accumulate = direct,
                           .output = {direct ? self->space->residual : self->space->block_result, DTYPE_F32},
                           .scratch = self->space->scratch,
@@ -105,6 +142,7 @@ static void run_attention(const pass *self, int index)
     bool rotates = spec->rope != NO_INDEX;
 
     linear_args qkv = from_residual(self, layer->attention_norm, &layer->qkv, self->space->expanded);
+    qkv.clip = spec->clip;
     self->ops->linear(self->dev, &qkv);
     self->ops->attention(self->dev,
                          &(attention_args){
@@ -118,21 +156,45 @@ static void run_attention(const pass *self, int index)
                              .rope_pair_count = rotates ? self->model->spec.ropes[spec->rope].pair_count : 0,
                              .scale = spec->scale,
                              .soft_cap = spec->soft_cap,
+                             .sinks = layer->sinks,
                              .cache = group->blocks.base + place.index * group->layer_bytes,
                              .block_stride_bytes = self->model->info.groups[place.group].block_bytes,
                              .output = self->space->attended,
                              .scratch = group->attention_scratch,
                          });
-    into_residual(self, self->space->attended, &layer->attention_output, layer->attention_output_norm);
+    into_residual(self, self->space->attended, &layer->attention_output, NULL, layer->attention_output_norm);
 }
 
-static void run_mlp(const pass *self, int index)
+static void run_experts(const pass *self, int index)
 {
+    experts_args experts = describe_experts(self->model, index, self->token_count);
+    experts.input = self->space->residual;
+    experts.output = self->space->residual;
+    experts.scratch = self->space->scratch;
+    self->ops->experts(self->dev, &experts);
+}
+
+/* The MLP, the experts, or both. All of them read the residual stream before any adds to it. */
+static void run_feed_forward(const pass *self, int index)
+{
+    const layer_spec *spec = &self->model->spec.layers[index];
     const layer_weights *layer = &self->model->weights.layers[index];
-    linear_args up = from_residual(self, layer->mlp_norm, &layer->up, self->space->expanded);
-    up.activation = self->model->spec.layers[index].mlp.activation;
-    self->ops->linear(self->dev, &up);
-    into_residual(self, self->space->expanded, &layer->down, layer->mlp_output_norm);
+    if (spec->mlp.width) {
+        linear_args up = from_residual(self, layer->mlp_norm, &layer->up, self->space->expanded);
+        up.activation = spec->mlp.activation;
+        self->ops->linear(self->dev, &up);
+    }
+    float *row_scales = spec->experts.weighs_shared ? self->space->shared_weights : NULL;
+    if (row_scales) {
+        linear_args weigh =
+            from_residual(self, layer->mlp_norm, &layer->shared_weight, (activations){row_scales, DTYPE_F32});
+        weigh.activation = ACTIVATION_SIGMOID;
+        self->ops->linear(self->dev, &weigh);
+    }
+    if (spec->experts.count)
+        run_experts(self, index);
+    if (spec->mlp.width)
+        into_residual(self, self->space->expanded, &layer->down, row_scales, layer->mlp_output_norm);
 }
 
 static void run_embedding(const pass *self)
@@ -179,7 +241,7 @@ void forward(const model *self, const step_inputs *inputs, const workspace *spac
     run_embedding(&run);
     for (int i = 0; i < self->spec.layer_count; i++) {
         run_attention(&run, i);
-        run_mlp(&run, i);
+        run_feed_forward(&run, i);
     }
     if (inputs->shape.output_count > 0)
         run_head(&run);

@@ -10,6 +10,7 @@ typedef struct {
     float *rope_tables[MAX_ROPES];
     activations expanded; /* queries, keys and values, or the MLP's inner rows */
     activations attended;
+    float *shared_weights; /* of the shared expert, for each token */
     void *scratch;
     float *logits;
     size_t bytes;

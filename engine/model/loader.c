@@ -47,7 +47,7 @@ typedef struct {
 
 static size_t row_bytes(const weight_part *part)
 {
-    return part->target ? part->target->columns * dtype_bytes(part->target->type) : sizeof(float);
+    return part->target ? matrix_upload_row_bytes(part->target) : sizeof(float);
 }
 
 static bool take_slice(load_job *job, slice *taken, size_t *done_bytes)

@@ -55,6 +55,17 @@ static bool choose_dtype(model *self, const json_t *config, const char *name, st
     return ops->activation_type(*type, &self->activation_type, err);
 }
 
+static bool choose_cache_type(model *self, const char *name, stk_error *err)
+{
+    self->cache_type = self->info.type;
+    if (!name || strcmp(name, "auto") == 0)
+        return true;
+    if (strcmp(name, "fp8") != 0 && strcmp(name, "fp8_e4m3") != 0)
+        return FAIL(err, STK_INVALID, "--kv-cache-dtype must be auto or fp8, not \"%s\"", name);
+    self->cache_type = DTYPE_FP8;
+    return true;
+}
+
 static bool same_shape(const attention_shape *left, const attention_shape *right)
 {
     return left->head_count == right->head_count && left->kv_head_count == right->kv_head_count &&
@@ -70,7 +81,7 @@ static bool place_in_cache(model *self, int layer, stk_error *err)
         .head_size = attention->head_size,
         .window = attention->window < self->info.max_length ? attention->window : 0,
         .block_size = self->options.block_size,
-        .cache_type = self->info.type,
+        .cache_type = self->cache_type,
     };
     int group = 0;
     while (group < self->info.group_count && !same_shape(&self->groups[group].shape, &shape))
@@ -115,7 +126,8 @@ static bool describe(model *self, const json_t *config, stk_error *err)
 {
     const model_options *options = &self->options;
     const model_family *family = family_describe(config, options->max_length, &self->spec, err);
-    if (!family || !choose_dtype(self, config, options->dtype, err))
+    if (!family || !choose_dtype(self, config, options->dtype, err) ||
+        !choose_cache_type(self, options->cache_dtype, err))
         return false;
     if (options->max_length > self->spec.max_length)
         return FAIL(err, STK_INVALID, "--max-model-len %d is more than the model's %d positions",
@@ -130,7 +142,12 @@ static bool describe(model *self, const json_t *config, stk_error *err)
         if (!place_in_cache(self, i, err))
             return false;
 
-    self->plan = (weights_plan){&self->target, family, &self->spec, info->type};
+    self->plan =
+        (weights_plan){.target = &self->target, .family = family, .spec = &self->spec, .type = info->type};
+    if (!scheme_choose(config, options->quantization, &self->plan.scheme, err))
+        return false;
+    if (strcmp(self->target.ops->name, "cpu") != 0) /* elsewhere, embed reads only plain tables */
+        self->plan.scheme.tables = (quantization){0};
     if (!weights_lay_out(&self->weights, &self->plan, NULL, err))
         return false;
     info->parameter_count = self->weights.parameter_count;
@@ -155,7 +172,7 @@ model *model_create(const backend *target, const json_t *config, const model_opt
         model_free(self);
         return NULL;
     }
-    self->options.dtype = NULL; /* the caller's string */
+    self->options.dtype = self->options.quantization = self->options.cache_dtype = NULL; /* the caller's */
     return self;
 }
 

@@ -13,10 +13,12 @@ enum {
 typedef struct model model;
 
 typedef struct {
-    const char *dtype;    /* "auto" or NULL, "bfloat16", "float16", "half", "float32", "float" */
-    int max_length;       /* 0 is the model's own; more than that is refused */
-    int max_sequences;    /* in a step; also the number of slots */
-    int max_batch_tokens; /* in a step */
+    const char *dtype;        /* "auto" or NULL, "bfloat16", "float16", "half", "float32", "float" */
+    const char *quantization; /* NULL, or "fp8", "int8" or "int4" to quantise plain weights as they load */
+    const char *cache_dtype;  /* "auto" or NULL, "fp8" */
+    int max_length;           /* 0 is the model's own; more than that is refused */
+    int max_sequences;        /* in a step; also the number of slots */
+    int max_batch_tokens;     /* in a step */
     int block_size;
     bool eager; /* no graphs */
 } model_options;
@@ -36,7 +38,7 @@ typedef struct {
     int max_output_rows; /* in a step; at least max_sequences */
     uint64_t parameter_count;
     size_t weight_bytes;
-    size_t step_read_bytes; /* the weight bytes that one step reads */
+    size_t step_read_bytes; /* the weight bytes that a step of one token reads */
     size_t workspace_bytes; /* the most that the largest step needs; taken only as steps grow */
     int group_count;
     cache_group_info groups[MAX_CACHE_GROUPS];

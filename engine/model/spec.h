@@ -24,22 +24,35 @@ typedef struct {
     int rope;   /* an index into the model's, or NO_INDEX */
     float scale;
     float soft_cap;
+    float clip; /* the most in magnitude of a query, key or value, unless 0 */
+    bool sinks;
     bool head_norms; /* on each query and key head */
     bool qkv_bias;
     bool output_bias;
 } attention_spec;
 
 typedef struct {
-    int width;
+    int width; /* 0 where the layer has only experts */
     activation_kind activation;
     bool gated;
     bool bias;
 } mlp_spec;
 
+/* Gated MLPs, of which a router chooses a few for each token. */
+typedef struct {
+    int count; /* 0 in a dense layer */
+    int width;
+    activation_kind activation;
+    routing_rule routing;
+    bool bias;          /* on the router and on both products */
+    bool weighs_shared; /* the shared expert's result is scaled by the sigmoid of one more projection */
+} experts_spec;
+
 /* Each block reads the normed residual stream and adds its result to it. */
 typedef struct {
     attention_spec attention;
-    mlp_spec mlp;
+    mlp_spec mlp; /* beside experts, it is the one that all tokens share */
+    experts_spec experts;
     bool output_norms; /* each block's result is normed before it is added */
 } layer_spec;
 
@@ -50,6 +63,7 @@ typedef struct {
     int learned_position_count; /* rows of a table that is added to the embedding, or 0 */
     bool tied_head;
     norm_kind norm;
+    bool norm_bias;
     float norm_epsilon;
     float norm_weight_offset; /* added to the stored weights */
     float embedding_scale;

@@ -44,6 +44,7 @@ struct model {
     weights_plan plan;
     model_weights weights;
     dtype activation_type;
+    dtype cache_type;
     cache_group groups[MAX_CACHE_GROUPS];
     cache_place cache_places[MAX_LAYERS];
 

@@ -3,6 +3,7 @@
 #define STOKER_ENGINE_MODEL_WEIGHTS_H
 
 #include "engine/model/family.h"
+#include "engine/weights/scheme.h"
 #include "kernels/backend.h"
 
 typedef struct {
@@ -15,11 +16,16 @@ typedef struct {
     projection qkv;
     norm_weights query_norm;
     norm_weights key_norm;
+    const float *sinks; /* or NULL */
     projection attention_output;
     norm_weights attention_output_norm;
     norm_weights mlp_norm;
     projection up; /* after the gate, if there is one */
     projection down;
+    projection router;
+    projection expert_up;
+    projection expert_down;
+    projection shared_weight;
     norm_weights mlp_output_norm;
 } layer_weights;
 
@@ -27,13 +33,15 @@ typedef enum {
     PART_MATRIX,
     PART_NORM_WEIGHT,
     PART_BIAS,
+    PART_VECTOR,
 } part_kind;
 
-/* One stored tensor, and where it goes. */
+/* One stored tensor, or one expert's share of it, and where it goes. */
 typedef struct {
     part_kind kind;
     weight_role role;
-    int layer; /* or NO_INDEX */
+    int layer;  /* or NO_INDEX */
+    int expert; /* or NO_INDEX */
     int row_count;
     const matrix *target; /* a matrix fills rows of this, from first_row */
     int first_row;
@@ -61,6 +69,7 @@ typedef struct {
     const model_family *family;
     const model_spec *spec;
     dtype type;
+    weight_scheme scheme;
 } weights_plan;
 
 /* Places every weight in the memory at `base`. With a NULL base it only sizes and checks them. */

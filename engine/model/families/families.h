@@ -4,21 +4,31 @@
 
 #include "engine/model/family.h"
 
+extern const model_family dbrx_family;
 extern const model_family gemma2_family;
 extern const model_family gemma3_family;
 extern const model_family gemma3_text_family;
 extern const model_family gpt2_family;
+extern const model_family gpt_oss_family;
 extern const model_family granite_family;
+extern const model_family granite_moe_family;
 extern const model_family llama_family;
 extern const model_family mistral_family;
+extern const model_family mixtral_family;
 extern const model_family phi3_family;
 extern const model_family qwen2_family;
+extern const model_family qwen2_moe_family;
 extern const model_family qwen3_family;
+extern const model_family qwen3_moe_family;
 
 /* Gives the spec as many copies of `layer` as the config's `count_key` says. */
 void repeat_layer(model_config *config, model_spec *spec, const char *count_key, const layer_spec *layer);
 /* The layer's window: the config's sliding_window if its layer_types say so, or with none, if `slides`. */
 int layer_window(model_config *config, int layer, bool slides);
+/* Experts that are chosen by their softmax, under the keys that most configs use. */
+experts_spec describe_experts(model_config *config, const char *width_key, bool renormalize);
+/* Gives every layer the experts in place of its MLP. */
+void replace_mlps(model_spec *spec, experts_spec experts);
 
 /* A Llama without positions. */
 void llama_describe_layers(model_config *config, model_spec *spec, const char *activation_key);
@@ -26,7 +36,10 @@ void llama_describe_layers(model_config *config, model_spec *spec, const char *a
 void llama_describe_rope(model_config *config, model_spec *spec);
 void llama_describe(model_config *config, model_spec *spec);
 void mistral_describe(model_config *config, model_spec *spec);
+void granite_describe(model_config *config, model_spec *spec);
 void qwen_describe_windows(model_config *config, model_spec *spec);
+/* Makes some layers sparse. `shared_width` is 0 where they have no shared expert. */
+void qwen_describe_experts(model_config *config, model_spec *spec, int shared_width);
 /* A Gemma without positions, in which every `period`th layer sees the whole context. */
 void gemma_describe_layers(model_config *config, model_spec *spec, int period);
 extern const tensor_name gemma_tensor_names[];

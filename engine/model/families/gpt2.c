@@ -12,6 +12,7 @@ static void describe(model_config *config, model_spec *spec)
     spec->learned_position_count = spec->max_length;
     spec->tied_head = config_flag(config, "tie_word_embeddings");
     spec->norm = NORM_LAYER;
+    spec->norm_bias = true;
     spec->norm_epsilon = config_number_or(config, "layer_norm_epsilon", 1e-5);
 
     int head_count = config_size(config, "n_head");
@@ -63,5 +64,6 @@ const model_family gpt2_family = {
     .describe = describe,
     .tensors = tensor_names,
     .unused = (const char *const[]){"*.attn.bias", "*.attn.masked_bias", NULL}, /* the causal mask */
-    .transposed = true,
+    .transposed =
+        ROLE_BIT(ROLE_QKV) | ROLE_BIT(ROLE_ATTENTION_OUTPUT) | ROLE_BIT(ROLE_UP) | ROLE_BIT(ROLE_DOWN),
 };

@@ -1,7 +1,7 @@
 /* Granite: Llama with four multipliers. */
 #include "engine/model/families/families.h"
 
-static void describe(model_config *config, model_spec *spec)
+void granite_describe(model_config *config, model_spec *spec)
 {
     llama_describe(config, spec);
     spec->embedding_scale = config_number_or(config, "embedding_multiplier", 1);
@@ -21,5 +21,5 @@ static const config_default defaults[] = {
 const model_family granite_family = {
     .model_type = "granite",
     .defaults = defaults,
-    .describe = describe,
+    .describe = granite_describe,
 };

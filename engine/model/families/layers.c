@@ -27,3 +27,25 @@ int layer_window(model_config *config, int layer, bool slides)
     }
     return slides ? config_size_or(config, "sliding_window", 0) : 0;
 }
+
+experts_spec describe_experts(model_config *config, const char *width_key, bool renormalize)
+{
+    /* transformers takes either name, and saves one or the other. */
+    const char *count_key = config_value(config, "num_experts") ? "num_experts" : "num_local_experts";
+    return (experts_spec){
+        .count = config_size(config, count_key),
+        .width = config_size(config, width_key),
+        .activation = config_activation(config, "hidden_act"),
+        .routing = {.chosen_count = config_size(config, "num_experts_per_tok"),
+                    .renormalize = renormalize,
+                    .scale = 1},
+    };
+}
+
+void replace_mlps(model_spec *spec, experts_spec experts)
+{
+    for (int i = 0; i < spec->layer_count; i++) {
+        spec->layers[i].mlp = (mlp_spec){0};
+        spec->layers[i].experts = experts;
+    }
+}

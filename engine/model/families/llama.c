@@ -63,6 +63,17 @@ static const tensor_name tensor_names[] = {
     {ROLE_GATE, "layers.#.mlp.gate_proj"},
     {ROLE_UP, "layers.#.mlp.up_proj"},
     {ROLE_DOWN, "layers.#.mlp.down_proj"},
+    /* What the families with experts add. */
+    {ROLE_ROUTER, "layers.#.mlp.gate"},
+    {ROLE_EXPERT_GATE, "layers.#.mlp.experts.*.gate_proj"},
+    {ROLE_EXPERT_UP, "layers.#.mlp.experts.*.up_proj"},
+    {ROLE_EXPERT_GATE_UP, "layers.#.mlp.experts.gate_up_proj"},
+    {ROLE_EXPERT_DOWN, "layers.#.mlp.experts.*.down_proj"},
+    {ROLE_EXPERT_DOWN, "layers.#.mlp.experts.down_proj"},
+    {ROLE_SHARED_GATE, "layers.#.mlp.shared_expert.gate_proj"},
+    {ROLE_SHARED_UP, "layers.#.mlp.shared_expert.up_proj"},
+    {ROLE_SHARED_DOWN, "layers.#.mlp.shared_expert.down_proj"},
+    {ROLE_SHARED_WEIGHT, "layers.#.mlp.shared_expert_gate"},
     {ROLE_NONE, NULL},
 };
 
