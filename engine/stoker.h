@@ -274,6 +274,10 @@ bool stk_local_remove(const char *name, stk_error *err);
 
 /* ---- Requests ---- */
 
+enum {
+    STK_MAX_CHOICES = 128
+};
+
 typedef struct {
     int32_t token;
     float bias;
@@ -368,12 +372,11 @@ typedef struct {
 } stk_prompt;
 
 /* Returns at once. What only the prompt can show to be wrong comes as the END event. */
-stk_id stk_submit(stk_engine *engine, const stk_request *request, stk_queue *queue, void *tag,
-                  stk_error *err);
+stk_id stk_submit(stk_engine *engine, const stk_request *params, stk_queue *queue, void *tag, stk_error *err);
 /* Renders and tokenizes the request's prompt on this thread, whatever its length. */
-stk_prompt *stk_tokenize(stk_engine *engine, const stk_request *request, stk_error *err);
+stk_prompt *stk_tokenize(stk_engine *engine, const stk_request *params, stk_error *err);
 /* The text of tokens, special ones included. Bytes that are not UTF-8 become U+FFFD. */
-stk_prompt *stk_detokenize(stk_engine *engine, const char *model, const int32_t *tokens, int token_count,
+stk_prompt *stk_detokenize(stk_engine *engine, const char *name, const int32_t *tokens, int token_count,
                            stk_error *err);
 
 /* ---- Statistics ---- */

@@ -86,22 +86,22 @@ static bool open_device(stk_engine *engine, const stk_engine_options *options, s
     return true;
 }
 
-stk_engine *stk_engine_open(const stk_engine_options *given, stk_error *err)
+stk_engine *stk_engine_open(const stk_engine_options *options, stk_error *err)
 {
-    stk_engine_options options = STK_ENGINE_OPTIONS_INIT;
-    if (given)
-        memcpy(&options, given, MIN(given->size, sizeof options));
+    stk_engine_options chosen = STK_ENGINE_OPTIONS_INIT;
+    if (options)
+        memcpy(&chosen, options, MIN(options->size, sizeof chosen));
     stk_engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
         (void)FAIL_NO_MEMORY(err);
         return NULL;
     }
-    if (!open_device(engine, &options, err)) {
+    if (!open_device(engine, &chosen, err)) {
         free(engine);
         return NULL;
     }
     engine->max_queued_requests =
-        options.max_queued_requests ? options.max_queued_requests : DEFAULT_QUEUED_REQUESTS;
+        chosen.max_queued_requests ? chosen.max_queued_requests : DEFAULT_QUEUED_REQUESTS;
     pthread_mutex_init(&engine->lock, NULL);
     thread_condition_init(&engine->intake_work);
     thread_condition_init(&engine->step_work);
@@ -234,18 +234,18 @@ static bool enqueue(stk_engine *engine, request *item, stk_error *err)
     return true;
 }
 
-stk_id stk_submit(stk_engine *engine, const stk_request *given, stk_queue *queue, void *tag, stk_error *err)
+stk_id stk_submit(stk_engine *engine, const stk_request *params, stk_queue *queue, void *tag, stk_error *err)
 {
     if (!queue) {
         error_set(err, STK_INVALID, "a request needs a queue for its events");
         return 0;
     }
-    stk_request params = request_widen(given);
+    stk_request wide = request_widen(params);
     stk_model_state state;
-    served_model *served = take_model(engine, params.model, &state, err);
+    served_model *served = take_model(engine, wide.model, &state, err);
     request *item = NULL;
-    if (served && request_check(&params, served, err))
-        item = request_create(&params, served, queue, tag, err);
+    if (served && request_check(&wide, served, err))
+        item = request_create(&wide, served, queue, tag, err);
     served_release(served);
     if (!item)
         return 0;
@@ -326,14 +326,14 @@ static stk_prompt *copy_prompt(const buffer *text, const int32_t *tokens, size_t
     return NULL;
 }
 
-stk_prompt *stk_tokenize(stk_engine *engine, const stk_request *given, stk_error *err)
+stk_prompt *stk_tokenize(stk_engine *engine, const stk_request *params, stk_error *err)
 {
-    stk_request params = request_widen(given);
+    stk_request wide = request_widen(params);
     stk_model_state state;
-    served_model *served = take_model(engine, params.model, &state, err);
+    served_model *served = take_model(engine, wide.model, &state, err);
     prompt built = {0};
     stk_prompt *result = NULL;
-    if (served && request_check(&params, served, err) && prompt_build(&built, served, &params, err))
+    if (served && request_check(&wide, served, err) && prompt_build(&built, served, &wide, err))
         result = copy_prompt(&built.text, built.tokens.ids, built.tokens.count, err);
     prompt_free(&built);
     served_release(served);

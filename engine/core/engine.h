@@ -26,11 +26,11 @@ struct stk_engine {
     device_info device;
     size_t budget_bytes;
     int max_queued_requests;
-    pthread_t workers[MAX_INTAKE_WORKERS];
     int worker_count;
+    pthread_t workers[MAX_INTAKE_WORKERS];
     pthread_t step_thread;
-    bool step_thread_started;
     pthread_t loader;
+    bool step_thread_started;
     bool loader_started;
 
     /* Held only briefly, and never during a step. */

@@ -59,7 +59,7 @@ static bool make_choices(request *self, const prompt *source, stk_error *err)
             !sampler_init(&item->sampler, &sampling))
             return FAIL_NO_MEMORY(err);
         item->sequence.priority = params->priority;
-        item->sequence.arrival = self->report.id * MAX_CHOICES + (uint64_t)i;
+        item->sequence.arrival = self->report.id * STK_MAX_CHOICES + (uint64_t)i;
         item->sequence.tables.shares = !served->options->no_prefix_caching || self->choice_count > 1;
         item->sequence.tables.root_key = key;
         if (!reply_init(&item->reply, served, params, source, err))

@@ -24,8 +24,9 @@ static bool check_counts(const stk_request *params, stk_error *err)
     if (params->token_count < 0 || params->logit_bias_count < 0 || params->stop_count < 0 ||
         params->stop_token_count < 0)
         return FAIL(err, STK_INVALID, "the length of a list in the request is negative");
-    if (params->choice_count < 1 || params->choice_count > MAX_CHOICES)
-        return FAIL(err, STK_INVALID, "n must be from 1 to %d, not %d", MAX_CHOICES, params->choice_count);
+    if (params->choice_count < 1 || params->choice_count > STK_MAX_CHOICES)
+        return FAIL(err, STK_INVALID, "n must be from 1 to %d, not %d", STK_MAX_CHOICES,
+                    params->choice_count);
     if (params->max_tokens < -1)
         return FAIL(err, STK_INVALID, "max_tokens must not be negative");
     if (params->min_tokens < 0 || (params->max_tokens >= 0 && params->min_tokens > params->max_tokens))

@@ -11,7 +11,6 @@
 #include "engine/decode/sampler.h"
 
 enum {
-    MAX_CHOICES = 128,
     MAX_STOPS = 64,
     MAX_STOP_BYTES = 1024,
     MAX_STOP_TOKENS = 1024

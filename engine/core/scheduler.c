@@ -158,10 +158,12 @@ void scheduler_remove(scheduler *self, sequence *removed)
 {
     if (removed->state == SEQUENCE_WAITING)
         stop_waiting(self, removed);
-    for (int index = 0; removed->state == SEQUENCE_RUNNING; index++) {
-        if (self->running[index] == removed)
-            stop_running(self, index);
-    }
+    if (removed->state != SEQUENCE_RUNNING)
+        return;
+    int index = 0;
+    while (self->running[index] != removed)
+        index++;
+    stop_running(self, index);
 }
 
 void scheduler_vacate(scheduler *self, int size)
@@ -268,11 +270,11 @@ void scheduler_plan(scheduler *self, step_plan *plan)
     }
     bool admitting = true;
     while (plan->token_count < self->limits.max_tokens && plan->row_count < self->limits.max_rows) {
-        const sequence *next = plan->count < self->running_count ? self->running[plan->count] : NULL;
+        bool more_running = plan->count < self->running_count;
         sequence *first = admitting && self->waiting_count > 0 ? self->waiting[0] : NULL;
-        if (first && (!next || first->priority < next->priority))
+        if (first && (!more_running || first->priority < self->running[plan->count]->priority))
             admitting = admit(self, plan, first);
-        else if (next)
+        else if (more_running)
             admitting &= advance(self, plan);
         else
             break;

@@ -54,7 +54,7 @@ typedef struct served_model {
 } served_model;
 
 /* Checks and copies the options. The result has one reference. */
-served_model *served_create(const stk_model_options *options, stk_error *err);
+served_model *served_create(const stk_model_options *given, stk_error *err);
 served_model *served_retain(served_model *self);
 /* Accepts NULL. */
 void served_release(served_model *self);

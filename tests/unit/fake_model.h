@@ -67,7 +67,7 @@ static atomic_bool fake_paused; /* model_collect waits */
 
 static void fake_account(long long bytes)
 {
-    long long now = fake_device_bytes += bytes;
+    long long now = atomic_fetch_add(&fake_device_bytes, bytes) + bytes;
     if (now > fake_peak_device_bytes)
         fake_peak_device_bytes = now;
 }
