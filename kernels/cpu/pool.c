@@ -2,12 +2,11 @@
  * another process holds nothing up unless it is in the middle of a task. */
 #include "kernels/cpu/pool.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 
 enum {
     CACHE_LINE_BYTES = 64,
@@ -130,14 +129,11 @@ thread_pool *thread_pool_open(int thread_count, stk_error *err)
     while (pool->worker_count < thread_count - 1) {
         worker *next = &pool->workers[pool->worker_count];
         *next = (worker){.pool = pool, .index = pool->worker_count + 1};
-        int code = pthread_create(&next->thread, NULL, work, next);
-        if (code != 0) {
-            error_set(err, STK_NO_MEMORY, "cannot start %d threads: %s; lower --threads", thread_count,
-                      strerror(code));
+        if (!thread_start(&next->thread, "stoker-cpu", work, next, err)) {
+            error_prefix(err, "--threads %d", thread_count);
             thread_pool_close(pool);
             return NULL;
         }
-        pthread_setname_np(next->thread, "stoker-cpu");
         pool->worker_count++;
     }
     return pool;

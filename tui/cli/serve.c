@@ -1,0 +1,89 @@
+/* `stoker serve`: HTTP alone, until a signal comes. */
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "tui/cli/command.h"
+#include "tui/cli/output.h"
+#include "tui/model_facts.h"
+
+enum {
+    DEFAULT_PORT = 8000,
+    DRAIN_MS = 10000
+};
+
+/* The last one loaded is the default, which should be the first one named. */
+static bool start_loads(stk_engine *engine, const invocation *call, stk_queue *queue, stk_error *err)
+{
+    stk_model_options options = call->chosen.model;
+    int index = call->argument_count;
+    do {
+        options.source = index > 0 ? call->arguments[index - 1] : default_model_name(engine, &call->chosen);
+        if (!stk_model_load(engine, &options, queue, NULL, err))
+            return false;
+    } while (--index > 0);
+    return true;
+}
+
+/* Fails if a load does. */
+static bool wait_for_signal(stk_queue *queue, int signals, stk_error *err)
+{
+    for (;;) {
+        struct pollfd watched[] = {{signals, POLLIN, 0}, {stk_queue_descriptor(queue), POLLIN, 0}};
+        if (poll(watched, 2, -1) < 0 && errno != EINTR)
+            return FAIL(err, STK_IO, "cannot wait for events: %s", strerror(errno));
+        struct signalfd_siginfo received;
+        if (watched[0].revents && read(signals, &received, sizeof received) > 0)
+            return true;
+        for (const stk_event *event; (event = stk_queue_next(queue, 0));) {
+            if (event->kind == STK_EVENT_PROGRESS) {
+                progress_show(event->activity, event->file, event->done_bytes, event->total_bytes);
+                continue;
+            }
+            progress_end();
+            if (event->status != STK_OK)
+                return FAIL(err, event->status, "%s", event->message);
+        }
+    }
+}
+
+int serve_command(invocation *call)
+{
+    if (call->argument_count > 1 && call->chosen.model.served_name)
+        return report_usage("--served-model-name names one model, and %d are given", call->argument_count);
+    http_options http = call->chosen.http;
+    if (http.port == NOT_GIVEN)
+        http.port = DEFAULT_PORT;
+    print_log_from(STK_LOG_INFO);
+
+    /* Before any thread starts, so that all of them inherit the mask. */
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &stops, NULL);
+    int signals = signalfd(-1, &stops, SFD_CLOEXEC);
+
+    stk_error err;
+    if (signals < 0) {
+        error_set(&err, STK_IO, "cannot watch for signals: %s", strerror(errno));
+        return report_failure(&err);
+    }
+    stk_engine *engine = stk_engine_open(&call->chosen.engine, &err);
+    stk_queue *queue = engine ? stk_queue_open(&err) : NULL;
+    http_server *server =
+        queue && start_loads(engine, call, queue, &err) ? http_server_start(engine, &http, &err) : NULL;
+    bool ok = server && wait_for_signal(queue, signals, &err);
+    if (ok)
+        print_note("stopping; replies under way get %d s, unless another signal comes", DRAIN_MS / 1000);
+    pthread_sigmask(SIG_UNBLOCK, &stops, NULL);
+    http_server_stop(server, ok ? DRAIN_MS : 0);
+    stk_engine_close(engine);
+    stk_queue_close(queue);
+    close(signals);
+    return ok ? EXIT_SUCCESS : report_failure(&err);
+}

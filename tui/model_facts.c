@@ -1,0 +1,43 @@
+/* The default model, and a model's settings in words. */
+#include "tui/model_facts.h"
+
+#include <string.h>
+
+const char *default_model_name(stk_engine *engine, const settings *chosen)
+{
+    if (chosen->default_model)
+        return chosen->default_model;
+    stk_stats *stats = stk_stats_take(engine, NULL);
+    bool has_gpu = stats && strcmp(stats->backend, "cpu") != 0;
+    stk_free(stats);
+    return has_gpu ? "HuggingFaceTB/SmolLM2-1.7B-Instruct" : "HuggingFaceTB/SmolLM2-360M-Instruct";
+}
+
+void describe_model(const stk_model_info *info, buffer *out)
+{
+    buffer_printf(out, "model\t%s\n", info->name);
+    if (*info->folder)
+        buffer_printf(out, "folder\t%s\n", info->folder);
+    buffer_printf(out, "family\t%s, %d layers, a vocabulary of %s\n", info->family, info->layer_count,
+                  format_count(info->vocabulary_size).text);
+    buffer_printf(out, "task\t%s\n", info->task);
+    buffer_printf(out, "weights\t%s parameters in %s, %s\n",
+                  format_amount((double)info->parameter_count).text, info->dtype,
+                  format_bytes(info->weight_bytes).text);
+    buffer_printf(out, "context\t%s tokens\n", format_count(info->max_model_len).text);
+    buffer_printf(out, "step\tup to %s requests and %s tokens\n", format_count(info->max_num_seqs).text,
+                  format_count(info->max_num_batched_tokens).text);
+    buffer_printf(out, "cache\t%s a token, up to %s tokens, in blocks of %d\n",
+                  format_bytes(info->kv_bytes_per_token).text, format_count(info->kv_cache_tokens).text,
+                  info->block_size);
+    if (info->has_chat_template)
+        buffer_printf(out, "chat\ttool calls: %s; reasoning: %s\n", info->tool_format,
+                      info->reasoning_format);
+    else
+        buffer_printf(out, "chat\tno %s\n", info->has_tokenizer ? "template" : "tokenizer");
+    buffer_printf(out, "sampling\ttemperature %g, top-p %g, top-k %d, min-p %g, repetition-penalty %g\n",
+                  info->temperature, info->top_p, info->top_k > 0 ? info->top_k : 0, info->min_p,
+                  info->repetition_penalty);
+    buffer_printf(out, "fits\t%s: it needs %s of %s\n", info->fits ? "yes" : "no",
+                  format_bytes(info->needed_bytes).text, format_bytes(info->budget_bytes).text);
+}

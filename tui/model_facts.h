@@ -1,0 +1,12 @@
+/* What the commands and the console both say about a model. */
+#ifndef STOKER_TUI_MODEL_FACTS_H
+#define STOKER_TUI_MODEL_FACTS_H
+
+#include "tui/settings.h"
+
+/* The model of config.json, or else the one that suits the engine's device. */
+const char *default_model_name(stk_engine *engine, const settings *chosen);
+/* Appends a line of "NAME<tab>VALUE" for each resolved setting. */
+void describe_model(const stk_model_info *info, buffer *out);
+
+#endif
