@@ -183,7 +183,7 @@ static const stk_model_stats *copy_model(pack *room, const served_model *served)
     stk_model_stats *copy = pack_model(room, source, &rows);
     if (!copy)
         return NULL;
-    copy->state = served->state;
+    copy->state = served->load_order > 0 ? served->state : STK_MODEL_LOADING;
     if (served->published && source->request_count > 0)
         memcpy(rows, source->requests[0], (size_t)source->request_count * sizeof *rows);
     return copy;

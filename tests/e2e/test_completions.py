@@ -18,11 +18,11 @@ def client(puppet):
 
 
 def test_the_openai_client_gets_a_completion(client):
-    reply = client.completions.create(model="puppet", prompt="Hi", **say("colours"))
+    reply = client.completions.create(model="puppet", prompt="Hi", extra_body=say("colours"))
     type(reply).model_validate(reply.model_dump())
     assert (reply.choices[0].text, reply.choices[0].finish_reason) == ("red green blue", "stop")
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens, reply.usage.total_tokens) == (2, 4, 6)
-    chunks = client.completions.create(model="puppet", prompt="Hi", stream=True, **say("colours"))
+    chunks = client.completions.create(model="puppet", prompt="Hi", stream=True, extra_body=say("colours"))
     assert [chunk.choices[0].text for chunk in chunks] == ["red", " green", " blue", ""]
     assert client.models.list().data[0].max_model_len == CONTEXT
     assert client.models.retrieve("puppet").id == "puppet"
@@ -82,7 +82,7 @@ def test_usage_comes_in_one_last_chunk(puppet):
 
 
 def test_echo_scores_every_position_with_or_without_a_cache_hit(puppet):
-    prompt = "An echo of more than two blocks of tokens, é"
+    prompt = "An echo of more than two blocks of tokens, à"
     plain = [puppet.post(PATH, prompt=prompt, max_tokens=1)["usage"] for _ in range(2)]
     assert [usage["prompt_tokens_details"]["cached_tokens"] for usage in plain] == [0, 32]
     request = say("colours") | {"prompt": prompt, "echo": True, "logprobs": 2}
@@ -93,7 +93,7 @@ def test_echo_scores_every_position_with_or_without_a_cache_hit(puppet):
     assert scores["token_logprobs"][0] is None and scores["top_logprobs"][0] is None
     total = math.log(len(SCRIPTS) * math.exp(4) + WIDTH - len(SCRIPTS))
     assert scores["token_logprobs"][1:44] == pytest.approx([-total] * 43, abs=1e-4)
-    assert scores["tokens"][43:47] == ["bytes:\\xc3", "bytes:\\xa9", "red", " green"]
+    assert scores["tokens"][43:47] == ["bytes:\\xc3", "bytes:\\xa0", "red", " green"]
     assert scores["text_offset"][45:47] == [len(prompt), len(prompt) + 3]
     assert len(scores["top_logprobs"][1]) == 3
     only = puppet.post(PATH, request, max_tokens=0)["choices"][0]
