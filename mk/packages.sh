@@ -19,6 +19,7 @@ need_library libcrypto libssl-dev
 need_library ncursesw libncurses-dev
 need_library readline libreadline-dev
 need_library md4c libmd4c-dev
+need_library libpng libpng-dev
 if [ "$1" = test ]; then
     need_library cmocka libcmocka-dev
     need_command clang-format clang-format

@@ -35,12 +35,13 @@ const flag flag_table[] = {
     {"ascii", NULL, "draw with ASCII characters only", FLAGS_CONSOLE, ON(ascii)},
     {"mouse", NULL, "leave the wheel and selection to the terminal", FLAGS_CONSOLE, OFF(no_mouse)},
 
-    {"input-len", "N", "tokens in each prompt (128)", FLAGS_BENCH, COUNT(input_length)},
-    {"output-len", "N", "tokens in each reply (128)", FLAGS_BENCH, COUNT(output_length)},
+    {"input-len", "N", "tokens in each prompt (128)", FLAGS_BENCH | FLAGS_TRAFFIC, COUNT(input_length)},
+    {"output-len", "N", "tokens in each reply (128)", FLAGS_BENCH | FLAGS_TRAFFIC, COUNT(output_length)},
     {"num-iters", "N", "timed runs (latency 5, throughput 3)", FLAGS_BENCH, INT(iteration_count, 1, 1000)},
     {"num-iters-warmup", "N", "runs before those (1)", FLAGS_BENCH, INT(warmup_count, 0, 1000)},
     {"batch-size", "N", "requests at once (1)", FLAGS_LATENCY, INT(batch_size, 1, 1 << 20)},
-    {"num-prompts", "N", "requests in a run (256)", FLAGS_THROUGHPUT, INT(prompt_count, 1, 1 << 20)},
+    {"num-prompts", "N", "requests in a run (256)", FLAGS_THROUGHPUT | FLAGS_TRAFFIC,
+     INT(prompt_count, 1, 1 << 20)},
 
     {"json", NULL, "print JSON", FLAGS_JSON, ON(json)},
 
@@ -53,7 +54,8 @@ const flag flag_table[] = {
     {"max-connections", "N", "open at once", FLAGS_HTTP, COUNT(http.max_connections)},
     {"max-queued-requests", "N", "past this many, more are refused", FLAGS_HTTP,
      COUNT(engine.max_queued_requests)},
-    {"served-model-name", "NAME", "what requests call the model", FLAGS_HTTP, TEXT(model.served_name)},
+    {"served-model-name", "NAME", "what requests call the model", FLAGS_HTTP | FLAGS_BATCH | FLAGS_TRAFFIC,
+     TEXT(model.served_name)},
 
     {"device", "auto|cpu|cuda", "auto takes a GPU if there is one", FLAGS_ENGINE, CHOICE(engine.device)},
     {"kernels", "SET", "force a kernel set, such as avx2 or sm80", FLAGS_ENGINE, TEXT(engine.kernels)},
@@ -80,5 +82,24 @@ const flag flag_table[] = {
     {"reasoning-parser", "NAME", "inferred from the template", FLAGS_ENGINE, TEXT(model.reasoning_parser)},
     {"special-tokens-in-messages", NULL, "let message text become control tokens", FLAGS_ENGINE,
      ON(model.special_tokens_in_messages)},
+
+    {"input-file", "IN", "OpenAI batch requests, one on each line", FLAGS_BATCH, TEXT(input_file),
+     .letter = 'i'},
+    {"output-file", "OUT", "for the results; what it holds is not run again", FLAGS_BATCH, TEXT(output_file),
+     .letter = 'o'},
+
+    /* config.json sets the first flag of a name, so these come after their namesakes. */
+    {"workload", "random|shared-prefix|image", "what to send (random)", FLAGS_TRAFFIC,
+     CHOICE(traffic.workload)},
+    {"endpoint", "completions|chat", "token ids, or words in a message (completions)", FLAGS_TRAFFIC,
+     CHOICE(traffic.endpoint)},
+    {"prefix-len", "N", "shared tokens before each prompt (1024)", FLAGS_TRAFFIC,
+     COUNT(traffic.prefix_length)},
+    {"request-rate", "X", "a second, at random times (all at once)", FLAGS_TRAFFIC,
+     REAL(traffic.request_rate, 0.001, 1e9)},
+    {"max-concurrency", "N", "the most requests under way (no limit)", FLAGS_TRAFFIC,
+     COUNT(traffic.max_concurrency)},
+    {"seed", "N", "repeats the prompts and their times", FLAGS_TRAFFIC, INT64(sampling.seed, 0)},
+    {"api-key", "KEY", "the server's key", FLAGS_TRAFFIC, TEXT(traffic.api_key)},
     {0},
 };

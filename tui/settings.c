@@ -32,6 +32,7 @@ settings settings_defaults(void)
                       .output_length = 128,
                       .batch_size = 1,
                       .prompt_count = 256,
+                      .traffic = {.workload = "random", .endpoint = "completions", .prefix_length = 1024},
                       .warmup_count = 1};
 }
 

@@ -24,6 +24,16 @@ typedef struct {
     int64_t seed;
 } sampling_settings;
 
+/* For `bench serve`. Zero is no limit. */
+typedef struct {
+    const char *workload;
+    const char *endpoint;
+    const char *api_key; /* never the one that this machine's own server asks for */
+    int prefix_length;
+    int max_concurrency;
+    double request_rate;
+} traffic_settings;
+
 /* Texts are borrowed from the command line or from `config`. */
 typedef struct {
     stk_engine_options engine;
@@ -44,6 +54,9 @@ typedef struct {
     int prompt_count;
     int iteration_count;
     int warmup_count;
+    traffic_settings traffic;
+    const char *input_file;
+    const char *output_file;
 
     const char *default_model; /* or NULL */
     json_t *config;
@@ -59,6 +72,8 @@ typedef enum {
     FLAGS_JSON = 1 << 6,
     FLAGS_HTTP = 1 << 7,
     FLAGS_ENGINE = 1 << 8,
+    FLAGS_BATCH = 1 << 9,
+    FLAGS_TRAFFIC = 1 << 10,
 } flag_group;
 
 typedef enum {

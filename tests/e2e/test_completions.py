@@ -17,6 +17,7 @@ def client(puppet):
         yield client
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_the_openai_client_gets_a_completion(client):
     reply = client.completions.create(model="puppet", prompt="Hi", extra_body=say("colours"))
     type(reply).model_validate(reply.model_dump())

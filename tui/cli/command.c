@@ -33,6 +33,9 @@ static const command COMMANDS[] = {
      FLAGS_CHAT | FLAGS_SAMPLING | FLAGS_JSON | FLAGS_ENGINE, run_command},
     {"serve", "[MODEL...]", "Serve the OpenAI API, on 127.0.0.1:8000 unless told",
      "stoker serve qwen3-8b --port 8080", 0, INT_MAX, FLAGS_HTTP | FLAGS_ENGINE, serve_command},
+    {"batch", "MODEL -i IN -o OUT", "Run an OpenAI batch file",
+     "stoker batch qwen3-8b -i requests.jsonl -o results.jsonl", 1, 1, FLAGS_BATCH | FLAGS_ENGINE,
+     batch_command},
     {"pull", "MODEL...", "Download models, or bring them up to date", "stoker pull Qwen/Qwen3-0.6B", 1,
      INT_MAX, 0, pull_command},
     {"list", "", "List the downloaded and the suggested models", "stoker list --json", 0, 0, FLAGS_JSON,
@@ -49,6 +52,9 @@ static const command COMMANDS[] = {
     {"bench throughput", "MODEL", "Time many requests, all submitted at once",
      "stoker bench throughput llama-3.1-8b --load-format dummy --num-prompts 4096", 1, 1,
      FLAGS_BENCH | FLAGS_THROUGHPUT | FLAGS_SAMPLING | FLAGS_JSON | FLAGS_ENGINE, bench_throughput_command},
+    {"bench serve", "[URL]", "Put a load on an OpenAI-compatible server",
+     "stoker bench serve http://127.0.0.1:8000 --request-rate 20 --max-concurrency 64", 0, 1,
+     FLAGS_TRAFFIC | FLAGS_JSON, bench_serve_command},
 };
 
 static const command *const CONSOLE = &COMMANDS[0];

@@ -20,6 +20,7 @@ int command_main(int argument_count, char **arguments);
 
 int run_command(invocation *call);
 int serve_command(invocation *call);
+int batch_command(invocation *call);
 int pull_command(invocation *call);
 int list_command(invocation *call);
 int show_command(invocation *call);
@@ -27,5 +28,6 @@ int remove_command(invocation *call);
 int template_command(invocation *call);
 int bench_latency_command(invocation *call);
 int bench_throughput_command(invocation *call);
+int bench_serve_command(invocation *call);
 
 #endif
