@@ -49,10 +49,11 @@ bool cuda_check_attention(const attention_shape *shape, stk_error *err)
 {
     if (shape->cache_type == DTYPE_F32)
         return FAIL(err, STK_UNSUPPORTED, "the GPU runs bfloat16 and float16; for float32 use --device cpu");
-    if (shape->head_size % 8 != 0 || shape->head_size > MAX_HEAD_SIZE)
+    int unit = static_cast<int>(16 / dtype_bytes(shape->cache_type));
+    if (shape->head_size % unit != 0 || shape->head_size > MAX_HEAD_SIZE)
         return FAIL(err, STK_UNSUPPORTED,
-                    "the GPU needs a head size that is a multiple of 8 up to %d, not %d; use --device cpu",
-                    MAX_HEAD_SIZE, shape->head_size);
+                    "the GPU needs a head size that is a multiple of %d up to %d, not %d; use --device cpu",
+                    unit, MAX_HEAD_SIZE, shape->head_size);
     if (shape->block_size < KEY_TILE || (shape->block_size & (shape->block_size - 1)) != 0)
         return FAIL(err, STK_UNSUPPORTED,
                     "the GPU needs a --block-size that is a power of two from %d up, not %d", KEY_TILE,
@@ -185,6 +186,7 @@ void cuda_attention(device *dev, const attention_args *args)
         .group = group_size(&args->shape),
         .block_shift = __builtin_ctz(args->shape.block_size),
         .items = items,
+        .item_count = layout.narrow_count,
         .slots = reinterpret_cast<const int32_t *>(items + layout.item_count()),
         .arrivals = static_cast<uint32_t *>(args->scratch),
         .partials =
@@ -195,9 +197,11 @@ void cuda_attention(device *dev, const attention_args *args)
     if (!one_kernel)
         launch_attention_prepare(dev, params);
     if (decodes_are_narrow)
-        launch_narrow_attention(dev, params, layout.narrow_count, one_kernel);
+        launch_narrow_attention(dev, params, one_kernel);
     if (!decodes_are_narrow || batch.token_count > batch.sequence_count) {
         params.items += layout.narrow_count;
-        launch_wide_attention(dev, params, layout.wide_count);
+        params.item_count = layout.wide_count;
+        if (!launch_hopper_attention(dev, params))
+            launch_wide_attention(dev, params);
     }
 }

@@ -31,10 +31,12 @@ struct attention_params {
     int group; /* query heads for each key head */
     int block_shift;
     const attention_item *items;
+    int item_count;
     const int32_t *slots; /* each token's block * block_size + offset, or NO_INDEX */
     uint32_t *arrivals;   /* for each partial and key head; back at zero after each launch */
     float *partials;
     int stage_count;
+    unsigned long long *trace;
 
     /* A layer's part of a block is [key head][keys, values][token][element]. */
     template <class T>
@@ -88,22 +90,36 @@ inline __host__ __device__ int partial_row_floats(const attention_shape &shape)
     return shape.head_size + 4;
 }
 
-/* Calls `body` with the element type and with the compiled head size that holds the shape's. */
+/* Calls `body` with the types of the activations and of the cache. */
 template <class Body>
-void with_head_type(const attention_shape &shape, Body body)
+void with_attention_types(const attention_args &args, Body body)
 {
-    with_element_type(shape.cache_type, [&](auto element) {
-        if (shape.head_size <= 64)
-            body(element, std::integral_constant<int, 64>{});
-        else if (shape.head_size <= 128)
-            body(element, std::integral_constant<int, 128>{});
+    with_element_type(args.qkv.type, [&](auto element) {
+        if (args.shape.cache_type == DTYPE_FP8)
+            body(element, fp8{});
         else
-            body(element, std::integral_constant<int, 256>{});
+            body(element, element);
+    });
+}
+
+/* The same, and with the compiled head size that holds the shape's. */
+template <class Body>
+void with_head_types(const attention_args &args, Body body)
+{
+    with_attention_types(args, [&](auto element, auto cached) {
+        if (args.shape.head_size <= 64)
+            body(element, cached, std::integral_constant<int, 64>{});
+        else if (args.shape.head_size <= 128)
+            body(element, cached, std::integral_constant<int, 128>{});
+        else
+            body(element, cached, std::integral_constant<int, 256>{});
     });
 }
 
 /* Norms and rotates the queries in place, and the keys on their way to the cache with the values. */
 void launch_attention_prepare(device *dev, const attention_params &params);
 /* With `prepares`, for an independent batch, it does the work of the launch above as well. */
-void launch_narrow_attention(device *dev, attention_params params, int item_count, bool prepares);
-void launch_wide_attention(device *dev, const attention_params &params, int item_count);
+void launch_narrow_attention(device *dev, attention_params params, bool prepares);
+void launch_wide_attention(device *dev, const attention_params &params);
+/* Does the same faster, or gives false if it has no kernel for the card and the shape. */
+bool launch_hopper_attention(device *dev, attention_params params);

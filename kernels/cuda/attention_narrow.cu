@@ -21,9 +21,9 @@ struct fresh_heads {
 };
 
 /* One warp's walk over its tiles. Each lane holds the cache block of one of the next 32. */
-template <class T, int D>
+template <class C, int D>
 struct tile_stream {
-    using tile = cache_tile<T, D>;
+    using tile = cache_tile<C, D>;
 
     const attention_params &params;
     const attention_item &item;
@@ -51,7 +51,7 @@ struct tile_stream {
         if (key < item.key_end) {
             int block = __shfl_sync(ALL_LANES, lane_block, fetched % WARP);
             tile::template fetch<WARP>(params, shared_address(ring + stage * tile::BYTES),
-                                       params.key_row<T>(block, kv_head, key), cached_end - key);
+                                       params.key_row<C>(block, kv_head, key), cached_end - key);
         }
         commit_copies();
         stage = stage + 1 == params.stage_count ? 0 : stage + 1;
@@ -71,8 +71,8 @@ struct tile_stream {
         constexpr int TILES = 4;
         int tile_elements = KEY_TILE * params.args.shape.head_size;
         for (int index = fetched; index < fetched + TILES && key_of(index) < cached_end; index++) {
-            const T *keys =
-                params.key_row<T>(__shfl_sync(ALL_LANES, lane_block, index), kv_head, key_of(index));
+            const C *keys =
+                params.key_row<C>(__shfl_sync(ALL_LANES, lane_block, index), kv_head, key_of(index));
             for (int at = threadIdx.x % WARP * 64; at < tile_elements; at += WARP * 64) {
                 prefetch_line(keys + at);
                 prefetch_line(keys + params.keys_to_values() + at);
@@ -106,6 +106,7 @@ static __device__ void prepare_heads(const attention_params &params, const atten
         fresh.norm_weights[1][i] = args.key_norm.kind != NORM_NONE ? args.key_norm.weight[i] : 0;
     }
     wait_for_earlier_kernels();
+    TRACE(params.trace, 1, threadIdx.x == 0);
 
     constexpr int CHUNKS = D / 8;
     for (int i = threadIdx.x; i < (params.group + 2) * CHUNKS; i += THREADS) {
@@ -132,18 +133,19 @@ static __device__ void prepare_heads(const attention_params &params, const atten
 }
 
 /* Puts the newest key and value into their tile, and into the cache. */
-template <class T, int D>
+template <class C, class T, int D>
 static __device__ void insert_newest(const attention_params &params, const attention_item &item, int kv_head,
                                      int slot, const fresh_heads<T, D> &fresh, char *stage)
 {
-    using tile = cache_tile<T, D>;
-    T *cached = params.key_row<T>(slot >> params.block_shift, kv_head, slot);
+    using tile = cache_tile<C, D>;
+    C *cached = params.key_row<C>(slot >> params.block_shift, kv_head, slot);
     int chunk = threadIdx.x % WARP;
-    for (int side = 0; side < 2 && chunk * 8 < params.args.shape.head_size; side++) {
-        uint4 values = *reinterpret_cast<const uint4 *>(&fresh.heads[params.group + side][chunk * 8]);
+    for (int side = 0; side < 2 && chunk * tile::CHUNK_ELEMENTS < params.args.shape.head_size; side++) {
+        uint4 values = cache_chunk<C>(fresh.heads[params.group + side], chunk);
         *reinterpret_cast<uint4 *>(stage + side * tile::VALUES_OFFSET +
                                    tile::offset(item.first_position % KEY_TILE, chunk)) = values;
-        *reinterpret_cast<uint4 *>(cached + side * params.keys_to_values() + chunk * 8) = values;
+        *reinterpret_cast<uint4 *>(cached + side * params.keys_to_values() + chunk * tile::CHUNK_ELEMENTS) =
+            values;
     }
     __syncwarp();
 }
@@ -215,9 +217,9 @@ static __device__ void merge_splits(const attention_params &params, const attent
 }
 
 /* Each warp leaves its rows in its own ring, and the block merges them. */
-template <class T, int D>
+template <class T, class C, int D>
 static __device__ void merge_warps(const attention_params &params, const attention_item &item, int kv_head,
-                                   const warp_attention<T, D> &warp, char *rings, int ring_bytes)
+                                   const warp_attention<T, C, D> &warp, char *rings, int ring_bytes)
 {
     constexpr int ROW_FLOATS = D + 8;
     const attention_shape &shape = params.args.shape;
@@ -260,12 +262,13 @@ static __device__ void merge_warps(const attention_params &params, const attenti
     }
 }
 
-template <class T, int D, bool PREPARES>
+template <class T, class C, int D, bool PREPARES>
 static __global__ void __launch_bounds__(WARPS<D> *WARP)
     narrow_kernel(const __grid_constant__ attention_params params)
 {
     extern __shared__ __align__(128) char shared[];
     const attention_shape &shape = params.args.shape;
+    TRACE(params.trace, 0, threadIdx.x == 0);
     let_next_kernel_start();
     const attention_item item = params.items[blockIdx.x / shape.kv_head_count];
     int kv_head = blockIdx.x % shape.kv_head_count;
@@ -274,14 +277,15 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
             wait_for_earlier_kernels();
         return;
     }
-    int ring_bytes = params.stage_count * cache_tile<T, D>::BYTES;
+    int ring_bytes = params.stage_count * cache_tile<C, D>::BYTES;
     auto &fresh = *reinterpret_cast<fresh_heads<T, D> *>(shared + WARPS<D> * ring_bytes);
     int cached_end = PREPARES ? min(item.key_end, item.first_position) : item.key_end;
     int slot = PREPARES ? params.slots[item.first_token] : NO_INDEX;
-    tile_stream<T, D> stream = {params, item, kv_head, cached_end, shared + threadIdx.x / WARP * ring_bytes};
+    tile_stream<C, D> stream = {params, item, kv_head, cached_end, shared + threadIdx.x / WARP * ring_bytes};
     stream.look_up_blocks();
     int row = threadIdx.x % WARP / 4;
-    warp_attention<T, D> warp = {running_softmax(params, item, row)};
+    warp_attention<T, C, D> warp = {
+        running_softmax(params, item, kv_head, row, threadIdx.x < WARP && item.split_index == 0)};
     if constexpr (!PREPARES)
         wait_for_earlier_kernels();
     stream.fill();
@@ -296,31 +300,38 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
     };
     warp.load_queries(query(row), query(row + 8), shape.head_size);
 
+    TRACE(params.trace, 2, threadIdx.x == 0);
     for (int index = 0, key; (key = stream.key_of(index)) < item.key_end; index++) {
         char *stage = stream.wait();
         if (PREPARES && item.first_position < key + KEY_TILE)
-            insert_newest(params, item, kv_head, slot, fresh, stage);
+            insert_newest<C>(params, item, kv_head, slot, fresh, stage);
         warp.template attend<1>(shared_address(stage), key);
         __syncwarp();
         stream.fetch_next();
     }
     wait_for_copies<0>();
+    TRACE(params.trace, 4, threadIdx.x == 0);
     merge_warps(params, item, kv_head, warp, shared, ring_bytes);
     if (item.split_count > 1)
         merge_splits<T, D>(params, item, kv_head);
+    TRACE(params.trace, 3, threadIdx.x == 0);
 }
 
-void launch_narrow_attention(device *dev, attention_params params, int item_count, bool prepares)
+void launch_narrow_attention(device *dev, attention_params params, bool prepares)
 {
-    with_head_type(params.args.shape, [&](auto element, auto size) {
+    with_head_types(params.args, [&](auto element, auto cached, auto size) {
         using T = decltype(element);
+        using C = decltype(cached);
         constexpr int D = decltype(size)::value;
-        constexpr size_t STAGE_BYTES = WARPS<D> * cache_tile<T, D>::BYTES;
+        constexpr size_t STAGE_BYTES = WARPS<D> * cache_tile<C, D>::BYTES;
+        params.trace = next_trace(dev);
+        constexpr int FEWEST_STAGES = sizeof(C) == 1 ? 3 : 2; /* which hold a warp's results */
         size_t fresh_bytes = prepares ? sizeof(fresh_heads<T, D>) : 0;
         int fitting = static_cast<int>((shared_bytes_for(dev, 2) - fresh_bytes) / STAGE_BYTES);
-        params.stage_count = std::clamp(fitting, 2, tune("T_RING", MAX_RING_STAGES));
-        launch_shape shape = {dim3(item_count * params.args.shape.kv_head_count), WARPS<D> * WARP,
+        params.stage_count =
+            std::clamp(fitting, FEWEST_STAGES, std::max(FEWEST_STAGES, tune("T_RING", MAX_RING_STAGES)));
+        launch_shape shape = {dim3(params.item_count * params.args.shape.kv_head_count), WARPS<D> * WARP,
                               params.stage_count * STAGE_BYTES + fresh_bytes};
-        launch(dev, prepares ? narrow_kernel<T, D, true> : narrow_kernel<T, D, false>, shape, params);
+        launch(dev, prepares ? narrow_kernel<T, C, D, true> : narrow_kernel<T, C, D, false>, shape, params);
     });
 }

@@ -5,7 +5,7 @@
 constexpr int THREADS = 256;
 constexpr int BLOCK_HEADS = 48;
 
-template <class T>
+template <class T, class C>
 static __global__ void __launch_bounds__(THREADS) prepare_kernel(attention_params params)
 {
     extern __shared__ uint4 chunks[];
@@ -39,14 +39,17 @@ static __global__ void __launch_bounds__(THREADS) prepare_kernel(attention_param
                            head < shape.head_count ? args.query_norm : args.key_norm,
                            args.rope_table ? rope : nullptr, args.rope_pair_count);
         __syncwarp();
-        T *target = params.qkv_head<T>(token, head);
-        if (head >= first_value_head)
-            target = params.key_row<T>(slot >> params.block_shift, head - first_value_head, slot) +
-                     params.keys_to_values();
-        else if (head >= shape.head_count)
-            target = params.key_row<T>(slot >> params.block_shift, head - shape.head_count, slot);
-        if (lane < head_chunks && slot != NO_INDEX)
-            reinterpret_cast<uint4 *>(target)[lane] = chunks[i * head_chunks + lane];
+        const T *elements = reinterpret_cast<const T *>(chunks + i * head_chunks);
+        if (head < shape.head_count) {
+            if (lane < head_chunks)
+                row[i * head_chunks + lane] = chunks[i * head_chunks + lane];
+        } else if (slot != NO_INDEX && lane * 16 < shape.head_size * sizeof(C)) {
+            bool is_value = head >= first_value_head;
+            C *target = params.key_row<C>(slot >> params.block_shift,
+                                          head - (is_value ? first_value_head : shape.head_count), slot);
+            reinterpret_cast<uint4 *>(target + (is_value ? params.keys_to_values() : 0))[lane] =
+                cache_chunk<C>(elements, lane);
+        }
     }
 }
 
@@ -55,8 +58,9 @@ void launch_attention_prepare(device *dev, const attention_params &params)
     const attention_shape &shape = params.args.shape;
     dim3 grid(params.args.batch.token_count,
               ceil_div(shape.head_count + 2 * shape.kv_head_count, BLOCK_HEADS));
-    size_t shared_bytes = shape.head_size * (BLOCK_HEADS * dtype_bytes(shape.cache_type) + sizeof(float));
-    with_element_type(shape.cache_type, [&](auto element) {
-        launch(dev, prepare_kernel<decltype(element)>, {grid, THREADS, shared_bytes}, params);
+    size_t shared_bytes = shape.head_size * (BLOCK_HEADS * dtype_bytes(params.args.qkv.type) + sizeof(float));
+    with_attention_types(params.args, [&](auto element, auto cached) {
+        launch(dev, prepare_kernel<decltype(element), decltype(cached)>, {grid, THREADS, shared_bytes},
+               params);
     });
 }

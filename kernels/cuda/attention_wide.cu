@@ -7,25 +7,25 @@ constexpr int THREADS = WIDE_ROWS / 16 * WARP;
 template <int D>
 constexpr int STAGE_TILES = D <= 128 ? 4 : 2;
 
-template <class T, int D>
+template <class C, int D>
 static __device__ void fetch_stage(const attention_params &params, const attention_item &item, int kv_head,
                                    uint32_t stage, int key)
 {
-    using tile = cache_tile<T, D>;
+    using tile = cache_tile<C, D>;
     constexpr int TILE_THREADS = THREADS / STAGE_TILES<D>;
     int index = threadIdx.x / TILE_THREADS;
     key += index * KEY_TILE;
     int block = key < item.key_end ? params.block_of(item, key) : 0;
     tile::template fetch<TILE_THREADS>(params, stage + index * tile::BYTES,
-                                       params.key_row<T>(block, kv_head, key), item.key_end - key);
+                                       params.key_row<C>(block, kv_head, key), item.key_end - key);
     commit_copies();
 }
 
-template <class T, int D>
+template <class T, class C, int D>
 static __global__ void __launch_bounds__(THREADS) wide_kernel(attention_params params)
 {
     constexpr int STAGE_KEYS = STAGE_TILES<D> * KEY_TILE;
-    constexpr int STAGE_BYTES = STAGE_TILES<D> * cache_tile<T, D>::BYTES;
+    constexpr int STAGE_BYTES = STAGE_TILES<D> * cache_tile<C, D>::BYTES;
     extern __shared__ __align__(128) char shared[];
     const attention_shape &shape = params.args.shape;
     const attention_item item = params.items[blockIdx.x / shape.kv_head_count];
@@ -36,10 +36,10 @@ static __global__ void __launch_bounds__(THREADS) wide_kernel(attention_params p
     if (item.row_count == 0)
         return;
 
-    fetch_stage<T, D>(params, item, kv_head, shared_address(shared), item.key_start);
+    fetch_stage<C, D>(params, item, kv_head, shared_address(shared), item.key_start);
     int warp_row = threadIdx.x / WARP * 16;
     int row = warp_row + threadIdx.x % WARP / 4;
-    warp_attention<T, D> warp = {running_softmax(params, item, row)};
+    warp_attention<T, C, D> warp = {running_softmax(params, item, kv_head, row, true)};
     warp.load_queries(row < item.row_count ? params.query<T>(item, kv_head, row) : nullptr,
                       row + 8 < item.row_count ? params.query<T>(item, kv_head, row + 8) : nullptr,
                       shape.head_size);
@@ -48,32 +48,23 @@ static __global__ void __launch_bounds__(THREADS) wide_kernel(attention_params p
         wait_for_copies<0>();
         __syncthreads();
         if (key + STAGE_KEYS < item.key_end)
-            fetch_stage<T, D>(params, item, kv_head, shared_address(shared) + (side ^ 1) * STAGE_BYTES,
+            fetch_stage<C, D>(params, item, kv_head, shared_address(shared) + (side ^ 1) * STAGE_BYTES,
                               key + STAGE_KEYS);
         if (key < warp_key_end)
             warp.template attend<STAGE_TILES<D>>(shared_address(shared) + side * STAGE_BYTES, key);
     }
     wait_for_copies<0>();
-
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        float normaliser = warp.softmax.normaliser(half);
-        T *output = params.output<T>(item, kv_head, row + 8 * half) + threadIdx.x % 4 * 2;
-#pragma unroll
-        for (int i = 0; i < D / 8; i++)
-            if (row + 8 * half < item.row_count && i * 8 < shape.head_size)
-                *reinterpret_cast<uint32_t *>(output + i * 8) =
-                    pack<T>(warp.sums[i][2 * half] * normaliser, warp.sums[i][2 * half + 1] * normaliser);
-    }
+    write_rows<T>(params, item, kv_head, row, warp.softmax, warp.sums);
 }
 
-void launch_wide_attention(device *dev, const attention_params &params, int item_count)
+void launch_wide_attention(device *dev, const attention_params &params)
 {
-    with_head_type(params.args.shape, [&](auto element, auto size) {
+    with_head_types(params.args, [&](auto element, auto cached, auto size) {
         using T = decltype(element);
+        using C = decltype(cached);
         constexpr int D = decltype(size)::value;
-        size_t shared_bytes = 2 * STAGE_TILES<D> * cache_tile<T, D>::BYTES;
-        launch(dev, wide_kernel<T, D>,
-               {dim3(item_count * params.args.shape.kv_head_count), THREADS, shared_bytes}, params);
+        size_t shared_bytes = 2 * STAGE_TILES<D> * cache_tile<C, D>::BYTES;
+        launch(dev, wide_kernel<T, C, D>,
+               {dim3(params.item_count * params.args.shape.kv_head_count), THREADS, shared_bytes}, params);
     });
 }

@@ -5,21 +5,17 @@
 
 #include <new>
 
-constexpr size_t WORKSPACE_BYTES = 32 << 20;
-
 struct blas_library {
     cublasLtHandle_t handle;
-    void *workspace;
 };
 
 blas_library *blas_open(stk_error *err)
 {
     blas_library *blas = new (std::nothrow) blas_library();
     cublasStatus_t status = blas ? cublasLtCreate(&blas->handle) : CUBLAS_STATUS_ALLOC_FAILED;
-    if (status != CUBLAS_STATUS_SUCCESS)
-        error_set(err, STK_DEVICE, "cuBLAS failed to start: %s", cublasLtGetStatusString(status));
-    else if (cuda_succeeded(cudaMalloc(&blas->workspace, WORKSPACE_BYTES), "allocate memory for cuBLAS", err))
+    if (status == CUBLAS_STATUS_SUCCESS)
         return blas;
+    error_set(err, STK_DEVICE, "cuBLAS failed to start: %s", cublasLtGetStatusString(status));
     blas_close(blas);
     return nullptr;
 }
@@ -30,7 +26,7 @@ void blas_close(blas_library *blas)
         return;
     if (blas->handle)
         cublasLtDestroy(blas->handle);
-    cudaFree(blas->workspace);
+
     delete blas;
 }
 
@@ -46,8 +42,8 @@ static cublasLtMatmulPreferenceOpaque_t preferences()
 {
     cublasLtMatmulPreferenceOpaque_t wishes;
     cublasLtMatmulPreferenceInit(&wishes);
-    cublasLtMatmulPreferenceSetAttribute(&wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &WORKSPACE_BYTES,
-                                         sizeof WORKSPACE_BYTES);
+    cublasLtMatmulPreferenceSetAttribute(&wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &SPLIT_SUM_BYTES,
+                                         sizeof SPLIT_SUM_BYTES);
     /* Partial sums stay in float32. */
     uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     cublasLtMatmulPreferenceSetAttribute(&wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes,
@@ -78,8 +74,8 @@ void blas_multiply(device *dev, const blas_product &product)
                             : cublasLtMatmul(dev->blas->handle, &operation, &product.scale, weight.data,
                                              &weight_layout, product.input, &input_layout, &keep,
                                              product.output.data, &output_layout, product.output.data,
-                                             &output_layout, &best.algo, dev->blas->workspace,
-                                             WORKSPACE_BYTES, dev->stream);
+                                             &output_layout, &best.algo, dev->split_sums, SPLIT_SUM_BYTES,
+                                             dev->stream);
     if (status != CUBLAS_STATUS_SUCCESS && dev->failure.status == STK_OK)
         error_set(&dev->failure, STK_DEVICE, "cuBLAS failed to multiply %d rows by a %d x %d matrix: %s",
                   product.row_count, weight.rows, weight.columns, cublasLtGetStatusString(status));

@@ -40,7 +40,8 @@ static bool find_driver(driver_functions *driver, stk_error *err)
            find_function("cuMemCreate", &driver->create, err) &&
            find_function("cuMemRelease", &driver->release, err) &&
            find_function("cuMemMap", &driver->map, err) && find_function("cuMemUnmap", &driver->unmap, err) &&
-           find_function("cuMemSetAccess", &driver->set_access, err);
+           find_function("cuMemSetAccess", &driver->set_access, err) &&
+           find_function("cuTensorMapEncodeTiled", &driver->encode_map, err);
 }
 
 static bool choose_kernels(device *dev, const char *forced, stk_error *err)
@@ -68,6 +69,14 @@ static bool start(device *dev, const device_options *options, stk_error *err)
         !cuda_succeeded(cudaStreamCreateWithFlags(&dev->stream, cudaStreamNonBlocking), "create a stream",
                         err))
         return false;
+    if (!cuda_succeeded(cudaMalloc(&dev->split_sums, SPLIT_SUM_BYTES + SPLIT_ARRIVAL_BYTES),
+                        "allocate a workspace", err))
+        return false;
+    dev->split_arrivals = static_cast<uint32_t *>(dev->split_sums) + SPLIT_SUM_BYTES / sizeof(uint32_t);
+    note_status(dev, cudaMemsetAsync(dev->split_arrivals, 0, SPLIT_ARRIVAL_BYTES, dev->stream),
+                "clear a workspace");
+    cudaMalloc(&dev->trace, 128000);
+    cudaMemset(dev->trace, 0, 128000);
     dev->blas = blas_open(err);
     return dev->blas != nullptr;
 }
@@ -90,6 +99,7 @@ void cuda_close(device *dev)
         cudaStreamDestroy(dev->stream);
     }
     blas_close(dev->blas);
+    cudaFree(dev->split_sums);
     delete dev;
 }
 

@@ -20,15 +20,24 @@ struct driver_functions {
     decltype(&cuMemMap) map;
     decltype(&cuMemUnmap) unmap;
     decltype(&cuMemSetAccess) set_access;
+    decltype(&cuTensorMapEncodeTiled) encode_map;
 };
 
 struct blas_library;
+
+constexpr size_t SPLIT_SUM_BYTES = 32 << 20;
+constexpr size_t SPLIT_ARRIVAL_BYTES = SPLIT_SUM_BYTES / 256;
 
 struct device {
     cudaDeviceProp properties;
     driver_functions driver;
     bool hopper; /* the sm90 kernel set is in use */
     blas_library *blas;
+    /* For a product that is split along its columns, ours or cuBLAS's. */
+    void *split_sums;
+    uint32_t *split_arrivals; /* back at zero after each launch */
+    unsigned long long *trace;
+    int trace_count;
 
     /* The step thread's. */
     cudaStream_t stream;
@@ -38,6 +47,18 @@ struct device {
 };
 
 int tune(const char *name, int fallback);
+inline unsigned long long *next_trace(device *dev)
+{
+    return tune("T_TRACE", 0) && dev->trace_count < 1000 ? dev->trace + 16 * dev->trace_count++ : nullptr;
+}
+#define TRACE(t, i, c)                                                                                       \
+    if ((t) && (c)) {                                                                                        \
+        unsigned long long now;                                                                              \
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));                                              \
+        atomicMax((t) + (i), now);                                                                           \
+        if (blockIdx.x == 0)                                                                                 \
+            (t)[8 + (i)] = now;                                                                              \
+    }
 
 bool cuda_succeeded(cudaError_t status, const char *action, stk_error *err);
 /* For queued work: keeps a failure for the next fence. */

@@ -53,6 +53,11 @@ bool cuda_check_matrix(const matrix *weight, stk_error *err);
 size_t cuda_linear_scratch_bytes(const device *dev, const matrix *weight, int row_count);
 void cuda_linear(device *dev, const linear_args *args);
 
+/* experts.cu */
+size_t cuda_experts_scratch_bytes(const device *dev, const experts_args *args);
+int cuda_expert_tilings(const device *dev, const experts_args *args, expert_tiling *tilings, int capacity);
+void cuda_experts(device *dev, const experts_args *args);
+
 /* attention.cu */
 bool cuda_check_attention(const attention_shape *shape, stk_error *err);
 size_t cuda_attention_scratch_bytes(const device *dev, const attention_shape *shape);

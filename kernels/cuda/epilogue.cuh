@@ -1,22 +1,22 @@
 /* What happens to a product's sums on their way to its output, as linear_args describes. */
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/tiles.cuh"
 
-__device__ inline float activate(activation_kind kind, float x)
+__device__ inline float sigmoid(float x)
 {
-    switch (kind) {
-    case ACTIVATION_SILU:
-        return __fdividef(x, 1 + fast_exp2(-LOG2_E * x));
-    case ACTIVATION_GELU:
-        return 0.5f * x * (1 + erff(x * 0.70710678f));
-    case ACTIVATION_GELU_TANH:
-        return 0.5f * x * (1 + fast_tanh(0.79788456f * (x + 0.044715f * x * x * x)));
-    case ACTIVATION_RELU:
-        return x < 0 ? 0 : x;
-    default:
-        return x;
-    }
+    return __fdividef(1, 1 + fast_exp2(-LOG2_E * x));
+}
+
+/* Unlike fminf and fmaxf, these keep a NaN. */
+__device__ inline float at_most(float x, float limit)
+{
+    return x > limit ? limit : x;
+}
+
+__device__ inline float clamp(float x, float limit)
+{
+    return x < -limit ? -limit : at_most(x, limit);
 }
 
 struct epilogue {
@@ -24,38 +24,83 @@ struct epilogue {
     const float *bias;
     activation_kind activation;
     bool gated;
-    float scale;
-    float soft_cap;
     bool accumulate;
+    float scale;
+    const float *row_scales;
+    float soft_cap;
+    float clip;
     activations output;
+    /* The common activations are all x * sigmoid(x * (slope + bend * x * x)). */
+    float slope = 0;
+    float bend = 0;
+    float limit = INFINITY;
+    float raise = 0; /* of the value that is gated */
 
     explicit epilogue(const linear_args &args)
-        : width(args.weight->gated ? args.weight->rows / 2 : args.weight->rows), bias(args.bias),
-          activation(args.activation), gated(args.weight->gated), scale(args.scale), soft_cap(args.soft_cap),
-          accumulate(args.accumulate), output(args.output)
+        : width(output_width(*args.weight)), bias(args.bias), activation(args.activation),
+          gated(args.weight->gated), accumulate(args.accumulate), scale(args.scale),
+          row_scales(args.row_scales), soft_cap(args.soft_cap), clip(args.clip != 0 ? args.clip : INFINITY),
+          output(args.output)
     {
+        if (activation == ACTIVATION_SILU) {
+            slope = 1;
+        } else if (activation == ACTIVATION_GELU_TANH) {
+            slope = 1.59576912f;
+            bend = slope * 0.044715f;
+        } else if (activation == ACTIVATION_CLAMPED) {
+            slope = CLAMPED_SLOPE;
+            limit = CLAMPED_LIMIT;
+            raise = 1;
+        }
     }
 
     /* For the column's row of the weight, and for the row that it gates. */
-    __device__ float2 biases(int column) const
+    __device__ float2 biases(int column, int expert = 0) const
     {
-        return bias ? float2{bias[column], gated ? bias[width + column] : 0} : float2{0, 0};
+        if (!bias || column >= width)
+            return {0, 0};
+        return gated ? float2{bias[2 * expert * width + column], bias[(2 * expert + 1) * width + column]}
+                     : float2{bias[expert * width + column], 0};
+    }
+
+    __device__ float row_factor(int row) const
+    {
+        return row_scales ? scale * __ldcg(row_scales + row) : scale;
+    }
+
+    __device__ float swish(float x) const
+    {
+        x = at_most(x, limit);
+        return x * sigmoid(x * (slope + bend * x * x));
+    }
+
+    __device__ float gate(float activated, float second) const
+    {
+        return activated * (clamp(second, limit) + raise);
     }
 
     /* From the same two sums, with their biases added. */
-    __device__ float finish(float first, float second) const
+    __device__ float finish(float value, float second, float factor) const
     {
-        float value = activate(activation, first) * (gated ? second : 1) * scale;
-        return soft_cap != 0 ? soft_cap * fast_tanh(value / soft_cap) : value;
+        if (slope != 0)
+            value = swish(value);
+        else if (activation == ACTIVATION_GELU)
+            value = 0.5f * value * (1 + erff(value * 0.70710678f));
+        else if (activation == ACTIVATION_SIGMOID)
+            value = sigmoid(value);
+        else if (activation == ACTIVATION_RELU)
+            value = value < 0 ? 0 : value;
+        value = (gated ? gate(value, second) : value) * factor;
+        return clamp(soft_cap != 0 ? soft_cap * fast_tanh(value / soft_cap) : value, clip);
     }
 
-    /* Adding is atomic only so that the thread need not wait for a load: each element has one writer. */
-    template <class T>
-    __device__ void store(int row, int column, float value) const
+    /* Adding is atomic so that the thread need not wait for a load. */
+    __device__ void store(size_t index, float value) const
     {
-        size_t index = static_cast<size_t>(row) * width + column;
-        if (output.type != DTYPE_F32)
-            static_cast<T *>(output.data)[index] = T(value);
+        if (output.type == DTYPE_BF16)
+            static_cast<bf16 *>(output.data)[index] = bf16(value);
+        else if (output.type == DTYPE_F16)
+            static_cast<f16 *>(output.data)[index] = f16(value);
         else if (accumulate)
             atomicAdd(static_cast<float *>(output.data) + index, value);
         else

@@ -1,249 +1,414 @@
 /* A weight times up to 8 input rows, with the norm before and the epilogue after. Bound by reading the
  * weight.
  *
- * One block on each multiprocessor takes tiles of 16 weight rows; in a gated weight, 8 gates and the 8 rows
- * that they gate. One warp streams tiles through a ring, 512 columns to a stage. It starts before the earlier
- * kernels end, and a block takes half of the shared memory, so memory stays busy across kernel boundaries.
- * Eight warps share a stage's columns and multiply on tensor cores, the weight being the 16 x 16 operand. The
- * order of columns within a product is free, so each lane reads 16 consecutive bytes of both operands.
- * A normed input stays in shared memory. Any other comes through the ring, copied by a second warp. */
+ * One block on each multiprocessor takes items in turn: tiles of 16 weight rows. One warp streams them
+ * through a ring, 8 units to a stage. It starts before the earlier kernels end, and a block takes half of the
+ * shared memory, so that memory stays busy across kernel boundaries. Eight warps take a unit each and
+ * multiply on tensor cores, the weight being the 16 x 16 operand. A normed input stays in shared memory. Any
+ * other comes through the ring, copied by a second warp.
+ *
+ * For experts every block repeats the routing, and an item has one input row. Going up, it is a tile of one
+ * chosen expert. Going down, it is the same tile of all of a row's experts, end to end, which sums them. */
 #include "kernels/cuda/gemv.cuh"
 
-#include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/norm.cuh"
 #include "kernels/cuda/pipeline.cuh"
+#include "kernels/cuda/route.cuh"
 
-constexpr int TILE_ROWS = 16;
-constexpr int STAGE_COLUMNS = 512;
 constexpr int CONSUMER_WARPS = 8;
 constexpr int CONSUMERS = CONSUMER_WARPS * WARP;
 constexpr int THREADS = CONSUMERS + 2 * WARP;
 constexpr int ELEMENT_BYTES = 2;
-constexpr int ROW_PADDING_BYTES = 64; /* puts two neighbouring rows in different banks */
-constexpr int STAGE_ROW_BYTES = STAGE_COLUMNS * ELEMENT_BYTES + ROW_PADDING_BYTES;
-static_assert(CONSUMERS == NORM_THREADS);
+constexpr int PADDING_BYTES = 16; /* puts neighbouring rows in different banks */
+constexpr int PLAIN_ROW_BYTES = CONSUMER_WARPS * unit_columns(CODES_NONE) * ELEMENT_BYTES + PADDING_BYTES;
+static_assert(CONSUMERS == NORM_THREADS && GEMV_MAX_ROWS <= CONSUMER_WARPS);
+
+enum class work {
+    dense,
+    expert_up,
+    expert_down
+};
 
 struct gemv_params {
     epilogue out;
-    const char *weight;
-    int columns;
-    int tile_count;
+    tile_layout weight;
+    bool tiled;
+    bool bulk;
+    int columns;    /* of an input row */
+    int unit_count; /* in an item */
+    int item_tiles; /* items run through this many tiles, and then again for the next row or choice */
+    int item_count;
     int row_count;
+    int item_rows;
     const void *input;
     const int32_t *input_rows;
     norm_weights norm;
+
+    routing_rule routing;
+    const float *logits;
+    int expert_count;
+    uint32_t *loads;
+
+    /* Shared memory holds the warps' sums for two items, then a normed input, then the ring. */
+    int resident_offset;
+    int input_row_bytes;
+    int ring_offset;
+    int stage_weight_bytes;
+    int stage_bytes;
     int stage_count;
     int trigger_lead;
     int prefetch_stages;
+    unsigned long long *trace;
 
-    /* Shared memory holds the warps' sums for two tiles, then a normed input, then the ring. */
     __host__ __device__ bool resident() const
     {
         return norm.kind != NORM_NONE;
     }
-    __host__ __device__ int input_offset() const
+};
+
+template <class T, work WORK>
+struct gemv_block {
+    const gemv_params &params;
+    ring_cursor ring;
+    char *shared;
+    expert_choice *choices;
+
+    __device__ int stage_offset() const
     {
-        return 2 * CONSUMER_WARPS * row_count * TILE_ROWS * sizeof(float);
+        return params.ring_offset + ring.stage * params.stage_bytes;
     }
-    __host__ __device__ int resident_row_bytes() const
+
+    __device__ int stage_columns(int unit) const
     {
-        return round_up(columns * ELEMENT_BYTES, 128) + ROW_PADDING_BYTES;
+        int columns = unit_columns(params.weight.codes);
+        return min(params.columns - unit * columns, CONSUMER_WARPS * columns);
     }
-    __host__ __device__ int stage_offset(int stage) const
+
+    __device__ int first_input_row(int item) const
     {
-        int ring = round_up(input_offset() + (resident() ? row_count * resident_row_bytes() : 0), 128);
-        return ring + stage * (TILE_ROWS + (resident() ? 0 : row_count)) * STAGE_ROW_BYTES;
+        if constexpr (WORK == work::dense)
+            return 0;
+        return item / params.item_tiles / (WORK == work::expert_up ? params.routing.chosen_count : 1);
     }
-    __host__ __device__ int tile_outputs() const
+
+    /* This lane's row of a row-major weight, in the order of a tile. Rows past the end repeat the last. */
+    __device__ const char *row_address(int tile, int unit) const
     {
-        return out.gated ? TILE_ROWS / 2 : TILE_ROWS;
+        int g = threadIdx.x % 8;
+        int half = threadIdx.x / 8 % 2;
+        int width = params.out.width;
+        size_t row = params.out.gated ? min(tile * 8 + g, width - 1) + half * width
+                                      : min(tile * TILE_ROWS + 2 * g + half, width - 1);
+        return params.weight.data + (row * params.columns + unit * unit_columns(CODES_NONE)) * ELEMENT_BYTES;
+    }
+
+    __device__ const char *unit_address(int item, int unit) const
+    {
+        const tile_layout &weight = params.weight;
+        unit = min(unit, params.unit_count - 1);
+        if constexpr (WORK == work::dense)
+            return weight.data + weight.offset(0, item, unit);
+        int choice = item / params.item_tiles;
+        if constexpr (WORK == work::expert_down) {
+            choice = choice * params.routing.chosen_count + unit / weight.unit_count;
+            unit %= weight.unit_count;
+        }
+        return weight.data + weight.offset(choices[choice].expert,
+                                           min(item % params.item_tiles, weight.tile_count - 1), unit);
+    }
+
+    __device__ void stream_weight()
+    {
+        int item_stages = ceil_div(params.unit_count, CONSUMER_WARPS);
+        int total = ceil_div(params.item_count - static_cast<int>(blockIdx.x), static_cast<int>(gridDim.x)) *
+                    item_stages;
+        int issued = 0;
+        for (int item = blockIdx.x; item < params.item_count; item += gridDim.x) {
+            for (int unit = 0; unit < params.unit_count; unit += CONSUMER_WARPS, ring.advance(), issued++) {
+                if (issued == max(total - 1 - params.trigger_lead, 0))
+                    let_next_kernel_start();
+                if (params.bulk && issued == params.stage_count && !params.tiled &&
+                    threadIdx.x % WARP < TILE_ROWS) {
+                    for (int ahead = issued; ahead < min(total, issued + params.prefetch_stages); ahead++) {
+                        int at = ahead % item_stages * CONSUMER_WARPS;
+                        prefetch_bulk(row_address(blockIdx.x + ahead / item_stages * gridDim.x, at),
+                                      stage_columns(at) * ELEMENT_BYTES);
+                    }
+                }
+                const char *piece =
+                    params.tiled ? unit_address(item, unit + threadIdx.x % WARP) : row_address(item, unit);
+                barrier &full = ring.wait_until_empty();
+                uint32_t stage = shared_address(shared + stage_offset());
+                if (params.tiled)
+                    copy_pieces(params.bulk, stage, params.weight.unit_bytes, piece,
+                                min(params.unit_count - unit, CONSUMER_WARPS), params.weight.unit_bytes, full,
+                                reuse::once);
+                else
+                    copy_pieces(params.bulk, stage, PLAIN_ROW_BYTES, piece, TILE_ROWS,
+                                stage_columns(unit) * ELEMENT_BYTES, full, reuse::once);
+            }
+        }
+        TRACE(params.trace, 4, threadIdx.x == CONSUMERS);
+    }
+
+    __device__ void stream_input()
+    {
+        wait_for_earlier_kernels();
+        for (int item = blockIdx.x; item < params.item_count; item += gridDim.x) {
+            const T *row = static_cast<const T *>(params.input) +
+                           (first_input_row(item) + threadIdx.x % WARP) * params.columns;
+            for (int unit = 0; unit < params.unit_count; unit += CONSUMER_WARPS, ring.advance()) {
+                barrier &full = ring.wait_until_empty();
+                copy_pieces(params.bulk, shared_address(shared + stage_offset() + params.stage_weight_bytes),
+                            params.input_row_bytes,
+                            reinterpret_cast<const char *>(row + unit * unit_columns(params.weight.codes)),
+                            params.item_rows, stage_columns(unit) * ELEMENT_BYTES, full, reuse::normal);
+            }
+        }
+    }
+
+    /* Going down, this comes before the wait: the kernel that went up has waited for the logits already. */
+    __device__ void route()
+    {
+        int row = threadIdx.x / WARP;
+        expert_choice *own = choices + row * params.routing.chosen_count;
+        if (row < params.row_count)
+            route_row(params.routing, params.logits + row * params.expert_count, params.expert_count, own);
+        sync_team<CONSUMERS + WARP>(2);
+        if (params.loads && blockIdx.x == 0 && threadIdx.x < params.row_count * params.routing.chosen_count)
+            atomicAdd(params.loads + choices[threadIdx.x].expert, 1);
+    }
+
+    __device__ void prepare_input()
+    {
+        if constexpr (WORK == work::expert_down)
+            route();
+        if constexpr (WORK == work::expert_up) {
+            wait_for_earlier_kernels();
+            route();
+        }
+        if (!params.resident()) {
+            wait_for_earlier_kernels();
+            TRACE(params.trace, 1, threadIdx.x == 0);
+            return;
+        }
+        row_norm norm(params.norm, params.columns);
+        int first = params.input_rows ? params.input_rows[0] : 0;
+        wait_for_earlier_kernels();
+        TRACE(params.trace, 1, threadIdx.x == 0);
+        for (int i = 0; i < params.row_count; i++) {
+            size_t row = i == 0 ? first : params.input_rows ? params.input_rows[i] : i;
+            T *normed = reinterpret_cast<T *>(shared + params.resident_offset + i * params.input_row_bytes);
+            norm.apply(static_cast<const float *>(params.input) + row * params.columns,
+                       [&](int column, float4 value) { store4(normed + column, value); });
+        }
+        sync_team<CONSUMERS>();
+    }
+
+    /* `left` columns remain from the start of these 64. What lies past them may be anything. */
+    static __device__ void multiply_columns(uint4 (&weights)[4], uint32_t input, int left,
+                                            float (&sums)[2][4])
+    {
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            uint4 values = load_matrices<false>(input + i * PIECE_COLUMNS * ELEMENT_BYTES);
+            uint4 &first = weights[2 * i];
+            uint4 &second = weights[2 * i + 1];
+            int rest = left - i * PIECE_COLUMNS;
+            if (rest < PIECE_COLUMNS) {
+                values.w = second.z = second.w = 0;
+                if (rest <= 16)
+                    values.z = second.x = second.y = 0;
+                if (rest <= 8)
+                    values.y = first.z = first.w = 0;
+                if (rest <= 0)
+                    continue;
+            }
+            mma<T>(sums[0], first, values.x, values.y);
+            mma<T>(sums[1], second, values.z, values.w);
+        }
+    }
+
+    /* This warp's share of an item's sums, as two mma results: weight rows down, input rows across. */
+    template <weight_codes CODES, bool TILED>
+    __device__ void multiply_item(int item, float (&sums)[2][4])
+    {
+        constexpr int COLUMNS = unit_columns(CODES);
+        int lane = threadIdx.x % WARP;
+        int warp = threadIdx.x / WARP;
+        int lane_input = min(lane % 8, params.item_rows - 1) * params.input_row_bytes + lane / 8 * 16 +
+                         warp * COLUMNS * ELEMENT_BYTES;
+        int resident = params.resident_offset + first_input_row(item) * params.input_row_bytes;
+        for (int unit = 0; unit < params.unit_count; unit += CONSUMER_WARPS, ring.advance()) {
+            const char *stage = shared + stage_offset();
+            uint32_t input =
+                lane_input + shared_address(params.resident()
+                                                ? shared + resident + unit * COLUMNS * ELEMENT_BYTES
+                                                : stage + params.stage_weight_bytes);
+            int left = params.columns - (unit + warp) * COLUMNS;
+            barrier &empty = ring.wait_until_full();
+            TRACE(params.trace, 2, threadIdx.x == 0 && unit == 0 && item == blockIdx.x);
+            if (left > 0) {
+#pragma unroll
+                for (int half = 0; half < COLUMNS / 64; half++) {
+                    uint4 weights[4];
+                    if constexpr (TILED)
+                        decode_operands<T, CODES>(stage + warp * params.weight.unit_bytes,
+                                                  params.weight.unit_groups, half, weights);
+                    else
+                        for (int i = 0; i < 4; i++)
+                            weights[i] = load_matrices<false>(
+                                shared_address(stage) + lane % 16 * PLAIN_ROW_BYTES +
+                                (warp * COLUMNS + i * 16 + lane / 16 * 8) * ELEMENT_BYTES);
+                    multiply_columns(weights, input + half * 64 * ELEMENT_BYTES, left - half * 64, sums);
+                }
+            }
+            __syncwarp();
+            if (lane == 0)
+                empty.arrive();
+        }
+    }
+
+    __device__ void multiply_any_item(int item, float (&sums)[2][4])
+    {
+        if (WORK == work::dense && !params.tiled)
+            multiply_item<CODES_NONE, false>(item, sums);
+        else if (params.weight.codes == CODES_NONE)
+            multiply_item<CODES_NONE, true>(item, sums);
+        else
+            with_codes(params.weight.codes,
+                       [&](auto codes) { multiply_item<decltype(codes)::value, true>(item, sums); });
+    }
+
+    __device__ float2 biases(int row, int column) const
+    {
+        if constexpr (WORK != work::expert_down)
+            return params.out.biases(column, WORK == work::dense ? 0 : choices[row].expert);
+        float total = 0;
+        int count = params.out.bias ? params.routing.chosen_count : 0;
+        for (const expert_choice *choice = choices + row * count; choice < choices + (row + 1) * count;
+             choice++)
+            total += choice->weight * params.out.biases(column, choice->expert).x;
+        return {total, 0};
+    }
+
+    __device__ void consume()
+    {
+        prepare_input();
+        const epilogue &out = params.out;
+        int warp_floats = params.item_rows * TILE_ROWS;
+        int place = threadIdx.x % TILE_ROWS;
+        /* Inner rows are padded with zeros to whole units. */
+        int row_width = WORK == work::expert_up ? params.item_tiles * params.weight.tile_outputs : out.width;
+        for (int item = blockIdx.x, side = 0; item < params.item_count; item += gridDim.x, side ^= 1) {
+            int row = WORK == work::dense ? threadIdx.x / TILE_ROWS : item / params.item_tiles;
+            int column =
+                (WORK == work::dense ? item : item % params.item_tiles) * params.weight.tile_outputs + place;
+            bool stores =
+                threadIdx.x < warp_floats && place < params.weight.tile_outputs && column < row_width;
+            float2 total = stores ? biases(row, column) : float2{};
+            float factor = !stores ? 0 : WORK == work::expert_up ? choices[row].weight : out.row_factor(row);
+            float sums[2][4] = {};
+            multiply_any_item(item, sums);
+
+            float *exchange = reinterpret_cast<float *>(shared) + side * CONSUMER_WARPS * warp_floats;
+#pragma unroll
+            for (int i = 0; i < 2; i++) {
+                int input_row = threadIdx.x % 4 * 2 + i;
+                if (input_row < params.item_rows)
+                    *reinterpret_cast<float2 *>(exchange + threadIdx.x / WARP * warp_floats +
+                                                input_row * TILE_ROWS + threadIdx.x % WARP / 4 * 2) = {
+                        sums[0][i] + sums[1][i], sums[0][2 + i] + sums[1][2 + i]};
+            }
+            sync_team<CONSUMERS>();
+            if (!stores)
+                continue;
+            int at = threadIdx.x + (out.gated ? place : 0);
+#pragma unroll
+            for (int warp = 0; warp < CONSUMER_WARPS; warp++) {
+                total.x += exchange[warp * warp_floats + at];
+                total.y += exchange[warp * warp_floats + (at | 1)];
+            }
+            out.store(static_cast<size_t>(row) * row_width + column,
+                      column < out.width ? out.finish(total.x, total.y, factor) : 0);
+        }
+        TRACE(params.trace, 3, threadIdx.x == 0);
     }
 };
 
-/* Lane i gives the address of row i. */
-template <bool BULK>
-static __device__ void copy_rows(uint32_t stage, const char *row, int row_count, int bytes, barrier &full,
-                                 reuse policy)
-{
-    int lane = threadIdx.x % WARP;
-    if constexpr (BULK) {
-        if (lane == 0)
-            full.arrive_expecting(row_count * bytes);
-        __syncwarp();
-        if (lane < row_count)
-            copy_bulk(stage + lane * STAGE_ROW_BYTES, row, bytes, full, policy);
-    } else {
-        for (int i = 0; i < row_count; i++) {
-            auto from =
-                reinterpret_cast<const char *>(__shfl_sync(ALL_LANES, reinterpret_cast<uintptr_t>(row), i));
-            for (int at = lane * 16; at < bytes; at += WARP * 16)
-                copy_async(stage + i * STAGE_ROW_BYTES + at, from + at);
-        }
-        full.arrive_after_copies();
-    }
-}
-
-/* Rows past the weight's end repeat its last one. */
-static __device__ const char *weight_row(const gemv_params &params, int tile)
-{
-    int row = threadIdx.x % TILE_ROWS;
-    int outputs = params.tile_outputs();
-    size_t index = min(tile * outputs + (row & (outputs - 1)), params.out.width - 1) +
-                   (row >= outputs ? params.out.width : 0);
-    return params.weight + index * params.columns * ELEMENT_BYTES;
-}
-
-template <bool BULK>
-static __device__ void stream_weight(const gemv_params &params, ring_cursor ring, uint32_t shared)
-{
-    int tile_stages = ceil_div(params.columns, STAGE_COLUMNS);
-    int total =
-        ceil_div(params.tile_count - static_cast<int>(blockIdx.x), static_cast<int>(gridDim.x)) * tile_stages;
-    int issued = 0;
-    for (int tile = blockIdx.x; tile < params.tile_count; tile += gridDim.x) {
-        const char *row = weight_row(params, tile);
-        for (int column = 0; column < params.columns; column += STAGE_COLUMNS, ring.advance(), issued++) {
-            if (issued == max(total - 1 - params.trigger_lead, 0))
-                let_next_kernel_start();
-            if (BULK && issued == params.stage_count && threadIdx.x % WARP < TILE_ROWS) {
-                for (int ahead = issued; ahead < min(total, issued + params.prefetch_stages); ahead++) {
-                    int at = ahead % tile_stages * STAGE_COLUMNS;
-                    prefetch_bulk(weight_row(params, blockIdx.x + ahead / tile_stages * gridDim.x) +
-                                      at * ELEMENT_BYTES,
-                                  min(params.columns - at, STAGE_COLUMNS) * ELEMENT_BYTES);
-                }
-            }
-            barrier &full = ring.wait_until_empty();
-            copy_rows<BULK>(shared + params.stage_offset(ring.stage), row + column * ELEMENT_BYTES, TILE_ROWS,
-                            min(params.columns - column, STAGE_COLUMNS) * ELEMENT_BYTES, full, reuse::once);
-        }
-    }
-}
-
-template <bool BULK>
-static __device__ void stream_input(const gemv_params &params, ring_cursor ring, uint32_t shared)
-{
-    const char *row =
-        static_cast<const char *>(params.input) + threadIdx.x % WARP * params.columns * ELEMENT_BYTES;
-    wait_for_earlier_kernels();
-    for (int tile = blockIdx.x; tile < params.tile_count; tile += gridDim.x) {
-        for (int column = 0; column < params.columns; column += STAGE_COLUMNS, ring.advance()) {
-            barrier &full = ring.wait_until_empty();
-            copy_rows<BULK>(shared + params.stage_offset(ring.stage) + TILE_ROWS * STAGE_ROW_BYTES,
-                            row + column * ELEMENT_BYTES, params.row_count,
-                            min(params.columns - column, STAGE_COLUMNS) * ELEMENT_BYTES, full, reuse::normal);
-        }
-    }
-}
-
-template <class T>
-static __device__ void norm_input(const gemv_params &params, char *shared)
-{
-    row_norm norm(params.norm, params.columns);
-    int first = params.input_rows ? params.input_rows[0] : 0;
-    wait_for_earlier_kernels();
-    for (int i = 0; i < params.row_count; i++) {
-        size_t row = i == 0 ? first : params.input_rows ? params.input_rows[i] : i;
-        T *normed = reinterpret_cast<T *>(shared + params.input_offset() + i * params.resident_row_bytes());
-        norm.apply(static_cast<const float *>(params.input) + row * params.columns,
-                   [&](int column, float4 value) { store4(normed + column, value); });
-    }
-    sync_team<CONSUMERS>();
-}
-
-/* This warp's share of one tile's sums, as an mma result: weight rows down, input rows across. */
-template <class T>
-static __device__ void multiply_tile(const gemv_params &params, ring_cursor &ring, const char *shared,
-                                     float (&sums)[4])
-{
-    constexpr int STEPS = STAGE_COLUMNS / CONSUMER_WARPS / WARP;
-    int row = threadIdx.x % WARP / 4;
-    int first_column = threadIdx.x / WARP * STEPS * WARP + threadIdx.x % 4 * 8;
-    int input_row = min(row, params.row_count - 1);
-    const char *resident = shared + params.input_offset() + input_row * params.resident_row_bytes();
-    float odd_sums[4] = {};
-    for (int column = 0; column < params.columns; column += STAGE_COLUMNS, ring.advance()) {
-        const char *stage = shared + params.stage_offset(ring.stage);
-        const char *input = params.resident() ? resident + column * ELEMENT_BYTES
-                                              : stage + (TILE_ROWS + input_row) * STAGE_ROW_BYTES;
-        barrier &empty = ring.wait_until_full();
-#pragma unroll
-        for (int step = 0; step < STEPS; step++) {
-            int at = first_column + step * WARP;
-            auto read = [&](const char *from) {
-                return column + at < params.columns
-                           ? *reinterpret_cast<const uint4 *>(from + at * ELEMENT_BYTES)
-                           : uint4{};
-            };
-            uint4 upper = read(stage + row * STAGE_ROW_BYTES);
-            uint4 lower = read(stage + (row + 8) * STAGE_ROW_BYTES);
-            uint4 values = read(input);
-            mma<T>(sums, {upper.x, lower.x, upper.y, lower.y}, values.x, values.y);
-            mma<T>(odd_sums, {upper.z, lower.z, upper.w, lower.w}, values.z, values.w);
-        }
-        __syncwarp();
-        if (threadIdx.x % WARP == 0)
-            empty.arrive();
-    }
-    for (int i = 0; i < 4; i++)
-        sums[i] += odd_sums[i];
-}
-
-template <class T>
-static __device__ void consume(const gemv_params &params, ring_cursor ring, char *shared)
-{
-    if (params.resident())
-        norm_input<T>(params, shared);
-    else
-        wait_for_earlier_kernels();
-    int warp_floats = params.row_count * TILE_ROWS;
-    int output_row = threadIdx.x / TILE_ROWS;
-    int tile_row = threadIdx.x % TILE_ROWS;
-    for (int tile = blockIdx.x, side = 0; tile < params.tile_count; tile += gridDim.x, side ^= 1) {
-        int column = tile * params.tile_outputs() + tile_row;
-        bool stores =
-            output_row < params.row_count && tile_row < params.tile_outputs() && column < params.out.width;
-        float2 total = stores ? params.out.biases(column) : float2{};
-        float sums[4] = {};
-        multiply_tile<T>(params, ring, shared, sums);
-
-        float *exchange = reinterpret_cast<float *>(shared) + side * CONSUMER_WARPS * warp_floats;
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            int input_row = threadIdx.x % 4 * 2 + i % 2;
-            if (input_row < params.row_count)
-                exchange[threadIdx.x / WARP * warp_floats + input_row * TILE_ROWS + threadIdx.x % WARP / 4 +
-                         i / 2 * 8] = sums[i];
-        }
-        sync_team<CONSUMERS>();
-        if (!stores)
-            continue;
-#pragma unroll
-        for (int warp = 0; warp < CONSUMER_WARPS; warp++) {
-            total.x += exchange[warp * warp_floats + threadIdx.x];
-            total.y += exchange[warp * warp_floats + (threadIdx.x | 8)];
-        }
-        params.out.store<T>(output_row, column, params.out.finish(total.x, total.y));
-    }
-}
-
-template <class T, bool BULK>
-static __global__ void __maxnreg__(72) gemv_kernel(gemv_params params)
+template <class T, work WORK>
+static __global__ void __maxnreg__(72) gemv_kernel(const __grid_constant__ gemv_params params)
 {
     extern __shared__ __align__(128) char shared[];
     __shared__ ring_barriers barriers;
-    barriers.init((params.resident() ? 1 : 2) * (BULK ? 1 : WARP), CONSUMER_WARPS);
-    ring_cursor ring = {barriers, params.stage_count};
+    __shared__ expert_choice choices[WORK == work::dense ? 1 : GEMV_MAX_ROWS * MAX_CHOSEN_EXPERTS];
+    TRACE(params.trace, 0, threadIdx.x == 0);
+    barriers.init((params.resident() ? 1 : 2) * (params.bulk ? 1 : WARP), CONSUMER_WARPS);
+    gemv_block<T, WORK> block = {params, {barriers, params.stage_count}, shared, choices};
     if (threadIdx.x < CONSUMERS) {
-        consume<T>(params, ring, shared);
+        block.consume();
         return;
     }
-    if (threadIdx.x < CONSUMERS + WARP)
-        stream_weight<BULK>(params, ring, shared_address(shared));
-    else if (!params.resident())
-        stream_input<BULK>(params, ring, shared_address(shared));
-    if constexpr (!BULK)
+    if (threadIdx.x < CONSUMERS + WARP) {
+        if constexpr (WORK != work::dense)
+            sync_team<CONSUMERS + WARP>(2);
+        block.stream_weight();
+    } else if (!params.resident()) {
+        block.stream_input();
+    }
+    if (!params.bulk)
         asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+static gemv_params describe_product(device *dev, const linear_args *args)
+{
+    tile_layout layout(*args->weight);
+    return {
+        .out = epilogue(*args),
+        .weight = layout,
+        .tiled = is_tiled(args->weight),
+        .bulk = dev->hopper,
+        .columns = args->weight->columns,
+        .unit_count = layout.unit_count,
+        .item_tiles = layout.tile_count,
+        .item_count = layout.tile_count,
+        .row_count = args->row_count,
+        .item_rows = args->row_count,
+        .input = args->input.data,
+        .input_rows = args->input_rows,
+        .norm = args->norm,
+        .trigger_lead = tune("T_LEAD", 3),
+        .prefetch_stages = args->accumulate && args->weight->columns <= 2 * args->weight->rows
+                               ? tune("T_PREFETCH_O", 0)
+                               : tune("T_PREFETCH", 0),
+        .trace = next_trace(dev),
+    };
+}
+
+template <work WORK>
+static void launch_product(device *dev, gemv_params params, dtype type)
+{
+    constexpr int STATIC_BYTES = WORK == work::dense ? 512 : 1536;
+    int unit_bytes = unit_columns(params.weight.codes) * ELEMENT_BYTES; /* of an input row */
+    params.resident_offset = 2 * CONSUMER_WARPS * params.item_rows * TILE_ROWS * sizeof(float);
+    params.input_row_bytes =
+        (params.resident() ? params.unit_count : CONSUMER_WARPS) * unit_bytes + PADDING_BYTES;
+    params.ring_offset = round_up(
+        params.resident_offset + (params.resident() ? params.row_count * params.input_row_bytes : 0), 128);
+    params.stage_weight_bytes =
+        params.tiled ? CONSUMER_WARPS * params.weight.unit_bytes : TILE_ROWS * PLAIN_ROW_BYTES;
+    params.stage_bytes = round_up(
+        params.stage_weight_bytes + (params.resident() ? 0 : params.item_rows * params.input_row_bytes), 128);
+    int budget = static_cast<int>(shared_bytes_for(dev, dev->hopper ? tune("T_SHARE", 2) : 1)) - STATIC_BYTES;
+    /* As few blocks as finish in the least number of rounds, so that all end together. */
+    int rounds = ceil_div(params.item_count, dev->properties.multiProcessorCount);
+    int needed = rounds * ceil_div(params.unit_count, CONSUMER_WARPS);
+    params.stage_count = std::min({(budget - params.ring_offset) / params.stage_bytes,
+                                   tune("T_STAGES", MAX_STAGES), tune("T_TIGHT", 1) ? needed : 99});
+    launch_shape shape = {dim3(ceil_div(params.item_count, rounds)), THREADS,
+                          static_cast<size_t>(params.ring_offset + params.stage_count * params.stage_bytes)};
+    with_element_type(
+        type, [&](auto element) { launch(dev, gemv_kernel<decltype(element), WORK>, shape, params); });
 }
 
 /* Every block repeats the norm, one row after another, so a kernel of its own soon costs less. */
@@ -256,32 +421,41 @@ bool gemv_fuses_norm(const linear_args *args)
 
 void launch_gemv(device *dev, const linear_args *args)
 {
-    constexpr size_t STATIC_BYTES = 512;
-    gemv_params params = {
-        .out = epilogue(*args),
-        .weight = static_cast<const char *>(args->weight->data),
-        .columns = args->weight->columns,
-        .row_count = args->row_count,
-        .input = args->input.data,
-        .input_rows = args->input_rows,
-        .norm = args->norm,
-        .trigger_lead = tune("T_LEAD", 0),
-        .prefetch_stages = args->accumulate && args->weight->columns <= 2 * args->weight->rows
-                               ? tune("T_PREFETCH_O", 0)
-                               : tune("T_PREFETCH", 0),
-    };
-    params.tile_count = ceil_div(params.out.width, params.tile_outputs());
-    int budget = static_cast<int>(shared_bytes_for(dev, dev->hopper ? 2 : 1) - STATIC_BYTES);
-    int stage_bytes = params.stage_offset(1) - params.stage_offset(0);
-    params.stage_count =
-        std::min((budget - params.stage_offset(0)) / stage_bytes, tune("T_STAGES", MAX_STAGES));
-    /* As few blocks as finish in the least number of rounds, so that all end together. */
-    int blocks =
-        ceil_div(params.tile_count, ceil_div(params.tile_count, dev->properties.multiProcessorCount));
-    launch_shape shape = {dim3(blocks), THREADS,
-                          static_cast<size_t>(params.stage_offset(params.stage_count))};
-    with_element_type(args->weight->type, [&](auto element) {
-        using T = decltype(element);
-        launch(dev, dev->hopper ? gemv_kernel<T, true> : gemv_kernel<T, false>, shape, params);
-    });
+    launch_product<work::dense>(dev, describe_product(dev, args), args->weight->type);
+}
+
+int expert_inner_width(const matrix *down)
+{
+    return round_up(down->columns, unit_columns(down->quantized.codes));
+}
+
+static gemv_params describe_experts(device *dev, const linear_args *args, const experts_args *experts,
+                                    const float *logits)
+{
+    gemv_params params = describe_product(dev, args);
+    params.item_rows = 1;
+    params.routing = experts->routing;
+    params.logits = logits;
+    params.expert_count = experts->router->rows;
+    return params;
+}
+
+void launch_expert_up_gemv(device *dev, const linear_args *up, const experts_args *experts,
+                           const float *logits)
+{
+    gemv_params params = describe_experts(dev, up, experts, logits);
+    params.item_tiles = expert_inner_width(experts->down) / params.weight.tile_outputs;
+    params.item_count = params.item_tiles * params.row_count * params.routing.chosen_count;
+    params.loads = experts->loads;
+    launch_product<work::expert_up>(dev, params, up->weight->type);
+}
+
+void launch_expert_down_gemv(device *dev, const linear_args *down, const experts_args *experts,
+                             const float *logits)
+{
+    gemv_params params = describe_experts(dev, down, experts, logits);
+    params.columns = expert_inner_width(down->weight) * params.routing.chosen_count;
+    params.unit_count *= params.routing.chosen_count;
+    params.item_count *= params.row_count;
+    launch_product<work::expert_down>(dev, params, down->weight->type);
 }

@@ -1,9 +1,9 @@
-/* The linear op. A few rows take one fused kernel; more take a norm kernel, cuBLAS and an epilogue kernel. */
+/* The linear op. A few rows take one fused kernel. More take a kernel that prepares the input, and then our
+ * own product if the weight is tiled, or else cuBLAS and an epilogue kernel. */
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/entries.cuh"
-#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/gemv.cuh"
-#include "kernels/cuda/norm.cuh"
 
 constexpr int FINISH_THREADS = 256;
 constexpr int FINISH_COLUMNS = 8; /* for each thread */
@@ -26,14 +26,15 @@ static __global__ void finish_kernel(finish_params params)
     int row = params.first_row + blockIdx.x;
     int start = blockIdx.y * FINISH_THREADS * FINISH_COLUMNS;
     int end = min(start + FINISH_THREADS * FINISH_COLUMNS, out.width);
+    float factor = out.row_factor(row);
     auto finish = [&](int column, float first, float second) {
         float2 biases = out.biases(column);
-        return out.finish(first + biases.x, second + biases.y);
+        return out.finish(first + biases.x, second + biases.y, factor);
     };
     if (out.width % 4 != 0 || out.output.type == DTYPE_F32) {
         for (int column = start + threadIdx.x; column < end; column += FINISH_THREADS)
-            out.store<T>(row, column,
-                         finish(column, sums[column], out.gated ? float(sums[out.width + column]) : 0));
+            out.store(static_cast<size_t>(row) * out.width + column,
+                      finish(column, sums[column], out.gated ? float(sums[out.width + column]) : 0));
         return;
     }
     float4 first[FINISH_COLUMNS / 4];
@@ -63,15 +64,14 @@ bool cuda_check_matrix(const matrix *weight, stk_error *err)
         return FAIL(err, STK_UNSUPPORTED,
                     "the GPU needs widths that are multiples of 8, not %d; use --device cpu",
                     weight->columns);
+    int group = weight->quantized.group_columns;
+    if (group != PIECE_COLUMNS && group != 2 * PIECE_COLUMNS && group % unit_columns(CODES_INT4) != 0)
+        return FAIL(err, STK_UNSUPPORTED,
+                    "the GPU needs quantised groups of 32, 64 or a multiple of 128, not %d", group);
     return true;
 }
 
-/* The scratch holds the normed input, then sums that wait for their epilogue. */
-static size_t normed_bytes(const matrix *weight, int row_count)
-{
-    return round_up(static_cast<size_t>(row_count) * weight->columns * dtype_bytes(weight->type), 256);
-}
-
+/* The scratch holds the prepared input, then sums that wait for their epilogue. */
 static dtype waiting_type(const matrix *weight)
 {
     return weight->gated ? weight->type : DTYPE_F32;
@@ -89,8 +89,9 @@ static int waiting_rows(const matrix *weight, int row_count)
 
 size_t cuda_linear_scratch_bytes(const device *, const matrix *weight, int row_count)
 {
-    size_t waiting = row_count <= GEMV_MAX_ROWS ? 0 : waiting_rows(weight, row_count);
-    return normed_bytes(weight, row_count) + waiting * weight->rows * dtype_bytes(waiting_type(weight));
+    size_t waiting = row_count <= GEMV_MAX_ROWS || is_tiled(weight) ? 0 : waiting_rows(weight, row_count);
+    return prepared_input_bytes(weight, row_count) +
+           waiting * weight->rows * dtype_bytes(waiting_type(weight));
 }
 
 static void multiply_and_finish(device *dev, const linear_args &args, int first_row, int row_count,
@@ -109,16 +110,17 @@ static void multiply_and_finish(device *dev, const linear_args &args, int first_
     });
 }
 
-static void multiply_many(device *dev, const linear_args &args)
+static void multiply_by_blas(device *dev, const linear_args &args)
 {
     const matrix *weight = args.weight;
-    if (!args.bias && args.activation == ACTIVATION_NONE && !weight->gated && args.soft_cap == 0) {
+    if (!args.bias && args.activation == ACTIVATION_NONE && !weight->gated && args.soft_cap == 0 &&
+        args.clip == 0 && !args.row_scales) {
         blas_multiply(dev,
                       {args.row_count, args.input.data, weight, args.scale, args.accumulate, args.output});
     } else if (!weight->gated && !args.accumulate) {
         multiply_and_finish(dev, args, 0, args.row_count, args.output);
     } else {
-        activations sums = {static_cast<char *>(args.scratch) + normed_bytes(weight, args.row_count),
+        activations sums = {static_cast<char *>(args.scratch) + prepared_input_bytes(weight, args.row_count),
                             waiting_type(weight)};
         int run = waiting_rows(weight, args.row_count);
         for (int first = 0; first < args.row_count; first += run)
@@ -129,14 +131,19 @@ static void multiply_many(device *dev, const linear_args &args)
 void cuda_linear(device *dev, const linear_args *given)
 {
     linear_args args = *given;
-    if (args.norm.kind != NORM_NONE && !gemv_fuses_norm(&args)) {
-        launch_input_norm(dev, &args, args.scratch);
-        args.input = {args.scratch, args.weight->type};
-        args.input_rows = nullptr;
-        args.norm.kind = NORM_NONE;
-    }
-    if (args.row_count <= tune("T_GEMV_ROWS", GEMV_MAX_ROWS))
+    bool few = args.row_count <= tune("T_GEMV_ROWS", GEMV_MAX_ROWS);
+    if (few && args.norm.kind != NORM_NONE && !args.weight->column_order && gemv_fuses_norm(&args)) {
         launch_gemv(dev, &args);
+        return;
+    }
+    product_input input = prepare_input(dev, args, !few && rounds_input(dev, args.weight), args.scratch);
+    args.input = {const_cast<void *>(input.data), args.weight->type};
+    args.input_rows = nullptr;
+    args.norm.kind = NORM_NONE;
+    if (few)
+        launch_gemv(dev, &args);
+    else if (is_tiled(args.weight))
+        launch_dense_gemm(dev, args, input);
     else
-        multiply_many(dev, args);
+        multiply_by_blas(dev, args);
 }

@@ -127,3 +127,39 @@ __device__ inline void prefetch_bulk([[maybe_unused]] const void *from, [[maybe_
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif
 }
+
+/* A box of a tensor map, whose corner is at `x` in row `y`. */
+__device__ inline void copy_box([[maybe_unused]] uint32_t to, [[maybe_unused]] const void *map,
+                                [[maybe_unused]] int x, [[maybe_unused]] int y,
+                                [[maybe_unused]] barrier &arrival)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, "
+                 "{%2, %3}], [%4];" ::"r"(to),
+                 "l"(map), "r"(x), "r"(y), "r"(shared_address(&arrival))
+                 : "memory");
+#endif
+}
+
+/* One warp copies pieces of equal size, lane i giving the address of piece i. That is one arrival if `bulk`,
+ * and otherwise one for each lane. */
+__device__ inline void copy_pieces(bool bulk, uint32_t to, int pitch, const char *piece, int count, int bytes,
+                                   barrier &full, reuse policy)
+{
+    int lane = threadIdx.x % WARP;
+    if (bulk) {
+        if (lane == 0)
+            full.arrive_expecting(count * bytes);
+        __syncwarp();
+        if (lane < count)
+            copy_bulk(to + lane * pitch, piece, bytes, full, policy);
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        auto from =
+            reinterpret_cast<const char *>(__shfl_sync(ALL_LANES, reinterpret_cast<uintptr_t>(piece), i));
+        for (int at = lane * 16; at < bytes; at += WARP * 16)
+            copy_async(to + i * pitch + at, from + at);
+    }
+    full.arrive_after_copies();
+}

@@ -9,6 +9,11 @@
 
 using bf16 = __nv_bfloat16;
 using f16 = __half;
+/* Types that only tensor cores take. A product of any type spans 32 bytes of the shared dimension. */
+struct fp8 {
+};
+struct int8 {
+};
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
@@ -171,6 +176,16 @@ __device__ inline void mma(float (&sums)[4], uint4 a, uint32_t b0, uint32_t b1)
     else
         MMA("f16");
 #undef MMA
+}
+
+template <class T>
+__device__ inline void mma(int (&sums)[4], uint4 a, uint32_t b0, uint32_t b1)
+{
+    static_assert(std::is_same_v<T, int8>);
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
 /* Four 8 x 8 matrices from shared memory. Lane i gives the address of row i % 8 of matrix i / 8. */

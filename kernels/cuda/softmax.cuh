@@ -12,14 +12,21 @@ struct running_softmax {
     float scale;
     float cap_scale;
 
-    /* `row` is the first of the lane's two in the item. */
-    __device__ running_softmax(const attention_params &params, const attention_item &item, int row)
+    /* `row` is the first of the lane's two in the item. Of the warps that share a row, one `takes_sink`. */
+    __device__ running_softmax(const attention_params &params, const attention_item &item, int kv_head,
+                               int row, bool takes_sink)
     {
         const attention_args &args = params.args;
         for (int half = 0; half < 2; half++) {
             int position = params.position(item, min(row + 8 * half, item.row_count - 1));
             last_key[half] = min(position, item.key_end - 1);
             first_key[half] = args.shape.window ? position - args.shape.window + 1 : 0;
+            if (args.sinks && takes_sink) {
+                highest[half] =
+                    LOG2_E *
+                    args.sinks[kv_head * params.group + (item.first_row + row + 8 * half) % params.group];
+                total[half] = threadIdx.x % 4 == 0;
+            }
         }
         cap_scale = args.soft_cap != 0 ? args.scale / args.soft_cap : 0;
         scale = LOG2_E * (args.soft_cap != 0 ? args.soft_cap : args.scale);
@@ -86,4 +93,21 @@ __device__ inline uint4 weights_operand(const float (&left)[4], const float (&ri
 {
     return {pack<T>(left[0], left[1]), pack<T>(left[2], left[3]), pack<T>(right[0], right[1]),
             pack<T>(right[2], right[3])};
+}
+
+/* Writes a lane's share of its two rows' results. */
+template <class T, int TILES>
+__device__ inline void write_rows(const attention_params &params, const attention_item &item, int kv_head,
+                                  int row, const running_softmax &softmax, const float (&sums)[TILES][4])
+{
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        float normaliser = softmax.normaliser(half);
+        T *output = params.output<T>(item, kv_head, row + 8 * half) + threadIdx.x % 4 * 2;
+#pragma unroll
+        for (int i = 0; i < TILES; i++)
+            if (row + 8 * half < item.row_count && i * 8 < params.args.shape.head_size)
+                *reinterpret_cast<uint32_t *>(output + i * 8) =
+                    pack<T>(sums[i][2 * half] * normaliser, sums[i][2 * half + 1] * normaliser);
+    }
 }

@@ -1,15 +1,17 @@
 /* Sends weights to the card. Each uploader has its own stream, and fills one pinned buffer while the other
- * travels. Matrices are row-major. */
+ * travels. */
 #include <new>
 
-#include "base/hash.h"
 #include "kernels/cuda/entries.cuh"
+#include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/tiles.cuh"
 
 constexpr int BUFFER_COUNT = 2;
 
 struct uploader {
     cudaStream_t stream;
     char *buffers;
+    void *landing; /* on the card, for rows on their way into tiles */
     cudaEvent_t sent[BUFFER_COUNT];
     int current;
     cudaError_t status; /* the first failure */
@@ -20,14 +22,11 @@ struct uploader {
     }
 };
 
-static size_t row_bytes(const matrix *weight)
-{
-    return weight->columns * dtype_bytes(weight->type);
-}
-
 size_t cuda_matrix_bytes(const device *, const matrix *weight)
 {
-    return weight->rows * row_bytes(weight);
+    if (is_tiled(weight))
+        return tile_layout(*weight).offset(std::max(weight->expert_count, 1), 0, 0);
+    return weight->rows * matrix_upload_row_bytes(weight);
 }
 
 uploader *cuda_uploader_open(device *, stk_error *err)
@@ -63,29 +62,25 @@ void cuda_upload_bytes(uploader *up, void *target, size_t bytes)
 
 void cuda_upload_rows(uploader *up, const matrix *weight, int first_row, int row_count)
 {
-    cuda_upload_bytes(up, static_cast<char *>(weight->data) + first_row * row_bytes(weight),
-                      row_count * row_bytes(weight));
-}
-
-template <class T>
-static __global__ void random_kernel(T *elements, size_t count, uint64_t seed, float bound)
-{
-    size_t index = static_cast<size_t>(blockIdx.x) * blockDim.x + threadIdx.x;
-    if (index < count)
-        elements[index] = T((2 * hash_uniform(seed, index) - 1) * bound);
+    size_t row_bytes = matrix_upload_row_bytes(weight);
+    if (!is_tiled(weight)) {
+        cuda_upload_bytes(up, static_cast<char *>(weight->data) + first_row * row_bytes,
+                          row_count * row_bytes);
+        return;
+    }
+    if (!up->landing)
+        up->note(cudaMalloc(&up->landing, UPLOAD_BYTES));
+    if (!up->landing)
+        return;
+    cuda_upload_bytes(up, up->landing, row_count * row_bytes);
+    launch_pack(up->stream, weight, first_row, row_count, up->landing);
+    up->note(cudaGetLastError());
 }
 
 void cuda_upload_random(uploader *up, const matrix *weight, int first_row, int row_count, uint64_t seed,
                         float bound)
 {
-    constexpr int THREADS = 256;
-    size_t count = static_cast<size_t>(row_count) * weight->columns;
-    with_element_type(weight->type, [&](auto element) {
-        auto *rows =
-            static_cast<decltype(element) *>(weight->data) + static_cast<size_t>(first_row) * weight->columns;
-        random_kernel<<<ceil_div(count, THREADS), THREADS, 0, up->stream>>>(rows, count,
-                                                                            hash_mix(seed, first_row), bound);
-    });
+    launch_random_fill(up->stream, weight, first_row, row_count, seed, bound);
     up->note(cudaGetLastError());
 }
 
@@ -99,6 +94,7 @@ bool cuda_uploader_close(uploader *up, stk_error *err)
         if (event)
             cudaEventDestroy(event);
     cudaFreeHost(up->buffers);
+    cudaFree(up->landing);
     cudaError_t status = up->status;
     delete up;
     return cuda_succeeded(status, "send weights to the GPU", err);

@@ -1,0 +1,220 @@
+/* The experts op. A few rows take three kernels: the router, and two products that each route for themselves.
+ * More are routed, sorted by expert into blocks, and multiplied in two grouped products. The first gathers
+ * its rows and applies the activation; the second weighs its results and adds them to the output. */
+#include "kernels/cuda/entries.cuh"
+#include "kernels/cuda/gemm.cuh"
+#include "kernels/cuda/gemv.cuh"
+#include "kernels/cuda/route.cuh"
+
+constexpr int ROUTE_WARPS = 4;
+constexpr int SORT_THREADS = 1024;
+constexpr int MIN_BLOCK_ROWS = 16;
+static_assert(MAX_EXPERTS <= SORT_THREADS);
+
+/* A pair is a row and one of its choices. */
+struct experts_scratch {
+    void *normed;
+    void *router_scratch;
+    float *logits;
+    expert_choice *choices;
+    int32_t *sorted_rows;
+    float *sorted_weights;
+    row_block *blocks;
+    int32_t *block_count;
+    void *inner;
+    void *rounded; /* the input of one product, and then of the other */
+    size_t bytes = 0;
+
+    experts_scratch(const device *dev, const experts_args &args, void *base)
+    {
+        auto take = [&](auto *&pointer, size_t size) {
+            pointer = reinterpret_cast<std::remove_reference_t<decltype(pointer)>>(
+                reinterpret_cast<uintptr_t>(base) + bytes);
+            bytes += round_up(size, 256);
+        };
+        size_t pairs = static_cast<size_t>(args.row_count) * args.routing.chosen_count;
+        size_t expert_count = args.router->rows;
+        take(normed, prepared_input_bytes(args.router, args.row_count));
+        take(router_scratch, cuda_linear_scratch_bytes(dev, args.router, args.row_count));
+        take(logits, args.row_count * expert_count * sizeof(float));
+        take(choices, pairs * sizeof(expert_choice));
+        take(sorted_rows, pairs * sizeof(int32_t));
+        take(sorted_weights, pairs * sizeof(float));
+        take(blocks, (pairs / MIN_BLOCK_ROWS + expert_count) * sizeof(row_block));
+        take(block_count, sizeof(int32_t));
+        take(inner, pairs * expert_inner_width(args.down) * dtype_bytes(args.down->type));
+        bool rounds = rounds_input(dev, args.up) || rounds_input(dev, args.down);
+        take(rounded, rounds ? std::max(prepared_input_bytes(args.up, args.row_count),
+                                        prepared_input_bytes(args.down, pairs))
+                             : 0);
+    }
+};
+
+struct sort_params {
+    experts_scratch scratch;
+    routing_rule routing;
+    int row_count;
+    int expert_count;
+    int block_rows;
+    uint32_t *loads;
+};
+
+static __global__ void __launch_bounds__(ROUTE_WARPS *WARP) route_kernel(sort_params params)
+{
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    size_t row = blockIdx.x * ROUTE_WARPS + threadIdx.x / WARP;
+    if (row < params.row_count)
+        route_row(params.routing, params.scratch.logits + row * params.expert_count, params.expert_count,
+                  params.scratch.choices + row * params.routing.chosen_count);
+}
+
+/* The sum of the values of the threads before this one. */
+static __device__ int sum_before(int value)
+{
+    __shared__ int warp_totals[SORT_THREADS / WARP];
+    int lane = threadIdx.x % WARP;
+    int through = value;
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        int other = __shfl_up_sync(ALL_LANES, through, distance);
+        through += lane >= distance ? other : 0;
+    }
+    if (lane == WARP - 1)
+        warp_totals[threadIdx.x / WARP] = through;
+    __syncthreads();
+    int earlier = __reduce_add_sync(ALL_LANES, lane < threadIdx.x / WARP ? warp_totals[lane] : 0);
+    __syncthreads();
+    return earlier + through - value;
+}
+
+/* A counting sort. Every block counts all pairs, and then places those of its share of the experts. The order
+ * within an expert is not fixed, and changes no result. */
+static __global__ void __launch_bounds__(SORT_THREADS) sort_kernel(sort_params params)
+{
+    __shared__ int places[SORT_THREADS];
+    const experts_scratch &scratch = params.scratch;
+    const int2 *choices = reinterpret_cast<const int2 *>(scratch.choices);
+    int pair_count = params.row_count * params.routing.chosen_count;
+    places[threadIdx.x] = 0;
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    __syncthreads();
+    auto for_each_pair = [&](auto visit) {
+        constexpr int LOADS = 8;
+        for (int first = threadIdx.x; first < pair_count; first += LOADS * SORT_THREADS) {
+            int2 loaded[LOADS];
+#pragma unroll
+            for (int i = 0; i < LOADS; i++)
+                loaded[i] = __ldcg(choices + min(first + i * SORT_THREADS, pair_count - 1));
+#pragma unroll
+            for (int i = 0; i < LOADS; i++)
+                if (first + i * SORT_THREADS < pair_count)
+                    visit(first + i * SORT_THREADS, loaded[i].x, __int_as_float(loaded[i].y));
+        }
+    };
+    for_each_pair([&](int, int expert, float) { atomicAdd(&places[expert], 1); });
+    __syncthreads();
+
+    int expert = threadIdx.x;
+    int count = places[expert];
+    int block_count = ceil_div(count, params.block_rows);
+    int first_row = sum_before(count);
+    int first_block = sum_before(block_count);
+    places[expert] = first_row;
+    if (blockIdx.x == 0) {
+        for (int i = 0; i < block_count; i++)
+            scratch.blocks[first_block + i] = {expert, first_row + i * params.block_rows,
+                                               min(count - i * params.block_rows, params.block_rows)};
+        if (expert == SORT_THREADS - 1)
+            *scratch.block_count = first_block;
+        if (params.loads && count > 0)
+            atomicAdd(params.loads + expert, count);
+    }
+    __syncthreads();
+    for_each_pair([&](int pair, int chosen, float weight) {
+        if ((chosen & (gridDim.x - 1)) != blockIdx.x)
+            return;
+        int place = atomicAdd(&places[chosen], 1);
+        scratch.sorted_rows[place] = pair / params.routing.chosen_count;
+        scratch.sorted_weights[place] = weight;
+    });
+}
+
+size_t cuda_experts_scratch_bytes(const device *dev, const experts_args *args)
+{
+    return experts_scratch(dev, *args, nullptr).bytes;
+}
+
+int cuda_expert_tilings(const device *dev, const experts_args *args, expert_tiling *tilings, int capacity)
+{
+    return list_gemm_tilings(dev, args->up, tilings, capacity);
+}
+
+static void run_grouped(device *dev, const experts_args *args, const experts_scratch &scratch, linear_args up,
+                        linear_args down)
+{
+    constexpr int MANY_PAIRS = 4096;
+    int pair_count = args->row_count * args->routing.chosen_count;
+    int expert_count = args->router->rows;
+    expert_tiling tiling =
+        settle_gemm_tiling(dev, args->up, args->tiling, ceil_div(pair_count, expert_count));
+    sort_params params = {scratch, args->routing, args->row_count, expert_count, tiling.block_m, args->loads};
+    launch(dev, route_kernel, {dim3(ceil_div(args->row_count, ROUTE_WARPS)), ROUTE_WARPS * WARP}, params);
+    launch(dev, sort_kernel, {dim3(pair_count > MANY_PAIRS ? 16 : 1), SORT_THREADS}, params);
+
+    product_input input = prepare_input(dev, up, rounds_input(dev, args->up), scratch.rounded);
+    up.row_count = down.row_count = pair_count;
+    launch_grouped_gemm(dev, up, input, {scratch.blocks, scratch.block_count, scratch.sorted_rows, nullptr},
+                        tiling);
+    input = prepare_input(dev, down, rounds_input(dev, args->down), scratch.rounded);
+    down.row_scales = scratch.sorted_weights;
+    launch_grouped_gemm(dev, down, input, {scratch.blocks, scratch.block_count, nullptr, scratch.sorted_rows},
+                        tiling);
+}
+
+void cuda_experts(device *dev, const experts_args *args)
+{
+    experts_scratch scratch(dev, *args, args->scratch);
+    dtype type = args->up->type;
+    /* Beyond this, rows share enough experts that reading each once is worth the sorting. */
+    bool few =
+        args->row_count == 1 || (args->row_count <= tune("T_FEW", GEMV_MAX_ROWS) &&
+                                 2 * args->row_count * args->routing.chosen_count <= args->router->rows);
+    linear_args router = {
+        .row_count = args->row_count,
+        .input = {const_cast<float *>(args->input), DTYPE_F32},
+        .norm = args->norm,
+        .weight = args->router,
+        .bias = args->router_bias,
+        .scale = 1,
+        .output = {scratch.logits, DTYPE_F32},
+        .scratch = scratch.router_scratch,
+    };
+    if (!few || !gemv_fuses_norm(&router)) {
+        prepare_input(dev, router, false, scratch.normed);
+        router.input = {scratch.normed, type};
+        router.norm.kind = NORM_NONE;
+    }
+    cuda_linear(dev, &router);
+
+    linear_args up = router;
+    up.weight = args->up;
+    up.bias = args->up_bias;
+    up.activation = args->activation;
+    up.output = {scratch.inner, type};
+    linear_args down = {
+        .row_count = args->row_count,
+        .input = up.output,
+        .weight = args->down,
+        .bias = args->down_bias,
+        .scale = 1,
+        .accumulate = true,
+        .output = {args->output, DTYPE_F32},
+    };
+    if (few) {
+        launch_expert_up_gemv(dev, &up, args, scratch.logits);
+        launch_expert_down_gemv(dev, &down, args, scratch.logits);
+    } else {
+        run_grouped(dev, args, scratch, up, down);
+    }
+}

@@ -1,0 +1,78 @@
+/* Products of a tiled weight with many rows, dense or grouped by expert. */
+#pragma once
+
+#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/input.cuh"
+
+constexpr int GEMM_WARPS = 8; /* that multiply, a tile each */
+constexpr int GEMM_THREADS = 12 * WARP;
+
+/* Consecutive sorted rows that go to one expert. */
+struct alignas(16) row_block {
+    int expert;
+    int first_row;
+    int row_count;
+};
+
+/* Rows sorted by expert, as an earlier kernel of the step leaves them. */
+struct row_groups {
+    const row_block *blocks;
+    const int32_t *block_count;
+    const int32_t *input_rows;  /* of each sorted row, or null if the input is sorted */
+    const int32_t *output_rows; /* the same for the output */
+};
+
+/* What the tensor cores are given. */
+enum class operands {
+    plain,
+    decoded,  /* the weight is dequantised in registers */
+    fp8_rows, /* both are codes, and the weight has one scale for each row */
+    fp8_groups,
+    int8_rows,
+};
+
+struct gemm_params {
+    CUtensorMap input_map;
+    epilogue out;
+    tile_layout weight;
+    product_input input;
+    int row_count;
+    row_groups groups; /* all null in a dense product */
+    bool mapped;       /* the copy engine brings the input, by input_map */
+    int weight_blocks;
+    int group_m;
+    int stage_count;
+    int split_count; /* along the columns */
+    float4 *partials;
+    uint32_t *arrivals;
+};
+
+using gemm_kernel_pointer = void (*)(gemm_params);
+
+/* The kernels for blocks of so many input rows, or null where there is none. */
+gemm_kernel_pointer find_plain_gemm(dtype type, int block_rows);
+gemm_kernel_pointer find_decoded_gemm(dtype type, int block_rows);
+gemm_kernel_pointer find_8bit_gemm(operands kind, int block_rows);
+gemm_kernel_pointer find_sm80_gemm(operands kind, dtype type, int block_rows);
+
+constexpr int MAP_BOX_ROWS = 64;
+
+/* The panels of the input in a stage, which spans one unit of the weight. */
+constexpr __host__ __device__ int stage_panels(operands kind)
+{
+    return kind == operands::decoded ? 2 : 1;
+}
+
+/* Blocks of up to this many rows leave room for a second block on their multiprocessor. */
+constexpr int MAX_SHARING_ROWS = 32;
+
+void launch_dense_gemm(device *dev, const linear_args &args, const product_input &input);
+
+int list_gemm_tilings(const device *dev, const matrix *weight, expert_tiling *tilings, int capacity);
+/* The compiled variant nearest to `wanted`, or if that is all zeros, one that suits the rows of a mean
+ * expert. */
+expert_tiling settle_gemm_tiling(const device *dev, const matrix *weight, expert_tiling wanted,
+                                 int mean_rows);
+/* The arguments count sorted rows, and `row_scales` follows their order. */
+void launch_grouped_gemm(device *dev, const linear_args &args, const product_input &input,
+                         const row_groups &groups, const expert_tiling &tiling);

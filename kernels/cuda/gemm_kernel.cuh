@@ -1,0 +1,315 @@
+/* A tiled weight times many rows. A block multiplies 128 weight rows by up to ROWS input rows, and blocks
+ * take such pieces of work in turn. Bound by the tensor cores for large ROWS, and by reading the weight for
+ * small.
+ *
+ * The weight is the first operand, so that it passes through registers, where it may be dequantised, and so
+ * that the number of input rows can be small. One warp streams its units through a ring and three stream the
+ * input, gathering its rows if need be. Eight warps multiply, a tile each: on Hopper as two warpgroups, of
+ * which one reads its operands while the other's products run. */
+#pragma once
+
+#include "kernels/cuda/gemm_output.cuh"
+#include "kernels/cuda/pipeline.cuh"
+#include "kernels/cuda/wgmma.cuh"
+
+constexpr int GEMM_CONSUMERS = GEMM_WARPS * WARP;
+constexpr int INPUT_THREADS = GEMM_THREADS - GEMM_CONSUMERS - WARP;
+
+struct gemm_work {
+    row_block rows;
+    int block; /* numbers the pair of a row block and a weight block */
+    int first_tile;
+    int split;
+    int first_unit;
+    int end_unit;
+};
+
+/* T is the type that the tensor cores take. */
+template <class T, operands KIND, int ROWS, bool HOPPER>
+struct gemm_block {
+    static constexpr int PANELS = stage_panels(KIND);
+    static constexpr int PANEL_BYTES = ROWS * PANEL_ROW_BYTES;
+    static constexpr int STEPS = 4 * PANELS;
+    using sum_type = std::conditional_t<KIND == operands::int8_rows, int, float>;
+
+    const gemm_params &params;
+    ring_cursor ring;
+    char *shared; /* the stages' inputs, the stages' units, then each warpgroup's notes for two blocks */
+
+    __device__ uint32_t input_stage() const
+    {
+        return shared_address(shared) + ring.stage * PANELS * PANEL_BYTES;
+    }
+
+    __device__ char *unit_of(int stage, int warp) const
+    {
+        return shared + params.stage_count * PANELS * PANEL_BYTES +
+               (stage * GEMM_WARPS + warp) * params.weight.unit_bytes;
+    }
+
+    template <class Body>
+    __device__ void for_each_work(Body body) const
+    {
+        const row_groups &groups = params.groups;
+        int row_blocks = groups.blocks ? __ldcg(groups.block_count) : ceil_div(params.row_count, ROWS);
+        int band_blocks = params.group_m * params.weight_blocks;
+        for (int index = blockIdx.x; index < row_blocks * params.weight_blocks * params.split_count;
+             index += gridDim.x) {
+            gemm_work work = {.block = index / params.split_count, .split = index % params.split_count};
+            int band_start = work.block / band_blocks * params.group_m;
+            int band_rows = min(params.group_m, row_blocks - band_start);
+            int row_index = band_start + work.block % band_blocks % band_rows;
+            work.first_tile = work.block % band_blocks / band_rows * GEMM_WARPS;
+            work.rows = {0, row_index * ROWS, min(params.row_count - row_index * ROWS, ROWS)};
+            if (groups.blocks) {
+                int4 stored = __ldcg(reinterpret_cast<const int4 *>(groups.blocks + row_index));
+                work.rows = {stored.x, stored.y, stored.z};
+            }
+            work.first_unit = work.split * params.weight.unit_count / params.split_count;
+            work.end_unit = (work.split + 1) * params.weight.unit_count / params.split_count;
+            body(work);
+        }
+    }
+
+    /* Tiles past the weight's end repeat its last one. */
+    __device__ void stream_weight(const gemm_work &work)
+    {
+        const tile_layout &weight = params.weight;
+        int tile = min(work.first_tile + static_cast<int>(threadIdx.x % GEMM_WARPS), weight.tile_count - 1);
+        const char *unit = weight.data + weight.offset(work.rows.expert, tile, work.first_unit);
+        reuse policy = work.rows.row_count < ROWS ? reuse::once : reuse::normal;
+        for (int i = work.first_unit; i < work.end_unit; i++, unit += weight.unit_bytes, ring.advance()) {
+            barrier &full = ring.wait_until_empty();
+            copy_pieces(HOPPER, shared_address(unit_of(ring.stage, 0)), weight.unit_bytes, unit, GEMM_WARPS,
+                        weight.unit_bytes, full, policy);
+        }
+    }
+
+    /* One thread. */
+    __device__ void stream_mapped_input(const gemm_work &work)
+    {
+        constexpr int BOX_ROWS = ROWS < MAP_BOX_ROWS ? ROWS : MAP_BOX_ROWS;
+        int boxes = ceil_div(work.rows.row_count, BOX_ROWS);
+        for (int unit = work.first_unit; unit < work.end_unit; unit++, ring.advance()) {
+            barrier &full = ring.wait_until_empty();
+            full.arrive_expecting(PANELS * boxes * BOX_ROWS * PANEL_ROW_BYTES);
+            for (int panel = 0; panel < PANELS; panel++)
+                for (int box = 0; box < boxes; box++)
+                    copy_box(input_stage() + panel * PANEL_BYTES + box * BOX_ROWS * PANEL_ROW_BYTES,
+                             &params.input_map, (unit * PANELS + panel) * PANEL_ROW_BYTES,
+                             work.rows.first_row + box * BOX_ROWS, full);
+        }
+    }
+
+    /* Rows past the block's end keep whatever they held, which reaches only sums that are not stored. */
+    __device__ void stream_input(const gemm_work &work)
+    {
+        constexpr int PASS_ROWS = INPUT_THREADS / 8;
+        constexpr int PASSES = ceil_div(ROWS, PASS_ROWS);
+        int first = (threadIdx.x - (GEMM_THREADS - INPUT_THREADS)) / 8;
+        int chunk = threadIdx.x % 8;
+        int rows[PASSES];
+#pragma unroll
+        for (int i = 0; i < PASSES; i++) {
+            rows[i] = work.rows.first_row + min(first + i * PASS_ROWS, work.rows.row_count - 1);
+            if (params.groups.input_rows)
+                rows[i] = __ldcg(params.groups.input_rows + rows[i]);
+        }
+        for (int unit = work.first_unit; unit < work.end_unit; unit++, ring.advance()) {
+            barrier &full = ring.wait_until_empty();
+#pragma unroll
+            for (int panel = 0; panel < PANELS; panel++) {
+                int at = (unit * PANELS + panel) * PANEL_ROW_BYTES + chunk * 16;
+                const char *column = static_cast<const char *>(params.input.data) + at;
+#pragma unroll
+                for (int i = 0; i < PASSES; i++)
+                    if (first + i * PASS_ROWS < work.rows.row_count)
+                        copy_async(input_stage() + panel * PANEL_BYTES +
+                                       panel_offset(first + i * PASS_ROWS, chunk),
+                                   column + static_cast<int64_t>(rows[i]) * params.input.row_bytes,
+                                   at < params.input.row_bytes);
+            }
+            full.arrive_after_copies();
+        }
+    }
+
+    __device__ void produce()
+    {
+        bool streams_weight = threadIdx.x < GEMM_CONSUMERS + WARP;
+        if (!streams_weight || params.groups.blocks)
+            wait_for_earlier_kernels();
+        if (streams_weight) {
+            for_each_work([&](const gemm_work &work) { stream_weight(work); });
+            let_next_kernel_start();
+        } else if (!params.mapped) {
+            for_each_work([&](const gemm_work &work) { stream_input(work); });
+        } else if (threadIdx.x == GEMM_THREADS - 1) {
+            for_each_work([&](const gemm_work &work) { stream_mapped_input(work); });
+        }
+        asm volatile("cp.async.wait_all;" ::: "memory");
+    }
+
+    __device__ void read_operands(const char *unit, uint4 (&weights)[STEPS]) const
+    {
+        if constexpr (KIND == operands::decoded) {
+            with_codes(params.weight.codes, [&](auto codes) {
+                decode_operands<T, decltype(codes)::value>(unit, params.weight.unit_groups, 0, weights);
+                decode_operands<T, decltype(codes)::value>(unit, params.weight.unit_groups, 1, weights + 4);
+            });
+        } else {
+#pragma unroll
+            for (int step = 0; step < STEPS; step++)
+                weights[step] = read_run(unit, step);
+        }
+    }
+
+    template <int TILES>
+    __device__ void multiply_stage(uint4 (&weights)[STEPS], sum_type (&sums)[TILES][4], bool adds) const
+    {
+        if constexpr (HOPPER) {
+            if (!params.mapped)
+                fence_shared_for_wgmma();
+            pin_registers(weights);
+            pin_registers(sums);
+            wgmma_begin();
+#pragma unroll
+            for (int step = 0; step < STEPS; step++)
+                wgmma<T>(sums, weights[step],
+                         panel_descriptor(input_stage()) + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16,
+                         adds || step > 0);
+            wgmma_commit();
+            wgmma_wait<0>();
+            pin_registers(sums);
+        } else {
+            int lane = threadIdx.x % WARP;
+#pragma unroll
+            for (int step = 0; step < STEPS; step += 2) {
+#pragma unroll
+                for (int i = 0; i < TILES; i++) {
+                    uint4 values =
+                        load_matrices<false>(input_stage() + step / 4 * PANEL_BYTES +
+                                             panel_offset(i * 8 + lane % 8, step % 4 * 2 + lane / 8));
+                    mma<T>(sums[i], weights[step], values.x, values.y);
+                    mma<T>(sums[i], weights[step + 1], values.z, values.w);
+                }
+            }
+        }
+    }
+
+    /* Returns the scales that the sums of the lane's two weight rows still lack. */
+    template <int TILES>
+    __device__ float2 multiply(const gemm_work &work, float (&totals)[TILES][4])
+    {
+        constexpr bool GROUPS = KIND == operands::fp8_groups;
+        sum_type sums[TILES][4] = {};
+        float2 scales = {1, 1};
+        for (int i = work.first_unit; i < work.end_unit; i++, ring.advance()) {
+            barrier &empty = ring.wait_until_full();
+            const char *unit = unit_of(ring.stage, threadIdx.x / WARP);
+            uint4 weights[STEPS];
+            read_operands(unit, weights);
+            if constexpr (KIND != operands::plain && KIND != operands::decoded) {
+                uint2 words = read_scale_words(unit, CODES_FP8, 0);
+                scales = {__uint_as_float(words.x & ~0xFFu), __uint_as_float(words.y & ~0xFFu)};
+            }
+            multiply_stage(weights, sums, !GROUPS);
+            __syncwarp();
+            if (threadIdx.x % WARP == 0)
+                empty.arrive();
+#pragma unroll
+            for (int j = 0; GROUPS && j < TILES * 4; j++)
+                totals[j / 4][j % 4] += sums[j / 4][j % 4] * (j % 4 < 2 ? scales.x : scales.y);
+        }
+#pragma unroll
+        for (int j = 0; !GROUPS && j < TILES * 4; j++)
+            totals[j / 4][j % 4] = sums[j / 4][j % 4];
+        return GROUPS ? float2{1, 1} : scales;
+    }
+
+    /* For a block of at most 8 * TILES rows. */
+    template <int TILES>
+    __device__ void consume(const gemm_work &work, row_note *notes)
+    {
+        constexpr int NOTES = ceil_div(TILES * 8, WARPGROUP);
+        float input_scales[NOTES];
+        float factors[NOTES];
+        int output_rows[NOTES];
+#pragma unroll
+        for (int i = 0; i < NOTES; i++) {
+            const row_groups &groups = params.groups;
+            int row = work.rows.first_row +
+                      min(i * WARPGROUP + static_cast<int>(threadIdx.x % WARPGROUP), work.rows.row_count - 1);
+            input_scales[i] = params.input.scales
+                                  ? __ldcg(params.input.scales +
+                                           (groups.input_rows ? __ldcg(groups.input_rows + row) : row))
+                                  : 1;
+            factors[i] = params.out.row_scales ? __ldcg(params.out.row_scales + row) : 1;
+            output_rows[i] = groups.output_rows ? __ldcg(groups.output_rows + row) : row;
+        }
+        float totals[TILES][4] = {};
+        float2 scales = multiply(work, totals);
+#pragma unroll
+        for (int i = 0; i < NOTES; i++)
+            if (threadIdx.x % WARPGROUP < TILES * 8)
+                notes[i * WARPGROUP + threadIdx.x % WARPGROUP] = {
+                    input_scales[i], factors[i] * params.out.scale,
+                    static_cast<size_t>(output_rows[i]) * params.out.width};
+        if (threadIdx.x < WARPGROUP)
+            sync_team<WARPGROUP>(1);
+        else
+            sync_team<WARPGROUP>(2);
+        if (params.split_count == 1 || merge_splits(params, work.block, work.split, totals))
+            write_output(params.out, work.rows, work.first_tile + threadIdx.x / WARP, notes, scales, totals);
+    }
+
+    __device__ void consume_all()
+    {
+        wait_for_earlier_kernels();
+        int side = 0;
+        for_each_work([&](const gemm_work &work) {
+            row_note *notes = reinterpret_cast<row_note *>(unit_of(params.stage_count, 0)) +
+                              (threadIdx.x / WARPGROUP * 2 + side) * ROWS;
+            side ^= 1;
+            /* An expert's last block is often nearly empty. */
+            if constexpr (ROWS >= 128) {
+                if (work.rows.row_count <= 32 && params.split_count == 1)
+                    return consume<4>(work, notes);
+            }
+            consume<ROWS / 8>(work, notes);
+        });
+    }
+};
+
+template <class T, operands KIND, int ROWS, bool HOPPER>
+__global__ void __launch_bounds__(GEMM_THREADS, ROWS <= MAX_SHARING_ROWS ? 2 : 1)
+    gemm_kernel(const __grid_constant__ gemm_params params)
+{
+#ifndef __CUDA_ARCH_FEAT_SM90_ALL
+    if constexpr (!HOPPER)
+#endif
+    {
+        constexpr bool SHIFTS_REGISTERS = HOPPER && ROWS >= 128;
+        extern __shared__ char unaligned[];
+        __shared__ ring_barriers barriers;
+        barriers.init((HOPPER ? 1 : WARP) + (params.mapped ? 1 : INPUT_THREADS), GEMM_WARPS);
+        char *shared = unaligned + (0 - shared_address(unaligned)) % 1024;
+        gemm_block<T, KIND, ROWS, HOPPER> block = {params, {barriers, params.stage_count}, shared};
+        if (threadIdx.x >= GEMM_CONSUMERS) {
+            if constexpr (SHIFTS_REGISTERS)
+                give_up_registers<72>();
+            block.produce();
+        } else {
+            if constexpr (SHIFTS_REGISTERS)
+                take_registers<216>();
+            block.consume_all();
+        }
+    }
+}
+
+template <class T, operands KIND, bool HOPPER, int... CHOICES>
+gemm_kernel_pointer find_gemm(int block_rows)
+{
+    gemm_kernel_pointer found = nullptr;
+    ((found = block_rows == CHOICES ? gemm_kernel<T, KIND, CHOICES, HOPPER> : found), ...);
+    return found;
+}

@@ -1,0 +1,105 @@
+"""Compares a served model's log-probabilities with transformers', on the device in STOKER_TEST_DEVICE.
+
+On the CPU both sides run in float32 and must agree to TOLERANCE. On a GPU the model runs in 16 bits, and may
+be at most twice as far from float32 as transformers is in the same type.
+"""
+
+import os
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from serving import Server
+from transformers import AutoModelForCausalLM
+
+DEVICE = os.environ.get("STOKER_TEST_DEVICE") or "cpu"
+ON_GPU = DEVICE != "cpu"
+TOLERANCE = 0.001
+ALTERNATIVES = 4
+OUTPUT_TOKENS = 40
+PROMPT_LENGTHS = (90, 1, 47, 64, 17, 75, 30, 9, 24)
+# A step cuts prompts into chunks, and the cache holds each request but not all of them.
+SMALL_ENGINE = ("--max-num-batched-tokens", 37, "--max-num-seqs", 8, "--kv-cache-tokens", 224)
+
+
+@dataclass
+class Scored:
+    """A sequence, and some of its log-probabilities: (position, token, value)."""
+
+    tokens: list[int]
+    logprobs: list[tuple[int, int, float]]
+
+
+def device_flags(dtype: str = "bfloat16") -> tuple[str, ...]:
+    return ("--device", DEVICE, "--dtype", dtype if ON_GPU else "float32", "--threads", "1")
+
+
+def load_reference(folder: Path | str, dtype: torch.dtype = torch.float32) -> Any:
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
+    return model.to(DEVICE).eval()
+
+
+def random_prompts(vocabulary_size: int, lengths: tuple[int, ...] = PROMPT_LENGTHS) -> list[list[int]]:
+    draws = random.Random(len(lengths))
+    return [[draws.randrange(3, vocabulary_size) for _ in range(length)] for length in lengths]
+
+
+def generate(server: Server, prompts: list[list[int]], **fields: Any) -> tuple[list[Scored], int]:
+    """Samples a continuation of each prompt, all at once. Also gives the number of cached tokens."""
+    request = {"max_tokens": OUTPUT_TOKENS, "temperature": 1, "seed": 1, "logprobs": 0, "ignore_eos": True}
+    reply = server.post("/v1/completions", request | fields, prompt=prompts, return_token_ids=True)
+    sequences = []
+    for prompt, choice in zip(prompts, reply["choices"], strict=True):
+        sampled = zip(choice["token_ids"], choice["logprobs"]["token_logprobs"], strict=True)
+        logprobs = [(len(prompt) + index, token, value) for index, (token, value) in enumerate(sampled)]
+        for position, entries in enumerate(choice.get("prompt_logprobs") or []):
+            logprobs += [(position, int(token), entry["logprob"]) for token, entry in (entries or {}).items()]
+        sequences.append(Scored(prompt + choice["token_ids"], logprobs))
+    return sequences, reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+def exercise(server: Server, vocabulary_size: int) -> dict[str, list[Scored]]:
+    """Takes a server with SMALL_ENGINE through chunked, cached and preempted batches."""
+    prompts = random_prompts(vocabulary_size)
+    chunked, _ = generate(server, prompts[:2], prompt_logprobs=ALTERNATIVES)
+    cached, cached_count = generate(server, [chunked[0].tokens + prompts[4]])
+    assert cached_count >= len(prompts[0])
+    preempted, _ = generate(server, prompts[1:])
+    assert server.wait_until_idle()["preemptions"] > 0
+    return {"chunked": chunked, "cached": cached, "preempted": preempted}
+
+
+def reference_logprobs(model: Any, sequences: list[Scored]) -> torch.Tensor:
+    values = []
+    for sequence in sequences:
+        with torch.no_grad():
+            logits = model(torch.tensor([sequence.tokens], device=DEVICE)).logits[0]
+        positions, tokens, _ = zip(*sequence.logprobs, strict=True)
+        values.append(logits.float().log_softmax(-1)[torch.tensor(positions) - 1, torch.tensor(tokens)].cpu())
+    return torch.cat(values)
+
+
+def assert_agreement(folder: Path | str, runs: dict[str, list[Scored]], dtype: str = "bfloat16") -> None:
+    exact_model = load_reference(folder)
+    rounded_model = load_reference(folder, getattr(torch, dtype)) if ON_GPU else None
+    for name, sequences in runs.items():
+        exact = reference_logprobs(exact_model, sequences)
+        errors = torch.tensor([value for sequence in sequences for _, _, value in sequence.logprobs]) - exact
+        if rounded_model is None:
+            assert errors.abs().max() <= TOLERANCE, f"{name}: off by {errors.abs().max():.2g}"
+            continue
+        ours = errors.square().mean().sqrt()
+        theirs = (reference_logprobs(rounded_model, sequences) - exact).square().mean().sqrt()
+        print(f"{name}: root mean square error {ours:.2g}; transformers in {dtype}: {theirs:.2g}")
+        assert ours <= 2 * theirs, name
+
+
+def check_parity(
+    folder: Path, *flags: object, reference: Path | None = None, dtype: str = "bfloat16"
+) -> None:
+    """transformers reads `reference`, or else the same folder."""
+    with Server(folder, *device_flags(dtype), *SMALL_ENGINE, *flags) as server:
+        runs = exercise(server, 300)
+    assert_agreement(reference or folder, runs, dtype)
