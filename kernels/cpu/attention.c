@@ -230,10 +230,14 @@ static void write_cache(const attention_job *job, const piece *work, int kv_head
                 ((float *)keys)[i * shape->block_size + offset] = key[i];
             continue;
         }
-        uint16_t halves[MAX_HEAD_SIZE];
-        dtype_convert(halves, shape->cache_type, key, DTYPE_F32, (size_t)shape->head_size);
-        for (int i = 0; i < shape->head_size; i++)
-            ((uint16_t *)keys)[i * shape->block_size + offset] = halves[i];
+        uint16_t narrow[MAX_HEAD_SIZE];
+        dtype_convert(narrow, shape->cache_type, key, DTYPE_F32, (size_t)shape->head_size);
+        for (int i = 0; i < shape->head_size; i++) {
+            if (shape->cache_type == DTYPE_FP8)
+                keys[i * shape->block_size + offset] = ((const char *)narrow)[i];
+            else
+                ((uint16_t *)keys)[i * shape->block_size + offset] = narrow[i];
+        }
     }
 }
 
@@ -323,6 +327,11 @@ static void attend_piece(const void *context, int task, int thread)
     if (!split && work->position >= 0)
         load_queries(job, work, kv_head, &space);
     clear_state(&space.total, row_count, space.tile.padded_size);
+    for (int row = 0; job->args->sinks && row < row_count; row++) {
+        space.total.maxima[row] =
+            job->args->sinks[kv_head * space.tile.group_size + row % space.tile.group_size];
+        space.total.sums[row] = 1;
+    }
     for (int segment = 0; segment < segment_count(work); segment++) {
         softmax_state part = split ? split_state(job, work->first_segment + segment, kv_head) : space.segment;
         if (!split)

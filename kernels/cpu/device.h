@@ -27,8 +27,6 @@ bool cpu_measure_read_bandwidth(device *dev, double *bytes_per_second, stk_error
 
 /* weights.c */
 bool cpu_check_matrix(const matrix *weight, stk_error *err);
-int cpu_panel_count(const device *dev, const matrix *weight);
-size_t cpu_panel_bytes(const device *dev, const matrix *weight);
 size_t cpu_matrix_bytes(const device *dev, const matrix *weight);
 uploader *cpu_uploader_open(device *dev, stk_error *err);
 void *cpu_upload_buffer(uploader *up);
@@ -42,7 +40,13 @@ void cpu_embed(device *dev, const embed_args *args);
 /* linear.c */
 size_t cpu_linear_scratch_bytes(const device *dev, const matrix *weight, int row_count);
 void cpu_linear(device *dev, const linear_args *args);
+/* Up to MAX_EXPERTS products with weights of one shape, none without rows, each with scratch of its own. */
+void cpu_run_products(device *dev, const linear_args *list, int count);
 void cpu_norm(device *dev, const norm_args *args);
+
+/* experts.c */
+size_t cpu_experts_scratch_bytes(const device *dev, const experts_args *args);
+void cpu_experts(device *dev, const experts_args *args);
 
 /* attention.c */
 bool cpu_check_attention(const attention_shape *shape, stk_error *err);

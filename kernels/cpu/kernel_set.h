@@ -5,8 +5,12 @@
  * weight the first vector is gate rows and the second the rows that they multiply. Columns are padded with
  * zeros to a whole chunk.
  *
- * The input of a product is packed in tiles of `tile_rows` rows. A tile holds the first chunk of each of its
- * rows, then the second, and so on. */
+ * A quantised panel is a run of groups, each two vectors of scales and then its chunks. A lane holds four
+ * columns of 8-bit integer codes, or eight of 4-bit codes, the first four in the low halves of its bytes.
+ * Such codes keep their zero in the ZERO_BITS of their scale. FP8 codes lie one column after another.
+ *
+ * The input of a product is packed in tiles of rows. A tile holds the first chunk of each of its rows, then
+ * the second, and so on: as floats, or for any codes but FP8, as a rounded_chunk. */
 #ifndef STOKER_KERNELS_CPU_KERNEL_SET_H
 #define STOKER_KERNELS_CPU_KERNEL_SET_H
 
@@ -15,14 +19,23 @@
 
 enum {
     CHUNK_COLUMNS = 32,
+    ZERO_BITS = 0xFF,
     WIDE_PANELS = 4,      /* a product of very few rows takes panels this many at a time */
     STAGE_POSITIONS = 64, /* attention converts and multiplies this many keys at a time */
     HEAD_ALIGNMENT = 32   /* attention pads a head's floats to a multiple of this */
 };
 
 typedef struct {
+    uint32_t quads[CHUNK_COLUMNS / 4]; /* signed bytes */
+    float scale;
+    float group_sum; /* in a group's last chunk, of all its rounded values */
+} rounded_chunk;
+
+typedef struct {
     const linear_args *args;
     int chunk_count;
+    int group_chunks;
+    int tile_rows;
     int output_width;
     size_t panel_bytes;
     size_t tile_bytes;
@@ -54,6 +67,7 @@ typedef struct {
     const char *name;
     int lanes;
     int tile_rows;
+    int rounded_tile_rows; /* no more than tile_rows */
 
     /* The input and the output may be the same row. */
     void (*normalize)(const norm_weights *norm, const float *input, int width, bool accumulate,
@@ -66,6 +80,10 @@ typedef struct {
     void (*pack)(const product *job, int row);
     /* `first_row` starts a tile. */
     void (*multiply)(const product *job, int first_row, int row_count, int first_panel, int panel_count);
+    /* The same two, for tiles of rounded chunks. */
+    void (*pack_rounded)(const product *job, int row);
+    void (*multiply_rounded)(const product *job, int first_row, int row_count, int first_panel,
+                             int panel_count);
     /* Folds the positions from `start` up to `end` into the state. */
     void (*attend)(const attention_tile *tile, int start, int end, const softmax_state *state);
     /* NaN if any value is. */

@@ -3,6 +3,8 @@
 
 #define LANES 8
 #define TILE_ROWS 6
+#define INTEGER_ROWS 4
+#define BYTE_OFFSET 128
 #include "kernels/cpu/vector/kernels.h"
 
 INLINE vector multiply_add(vector a, vector b, vector sum)
@@ -18,6 +20,37 @@ INLINE vector load_bfloat16(const void *source)
 INLINE vector load_float16(const void *source)
 {
     return _mm256_cvtph_ps(_mm_loadu_si128(source));
+}
+
+INLINE vector load_small_fp8(const void *source)
+{
+    __m128i shifted = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadl_epi64(source)), 7);
+    return _mm256_cvtph_ps(_mm_andnot_si128(_mm_set1_epi16(0x4000), shifted));
+}
+
+INLINE lane_mask total_nibbles(lane_mask sum)
+{
+    return (lane_mask)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1));
+}
+
+/* Pairs of products are summed in 16 bits, so the codes are centred and their signs moved to the factors. */
+INLINE lane_mask dot_bytes(lane_bits codes, lane_bits factors, lane_mask sum)
+{
+    __m256i centred = (__m256i)(codes ^ 0x80808080);
+    __m256i pairs =
+        _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8((__m256i)factors, centred));
+    return sum + total_nibbles((lane_mask)pairs);
+}
+
+INLINE lane_mask dot_nibbles(lane_bits codes, lane_bits factors, lane_mask sum)
+{
+    return (lane_mask)_mm256_add_epi16((__m256i)sum, _mm256_maddubs_epi16((__m256i)codes, (__m256i)factors));
+}
+
+INLINE lane_bits look_up(const uint8_t *table, lane_bits indices)
+{
+    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    return (lane_bits)_mm256_shuffle_epi8(entries, (__m256i)indices);
 }
 
 const kernel_set avx2_kernels = KERNEL_SET("avx2");

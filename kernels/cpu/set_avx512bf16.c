@@ -1,6 +1,7 @@
-/* The kernels for AVX-512 with bfloat16 dot products. The input of a bfloat16 weight is rounded to that type,
- * as on a GPU; the other weight types stay in float32. */
+/* The kernels for AVX-512 with bfloat16 and VNNI dot products. The input of a bfloat16 weight is rounded to
+ * that type, as on a GPU; the other weight types stay in float32. */
 #define HAS_BFLOAT16_DOT
+#define BYTE_OFFSET 0
 #include "kernels/cpu/vector/avx512.h"
 
 INLINE vector dot_pairs(vector a, uint32_t pair, vector sum)
@@ -11,6 +12,21 @@ INLINE vector dot_pairs(vector a, uint32_t pair, vector sum)
 INLINE void store_bfloat16(void *target, vector value)
 {
     _mm256_storeu_si256(target, (__m256i)_mm512_cvtneps_pbh(value));
+}
+
+INLINE lane_mask dot_bytes(lane_bits codes, lane_bits factors, lane_mask sum)
+{
+    return (lane_mask)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)codes, (__m512i)factors);
+}
+
+INLINE lane_mask dot_nibbles(lane_bits codes, lane_bits factors, lane_mask sum)
+{
+    return dot_bytes(codes, factors, sum);
+}
+
+INLINE lane_mask total_nibbles(lane_mask sum)
+{
+    return sum;
 }
 
 const kernel_set avx512bf16_kernels = KERNEL_SET("avx512bf16");

@@ -1,21 +1,16 @@
 /* Putting a weight's rows into panels as they are loaded, and reading them back for embeddings. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/hash.h"
-#include "kernels/cpu/device.h"
+#include "kernels/codes.h"
+#include "kernels/cpu/panels.h"
 
 struct uploader {
     device *dev;
     void *buffer;
 };
-
-/* A row lies in its panel as equally spaced units, each one column or, for bfloat16, two. */
-typedef struct {
-    char *first_unit;
-    size_t unit_bytes;
-    size_t stride_bytes;
-} row_place;
 
 bool cpu_check_matrix(const matrix *weight, stk_error *err)
 {
@@ -26,63 +21,9 @@ bool cpu_check_matrix(const matrix *weight, stk_error *err)
     return true;
 }
 
-int cpu_panel_count(const device *dev, const matrix *weight)
-{
-    return CEIL_DIV(weight->rows, 2 * dev->kernels->lanes);
-}
-
-size_t cpu_panel_bytes(const device *dev, const matrix *weight)
-{
-    return (size_t)ROUND_UP(weight->columns, CHUNK_COLUMNS) * 2 * dev->kernels->lanes *
-           dtype_bytes(weight->type);
-}
-
 size_t cpu_matrix_bytes(const device *dev, const matrix *weight)
 {
-    return cpu_panel_count(dev, weight) * cpu_panel_bytes(dev, weight);
-}
-
-static row_place place_row(const device *dev, const matrix *weight, int row)
-{
-    int lanes = dev->kernels->lanes;
-    if (weight->gated) {
-        int output = row % (weight->rows / 2);
-        row = output / lanes * 2 * lanes + (row == output ? 0 : lanes) + output % lanes;
-    }
-    size_t unit_bytes = weight->type == DTYPE_F16 ? 2 : 4;
-    char *panel = (char *)weight->data + row / (2 * lanes) * cpu_panel_bytes(dev, weight);
-    return (row_place){panel + row % (2 * lanes) * unit_bytes, unit_bytes, 2 * lanes * unit_bytes};
-}
-
-/* Copies one chunk of a row between two spacings of its units. */
-static void copy_chunk(char *target, size_t target_stride, const char *source, size_t source_stride,
-                       dtype type)
-{
-    if (type == DTYPE_F16) {
-        for (int i = 0; i < CHUNK_COLUMNS; i++)
-            memcpy(target + i * target_stride, source + i * source_stride, 2);
-        return;
-    }
-    int unit_count = type == DTYPE_BF16 ? CHUNK_COLUMNS / 2 : CHUNK_COLUMNS;
-    for (int i = 0; i < unit_count; i++)
-        memcpy(target + i * target_stride, source + i * source_stride, 4);
-}
-
-static char *chunk_address(row_place place, dtype type, int column)
-{
-    return place.first_unit + column * dtype_bytes(type) * (place.stride_bytes / place.unit_bytes);
-}
-
-/* Writes the chunk that starts at `column`, padding it past the weight's last column. */
-static void write_chunk(const matrix *weight, row_place place, int column, const char *source)
-{
-    char padded[CHUNK_COLUMNS * sizeof(float)];
-    if (weight->columns - column < CHUNK_COLUMNS) {
-        memset(padded, 0, sizeof padded);
-        source = memcpy(padded, source, (size_t)(weight->columns - column) * dtype_bytes(weight->type));
-    }
-    copy_chunk(chunk_address(place, weight->type, column), place.stride_bytes, source, place.unit_bytes,
-               weight->type);
+    return MAX(weight->expert_count, 1) * expert_bytes(dev, weight);
 }
 
 uploader *cpu_uploader_open(device *dev, stk_error *err)
@@ -104,14 +45,32 @@ void *cpu_upload_buffer(uploader *up)
     return up->buffer;
 }
 
+/* Pads the last chunk past the weight's last column. */
+static void write_row(const row_place *place, int columns, size_t column_bytes, const char *source)
+{
+    int chunk = 0;
+    for (; columns >= CHUNK_COLUMNS; columns -= CHUNK_COLUMNS, source += CHUNK_COLUMNS * column_bytes)
+        write_chunk(place, chunk++, source);
+    if (columns > 0)
+        write_chunk(place, chunk, memcpy(&(chunk_row){0}, source, columns * column_bytes));
+}
+
 void cpu_upload_rows(uploader *up, const matrix *weight, int first_row, int row_count)
 {
-    size_t bytes = dtype_bytes(weight->type);
+    weight_codes codes = weight->quantized.codes;
+    size_t columns = (size_t)weight->columns;
+    size_t groups = (size_t)matrix_group_count(weight);
     for (int row = 0; row < row_count; row++) {
         row_place place = place_row(up->dev, weight, first_row + row);
-        const char *source = (const char *)up->buffer + (size_t)row * weight->columns * bytes;
-        for (int column = 0; column < weight->columns; column += CHUNK_COLUMNS)
-            write_chunk(weight, place, column, source + column * bytes);
+        if (codes == CODES_NONE) {
+            size_t bytes = dtype_bytes(weight->type);
+            write_row(&place, weight->columns, bytes, (const char *)up->buffer + row * columns * bytes);
+            continue;
+        }
+        coded_rows rows = matrix_coded_rows(weight, up->buffer, row_count);
+        write_row(&place, weight->columns, 1, (const char *)rows.codes + row * columns);
+        for (size_t group = 0, at = row * groups; group < groups; group++, at++)
+            write_scale(&place, codes, (int)group, rows.scales[at], rows.zeros[at]);
     }
 }
 
@@ -120,20 +79,41 @@ void cpu_upload_bytes(uploader *up, void *target, size_t bytes)
     cpu_copy(up->dev, target, up->buffer, bytes);
 }
 
+static void random_chunk(const matrix *weight, uint64_t seed, float bound, chunk_row *chunk)
+{
+    weight_codes codes = weight->quantized.codes;
+    if (codes != CODES_NONE && codes != CODES_FP8) {
+        for (size_t i = 0; i < CHUNK_COLUMNS; i += sizeof(uint64_t)) {
+            uint64_t bits = hash_mix(seed, i) & (codes == CODES_INT8 ? UINT64_MAX : 0x0F0F0F0F0F0F0F0F);
+            memcpy(chunk->bytes + i, &bits, sizeof bits);
+        }
+        return;
+    }
+    float values[CHUNK_COLUMNS];
+    for (int i = 0; i < CHUNK_COLUMNS; i++)
+        values[i] = bound * (2 * hash_uniform(seed, i) - 1);
+    dtype_convert(chunk->bytes, codes ? DTYPE_FP8 : weight->type, values, DTYPE_F32, CHUNK_COLUMNS);
+}
+
 void cpu_upload_random(uploader *up, const matrix *weight, int first_row, int row_count, uint64_t seed,
                        float bound)
 {
+    static const float largest[] = {[CODES_FP8] = 448, [CODES_INT8] = 128, [CODES_INT4] = 8, [CODES_FP4] = 6};
+    weight_codes codes = weight->quantized.codes;
+    float scale = codes ? bound / largest[codes] : 1;
+    if (codes == CODES_FP4)
+        scale = exp2f(roundf(log2f(scale)));
+    int zero = codes == CODES_INT8 || codes == CODES_INT4 ? (int)largest[codes] : 0;
+    int chunk_count = CEIL_DIV(weight->columns, CHUNK_COLUMNS);
     for (int row = first_row; row < first_row + row_count; row++) {
         row_place place = place_row(up->dev, weight, row);
-        for (int column = 0; column < weight->columns; column += CHUNK_COLUMNS) {
-            float values[CHUNK_COLUMNS];
-            float converted[CHUNK_COLUMNS];
-            for (int i = 0; i < CHUNK_COLUMNS; i++)
-                values[i] =
-                    bound * (2 * hash_uniform(seed, (uint64_t)row * weight->columns + column + i) - 1);
-            dtype_convert(converted, weight->type, values, DTYPE_F32, CHUNK_COLUMNS);
-            write_chunk(weight, place, column, (const char *)converted);
+        for (int index = 0; index < chunk_count; index++) {
+            chunk_row chunk;
+            random_chunk(weight, hash_mix(seed, (uint64_t)row * chunk_count + index), bound / scale, &chunk);
+            write_chunk(&place, index, &chunk);
         }
+        for (int group = 0; codes && group < matrix_group_count(weight); group++)
+            write_scale(&place, codes, group, scale, zero);
     }
 }
 
@@ -150,11 +130,19 @@ static void add_row(const device *dev, const matrix *table, int row, float scale
 {
     row_place place = place_row(dev, table, row);
     for (int column = 0; column < table->columns; column += CHUNK_COLUMNS) {
-        float stored[CHUNK_COLUMNS];
+        chunk_row stored;
         float values[CHUNK_COLUMNS];
-        copy_chunk((char *)stored, place.unit_bytes, chunk_address(place, table->type, column),
-                   place.stride_bytes, table->type);
-        dtype_convert(values, DTYPE_F32, stored, table->type, CHUNK_COLUMNS);
+        int chunk = column / CHUNK_COLUMNS;
+        read_chunk(&place, chunk, &stored);
+        if (table->quantized.codes == CODES_NONE) {
+            dtype_convert(values, DTYPE_F32, &stored, table->type, CHUNK_COLUMNS);
+        } else {
+            float group_scale;
+            int zero;
+            read_scale(&place, table->quantized.codes, chunk / place.group_chunks, &group_scale, &zero);
+            codes_expand(table->quantized.codes, (const uint8_t *)stored.bytes, CHUNK_COLUMNS, group_scale,
+                         zero, values);
+        }
         for (int i = 0; i < MIN(CHUNK_COLUMNS, table->columns - column); i++)
             output[column + i] += scale * values[i];
     }

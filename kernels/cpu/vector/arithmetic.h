@@ -11,6 +11,8 @@
 /* For loops over registers, whose counts are constants once their function is inlined. */
 #define UNROLLED _Pragma("GCC unroll 16")
 
+#define FP8_WIDENING 256.0f
+
 typedef float vector __attribute__((vector_size(LANES * 4)));
 typedef int32_t lane_mask __attribute__((vector_size(LANES * 4)));
 typedef uint32_t lane_bits __attribute__((vector_size(LANES * 4)));
@@ -19,6 +21,15 @@ typedef uint32_t lane_bits __attribute__((vector_size(LANES * 4)));
 INLINE vector multiply_add(vector a, vector b, vector sum);
 INLINE vector load_bfloat16(const void *source);
 INLINE vector load_float16(const void *source);
+/* E4M3 codes moved into float16's fields, which gives their values over FP8_WIDENING. */
+INLINE vector load_small_fp8(const void *source);
+/* Adds to each lane the products of its four unsigned codes, each less BYTE_OFFSET, and four signed bytes. */
+INLINE lane_mask dot_bytes(lane_bits codes, lane_bits factors, lane_mask sum);
+/* The same for codes below 16, without the offset, for up to 8 calls. total_nibbles() reads the sum. */
+INLINE lane_mask dot_nibbles(lane_bits codes, lane_bits factors, lane_mask sum);
+INLINE lane_mask total_nibbles(lane_mask sum);
+/* Each byte, which is below 16, becomes that entry of the table. */
+INLINE lane_bits look_up(const uint8_t *table, lane_bits indices);
 #ifdef HAS_BFLOAT16_DOT
 /* Adds the products of both bfloat16 halves of each lane. */
 INLINE vector dot_pairs(vector a, uint32_t pair, vector sum);
@@ -66,6 +77,8 @@ INLINE void store_some(float *target, int count, vector value)
 
 INLINE vector load_as(dtype type, const void *source)
 {
+    if (type == DTYPE_FP8)
+        return load_small_fp8(source) * FP8_WIDENING;
     return type == DTYPE_F32    ? load(source)
            : type == DTYPE_BF16 ? load_bfloat16(source)
                                 : load_float16(source);
@@ -82,26 +95,30 @@ INLINE vector larger(vector a, vector b)
     return choose(a > b, a, b);
 }
 
+/* The lanes, each exchanged with the one `distance` away. */
+INLINE vector exchange(vector value, int distance)
+{
+    vector result = value;
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        result[i] = value[i ^ distance];
+    return result;
+}
+
 INLINE float lane_sum(vector value)
 {
-    float lanes[LANES];
-    store(lanes, value);
     UNROLLED
-    for (int half = LANES / 2; half > 0; half /= 2) {
-        UNROLLED
-        for (int i = 0; i < half; i++)
-            lanes[i] += lanes[i + half];
-    }
-    return lanes[0];
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value += exchange(value, distance);
+    return value[0];
 }
 
 INLINE float lane_maximum(vector value)
 {
-    float best = value[0];
     UNROLLED
-    for (int i = 1; i < LANES; i++)
-        best = value[i] > best ? value[i] : best;
-    return best;
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value = larger(exchange(value, distance), value);
+    return value[0];
 }
 
 /* Within a few units in the last place. Gives 0 below -80, which keeps denormals out of what follows, and
@@ -130,6 +147,12 @@ INLINE vector soft_cap(vector x, float cap)
     return cap - 2 * cap / (exponential(x * (2 / cap)) + 1);
 }
 
+/* Keeps a NaN. */
+INLINE vector clip(vector x, float limit)
+{
+    return choose(x > limit, splat(limit), larger(splat(-limit), x));
+}
+
 /* The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun. */
 INLINE vector normal_distribution(vector x)
 {
@@ -154,6 +177,11 @@ INLINE vector activate(activation_kind kind, vector x)
         return x / (1 + exponential(-1.5957691216f * x * (1 + 0.044715f * x * x)));
     case ACTIVATION_RELU:
         return larger(splat(0), x);
+    case ACTIVATION_SIGMOID:
+        return 1 / (1 + exponential(-x));
+    case ACTIVATION_CLAMPED:
+        x = choose(x > CLAMPED_LIMIT, splat(CLAMPED_LIMIT), x);
+        return x / (1 + exponential(-CLAMPED_SLOPE * x));
     default:
         break;
     }

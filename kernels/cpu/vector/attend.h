@@ -63,6 +63,9 @@ static void stage(const attention_tile *tile, int base, int start, int end)
     case DTYPE_BF16:
         stage_as(DTYPE_BF16, tile, base, start, end);
         break;
+    case DTYPE_FP8:
+        stage_as(DTYPE_FP8, tile, base, start, end);
+        break;
     default:
         stage_as(DTYPE_F16, tile, base, start, end);
         break;

@@ -6,6 +6,7 @@
 
 #define LANES 16
 #define TILE_ROWS 8
+#define INTEGER_ROWS 8
 #include "kernels/cpu/vector/kernels.h"
 
 INLINE vector multiply_add(vector a, vector b, vector sum)
@@ -21,6 +22,18 @@ INLINE vector load_bfloat16(const void *source)
 INLINE vector load_float16(const void *source)
 {
     return _mm512_cvtph_ps(_mm256_loadu_si256(source));
+}
+
+INLINE vector load_small_fp8(const void *source)
+{
+    __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128(source)), 7);
+    return _mm512_cvtph_ps(_mm256_andnot_si256(_mm256_set1_epi16(0x4000), shifted));
+}
+
+INLINE lane_bits look_up(const uint8_t *table, lane_bits indices)
+{
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (lane_bits)_mm512_shuffle_epi8(entries, (__m512i)indices);
 }
 
 #endif

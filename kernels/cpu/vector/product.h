@@ -1,10 +1,11 @@
-/* Matrix products. A tile of TILE_ROWS input rows by one panel stays in registers from the first column to
- * the last, so every output is summed in one order whatever the batch. Many rows are bound by multiply-adds.
- * A few are bound by memory, and take WIDE_PANELS panels at once to keep enough sums in flight. */
+/* Products in floating point. A tile of TILE_ROWS input rows by one panel stays in registers from the first
+ * column to the last, so every output is summed in one order whatever the batch. Many rows are bound by
+ * multiply-adds. A few are bound by memory, and take WIDE_PANELS panels at once to keep enough sums in
+ * flight. */
 #ifndef STOKER_KERNELS_CPU_VECTOR_PRODUCT_H
 #define STOKER_KERNELS_CPU_VECTOR_PRODUCT_H
 
-#include "kernels/cpu/vector/rows.h"
+#include "kernels/cpu/vector/ends.h"
 
 enum {
     WIDE_ROWS = 2,
@@ -12,22 +13,21 @@ enum {
     CHUNK_FLOATS = TILE_ROWS * CHUNK_COLUMNS
 };
 
+/* What the panels hold. */
+INLINE dtype element_type(const matrix *weight)
+{
+    return weight->quantized.codes == CODES_FP8 ? DTYPE_FP8 : weight->type;
+}
+
 static void pack(const product *job, int row)
 {
-    const linear_args *args = job->args;
-    int width = args->weight->columns;
-    size_t source_row = args->input_rows ? (size_t)args->input_rows[row] : (size_t)row;
-    const float *input = (const float *)args->input.data + source_row * width;
-    const norm_weights norm = args->norm;
-    row_moments moments = measure_row(&norm, input, width);
-    float *chunk = (float *)((char *)args->scratch + row / TILE_ROWS * job->tile_bytes);
-    chunk += row % TILE_ROWS * CHUNK_COLUMNS;
-    for (int start = 0; start < width; start += CHUNK_COLUMNS, chunk += CHUNK_FLOATS) {
+    const input_row input = open_input(job->args, row);
+    float *chunk = (float *)tile_of(job, row) + row % TILE_ROWS * CHUNK_COLUMNS;
+    for (int start = 0; start < input.width; start += CHUNK_COLUMNS, chunk += CHUNK_FLOATS) {
         for (int i = 0; i < CHUNK_COLUMNS; i += LANES) {
-            vector value =
-                start + i < width ? load_normed(&norm, moments, input, start + i, width) : splat(0);
+            vector value = load_input(&input, start + i);
 #ifdef HAS_BFLOAT16_DOT
-            if (args->weight->type == DTYPE_BF16) {
+            if (element_type(job->args->weight) == DTYPE_BF16) {
                 store_bfloat16(chunk + i / 2, value);
                 continue;
             }
@@ -37,34 +37,11 @@ static void pack(const product *job, int row)
     }
 }
 
-/* Everything after the product, for one vector of outputs in each row. `sums` has two vectors a row. */
-static void finish(const product *job, const vector *sums, int first_row, int row_count, int column)
-{
-    const linear_args *args = job->args;
-    int count = job->output_width - column;
-    if (count <= 0)
-        return;
-    bool gated = args->weight->gated;
-    vector bias = args->bias ? load_some(args->bias + column, count, 0) : splat(0);
-    vector gated_bias =
-        args->bias && gated ? load_some(args->bias + job->output_width + column, count, 0) : splat(0);
-    float *output = (float *)args->output.data + (size_t)first_row * job->output_width + column;
-    for (int row = 0; row < row_count; row++, sums += 2, output += job->output_width) {
-        vector value = activate(args->activation, sums[0] + bias);
-        if (gated)
-            value *= sums[1] + gated_bias;
-        value *= args->scale;
-        if (args->soft_cap != 0)
-            value = soft_cap(value, args->soft_cap);
-        if (args->accumulate)
-            value += load_some(output, count, 0);
-        store_some(output, count, value);
-    }
-}
-
 /* One column of a pair, for the two vectors of a panel's rows. */
 INLINE vector load_column(dtype type, const char *pair, int column, int half)
 {
+    if (type == DTYPE_FP8)
+        return load_small_fp8(pair + (2 * column + half) * LANES);
     if (type != DTYPE_BF16)
         return load_as(type, pair + (2 * column + half) * LANES * dtype_bytes(type));
     lane_bits bits = (lane_bits)load(pair + half * sizeof(vector));
@@ -113,17 +90,14 @@ INLINE void add_pair(dtype type, int row_count, const char *pair, const float *c
     }
 }
 
-/* Leaves the sums in `results` as [panel][row][half]. */
-INLINE void sum_tile(dtype type, int row_count, int panel_count, const product *job, const float *chunk,
-                     const char *pair, vector *results)
+INLINE void add_chunks(dtype type, int row_count, int panel_count, size_t panel_bytes, int chunk_count,
+                       const float *chunk, const char *pair, vector *sums)
 {
     const size_t pair_bytes = 4 * LANES * dtype_bytes(type);
-    const size_t panel_bytes = job->panel_bytes;
-    vector sums[TILE_SUMS];
     UNROLLED
     for (int i = 0; i < 2 * row_count * panel_count; i++)
         sums[i] = splat(0);
-    for (int left = job->chunk_count; left > 0; left--, chunk += CHUNK_FLOATS) {
+    for (int left = chunk_count; left > 0; left--, chunk += CHUNK_FLOATS) {
         for (int index = 0; index < CHUNK_COLUMNS / 2; index++, pair += pair_bytes) {
             UNROLLED
             for (int panel = 0; panel < panel_count; panel++) {
@@ -135,9 +109,34 @@ INLINE void sum_tile(dtype type, int row_count, int panel_count, const product *
             }
         }
     }
-    UNROLLED
-    for (int i = 0; i < 2 * row_count * panel_count; i++)
-        results[i] = sums[i];
+}
+
+/* Leaves the sums in `results` as [panel][row][half]. */
+INLINE void sum_tile(dtype type, int row_count, int panel_count, const product *job, const float *chunk,
+                     const char *pair, vector *results)
+{
+    vector sums[TILE_SUMS];
+    if (type != DTYPE_FP8) {
+        add_chunks(type, row_count, panel_count, job->panel_bytes, job->chunk_count, chunk, pair, sums);
+        UNROLLED
+        for (int i = 0; i < 2 * row_count * panel_count; i++)
+            results[i] = sums[i];
+        return;
+    }
+    memset(results, 0, 2 * sizeof(vector) * row_count * panel_count);
+    for (int left = job->chunk_count; left > 0; left -= job->group_chunks) {
+        int count = MIN(left, job->group_chunks);
+        const char *scales = pair;
+        pair += 2 * sizeof(vector);
+        add_chunks(type, row_count, panel_count, job->panel_bytes, count, chunk, pair, sums);
+        UNROLLED
+        for (int i = 0; i < 2 * row_count * panel_count; i++) {
+            vector scale = load(scales + i / (2 * row_count) * job->panel_bytes + i % 2 * sizeof(vector));
+            results[i] = multiply_add(sums[i], scale * FP8_WIDENING, results[i]);
+        }
+        chunk += count * CHUNK_FLOATS;
+        pair += count * CHUNK_COLUMNS * 2 * LANES;
+    }
 }
 
 /* Calls sum_tile with constants. Rows past `row_count` in the scratch are never read. */
@@ -163,31 +162,25 @@ INLINE void sum_tile_of_type(dtype type, int row_count, int panel_count, const p
 static void multiply_tile(const product *job, int first_row, int row_count, int first_panel, int panel_count)
 {
     const matrix *weight = job->args->weight;
-    const float *chunk =
-        (const float *)((char *)job->args->scratch + first_row / TILE_ROWS * job->tile_bytes);
+    const float *chunk = tile_of(job, first_row);
     const char *pair = (const char *)weight->data + first_panel * job->panel_bytes;
     vector results[TILE_SUMS];
-    switch (weight->type) {
+    switch (element_type(weight)) {
     case DTYPE_F32:
         sum_tile_of_type(DTYPE_F32, row_count, panel_count, job, chunk, pair, results);
         break;
     case DTYPE_BF16:
         sum_tile_of_type(DTYPE_BF16, row_count, panel_count, job, chunk, pair, results);
         break;
+    case DTYPE_FP8:
+        sum_tile_of_type(DTYPE_FP8, row_count, panel_count, job, chunk, pair, results);
+        break;
     default:
         sum_tile_of_type(DTYPE_F16, row_count, panel_count, job, chunk, pair, results);
         break;
     }
-    for (int i = 0; i < panel_count; i++) {
-        const vector *sums = results + 2 * row_count * i;
-        int panel = first_panel + i;
-        if (weight->gated) {
-            finish(job, sums, first_row, row_count, panel * LANES);
-        } else {
-            finish(job, sums, first_row, row_count, 2 * panel * LANES);
-            finish(job, sums + 1, first_row, row_count, (2 * panel + 1) * LANES);
-        }
-    }
+    for (int i = 0; i < panel_count; i++)
+        finish_panel(job, results + 2 * row_count * i, first_row, row_count, first_panel + i);
 }
 
 static void multiply(const product *job, int first_row, int row_count, int first_panel, int panel_count)

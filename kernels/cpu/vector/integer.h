@@ -1,0 +1,190 @@
+/* Products with integer codes. Each chunk of the input is rounded to bytes under a scale of its own, and
+ * multiplied by the codes as they are stored. A group's zero is taken off afterwards, through the sum of the
+ * group's input. FP4 codes are looked up as bytes. Many rows are bound by the integer units, and a few by
+ * memory. */
+#ifndef STOKER_KERNELS_CPU_VECTOR_INTEGER_H
+#define STOKER_KERNELS_CPU_VECTOR_INTEGER_H
+
+#include "kernels/cpu/vector/ends.h"
+
+enum {
+    CHUNK_VECTORS = CHUNK_COLUMNS / LANES,
+    FP4_ZERO = 128
+};
+
+typedef int8_t narrow_lanes __attribute__((vector_size(LANES)));
+
+static void pack_rounded(const product *job, int row)
+{
+    const input_row input = open_input(job->args, row);
+    rounded_chunk *chunk = (rounded_chunk *)tile_of(job, row) + row % INTEGER_ROWS;
+    vector group_sum = {0};
+    for (int index = 0, left = 0; index < job->chunk_count; index++, chunk += INTEGER_ROWS) {
+        vector values[CHUNK_VECTORS];
+        vector largest = {0};
+        vector poison = {0}; /* carries a NaN or an infinity into the scale */
+        UNROLLED
+        for (int i = 0; i < CHUNK_VECTORS; i++) {
+            values[i] = load_input(&input, index * CHUNK_COLUMNS + i * LANES);
+            largest = larger((vector)((lane_bits)values[i] & 0x7FFFFFFF), largest);
+            poison = multiply_add(values[i], splat(0), poison);
+        }
+        float scale = lane_maximum(largest) * (1.0f / INT8_MAX);
+        float inverse = scale > 1e-30f ? 1 / scale : 0;
+        vector sum = poison;
+        UNROLLED
+        for (int i = 0; i < CHUNK_VECTORS; i++) {
+            const float rounder = 0x1.8p23f;
+            vector shifted = multiply_add(values[i], splat(inverse), splat(rounder));
+            narrow_lanes bytes = __builtin_convertvector((lane_mask)shifted, narrow_lanes);
+            memcpy((char *)chunk->quads + i * LANES, &bytes, sizeof bytes);
+            sum += shifted - rounder;
+        }
+        chunk->scale = scale;
+        if (left == 0) {
+            left = job->group_chunks;
+            group_sum = splat(0);
+        }
+        group_sum = multiply_add(sum, splat(scale), group_sum);
+        if (--left == 0 || index + 1 == job->chunk_count)
+            chunk->group_sum = lane_sum(group_sum);
+    }
+}
+
+/* Keeps the compiler from regrouping the additions, which makes it spill. */
+INLINE lane_mask pinned(lane_mask sum)
+{
+#if LANES > 4
+    __asm__ volatile("" : "+v"(sum));
+#endif
+    return sum;
+}
+
+/* Four columns of one vector of a panel's rows, as unsigned bytes. */
+INLINE lane_bits load_quad(weight_codes codes, const char *chunk, int quad, int half)
+{
+    /* Twice each E2M1 value, above FP4_ZERO. */
+    static const uint8_t doubled[16] = {128, 129, 130, 131, 132, 134, 136, 140,
+                                        128, 127, 126, 125, 124, 122, 120, 116};
+    if (codes == CODES_INT8)
+        return (lane_bits)load(chunk + (2 * quad + half) * sizeof(vector));
+    lane_bits pairs = (lane_bits)load(chunk + (quad / 2 * 2 + half) * sizeof(vector));
+    lane_bits nibbles = (quad % 2 ? pairs >> 4 : pairs) & 0x0F0F0F0F;
+    return codes == CODES_FP4 ? look_up(doubled, nibbles) : nibbles;
+}
+
+INLINE void add_chunk(weight_codes codes, int row_count, const char *chunk, const rounded_chunk *input,
+                      vector *group_sums)
+{
+    lane_mask sums[2 * INTEGER_ROWS];
+    UNROLLED
+    for (int i = 0; i < 2 * row_count; i++)
+        sums[i] = (lane_mask){0};
+    UNROLLED
+    for (int quad = 0; quad < CHUNK_COLUMNS / 4; quad++) {
+        const lane_bits weights[] = {load_quad(codes, chunk, quad, 0), load_quad(codes, chunk, quad, 1)};
+        UNROLLED
+        for (int i = 0; i < 2 * row_count; i++) {
+            lane_bits factors = input[i / 2].quads[quad] + (lane_bits){0};
+            sums[i] = pinned(codes == CODES_INT4 ? dot_nibbles(weights[i % 2], factors, sums[i])
+                                                 : dot_bytes(weights[i % 2], factors, sums[i]));
+        }
+    }
+    UNROLLED
+    for (int i = 0; i < 2 * row_count; i++) {
+        lane_mask sum = codes == CODES_INT4 ? total_nibbles(sums[i]) : sums[i];
+        group_sums[i] =
+            multiply_add(__builtin_convertvector(sum, vector), splat(input[i / 2].scale), group_sums[i]);
+    }
+}
+
+INLINE void add_group(weight_codes codes, int row_count, const char *header, const rounded_chunk *last,
+                      const vector *group_sums, vector *results)
+{
+    UNROLLED
+    for (int half = 0; half < 2; half++) {
+        lane_bits bits = (lane_bits)load(header + half * sizeof(vector));
+        vector scale = (vector)(bits & ~(uint32_t)ZERO_BITS);
+        lane_mask zero = (lane_mask)(bits & ZERO_BITS);
+        if (codes == CODES_FP4) {
+            scale *= 0.5f;
+            zero = FP4_ZERO + (lane_mask){0};
+        }
+        vector offset = __builtin_convertvector((codes == CODES_INT4 ? 0 : BYTE_OFFSET) - zero, vector);
+        UNROLLED
+        for (int row = 0; row < row_count; row++) {
+            vector sum = multiply_add(offset, splat(last[row].group_sum), group_sums[2 * row + half]);
+            results[2 * row + half] = multiply_add(sum, scale, results[2 * row + half]);
+        }
+    }
+}
+
+/* Leaves the sums in `results` as [row][half]. */
+INLINE void sum_integer_tile(weight_codes codes, int row_count, const product *job,
+                             const rounded_chunk *input, const char *weights, vector *results)
+{
+    const size_t chunk_bytes = 2 * LANES * CHUNK_COLUMNS / (codes == CODES_INT8 ? 1 : 2);
+    const int group_chunks = job->group_chunks;
+    UNROLLED
+    for (int i = 0; i < 2 * row_count; i++)
+        results[i] = splat(0);
+    for (int left = job->chunk_count; left > 0; left -= group_chunks) {
+        const char *header = weights;
+        weights += 2 * sizeof(vector);
+        __builtin_prefetch(header + PREFETCH_BYTES);
+        vector group_sums[2 * INTEGER_ROWS];
+        UNROLLED
+        for (int i = 0; i < 2 * row_count; i++)
+            group_sums[i] = splat(0);
+        for (int count = MIN(left, group_chunks); count > 0; count--) {
+            UNROLLED
+            for (size_t line = 0; line < chunk_bytes; line += LINE_BYTES)
+                __builtin_prefetch(weights + line + PREFETCH_BYTES);
+            add_chunk(codes, row_count, weights, input, group_sums);
+            weights += chunk_bytes;
+            input += INTEGER_ROWS;
+        }
+        add_group(codes, row_count, header, input - INTEGER_ROWS, group_sums, results);
+    }
+}
+
+/* Calls sum_integer_tile with constants. A tile that is not full goes as runs of 4, 2 and 1 rows. */
+INLINE void sum_integer_rows(weight_codes codes, int row_count, const product *job,
+                             const rounded_chunk *input, const char *weights, vector *results)
+{
+    int row = 0;
+#define RUN(rows)                                                                                            \
+    if ((rows) <= INTEGER_ROWS && row + (rows) <= row_count) {                                               \
+        sum_integer_tile(codes, MIN(rows, INTEGER_ROWS), job, input + row, weights, results + 2 * row);      \
+        row += (rows);                                                                                       \
+    }
+    RUN(8)
+    RUN(4)
+    RUN(2)
+#undef RUN
+    if (row < row_count)
+        sum_integer_tile(codes, 1, job, input + row, weights, results + 2 * row);
+}
+
+static void multiply_rounded(const product *job, int first_row, int row_count, int first_panel,
+                             int panel_count)
+{
+    const matrix *weight = job->args->weight;
+    for (int panel = first_panel; panel < first_panel + panel_count; panel++) {
+        const char *weights = (const char *)weight->data + panel * job->panel_bytes;
+        for (int row = first_row; row < first_row + row_count; row += INTEGER_ROWS) {
+            const rounded_chunk *input = tile_of(job, row);
+            int count = MIN(INTEGER_ROWS, first_row + row_count - row);
+            vector results[2 * INTEGER_ROWS];
+            if (weight->quantized.codes == CODES_INT8)
+                sum_integer_rows(CODES_INT8, count, job, input, weights, results);
+            else if (weight->quantized.codes == CODES_INT4)
+                sum_integer_rows(CODES_INT4, count, job, input, weights, results);
+            else
+                sum_integer_rows(CODES_FP4, count, job, input, weights, results);
+            finish_panel(job, results, row, count, panel);
+        }
+    }
+}
+
+#endif

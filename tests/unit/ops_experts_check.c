@@ -1,0 +1,309 @@
+/* Works out a few rows through a layer of experts, and runs batches of them. A row is drawn again until its
+ * choices are so far ahead that rounding cannot change them. */
+#include "tests/unit/ops_experts_check.h"
+
+#include <math.h>
+
+#include "base/hash.h"
+#include "tests/unit/check.h"
+#include "tests/unit/ops_reference.h"
+
+enum {
+    MAX_DRAWS = 5000,
+    MAX_TILINGS = 256,
+    ZERO_ROW = 2,   /* all of its logits tie, where nothing biases them */
+    BROKEN_ROW = 3, /* of the batch */
+    FIRST_LOAD = 5
+};
+
+typedef struct {
+    int experts[MAX_CHOSEN_EXPERTS];
+    double weights[MAX_CHOSEN_EXPERTS];
+    double relative_error; /* of each weight */
+} routed_row;
+
+typedef struct {
+    const experts_cases *cases;
+    test_weight router;
+    test_weight up;
+    test_weight down;
+    rig_norm norm;
+    const float *router_bias;
+    const float *choice_bias;
+    const float *up_bias;
+    const float *down_bias;
+    experts_args args;
+    float *inputs; /* the distinct rows */
+    routed_row *routes;
+    estimate *results;
+} expert_layer;
+
+/* Marks the best `wanted` merits. Returns whether they are ahead of the rest by more than their errors. */
+static bool choose_best(const estimate *merits, int count, int wanted, bool *chosen)
+{
+    double lowest = INFINITY;
+    memset(chosen, 0, count * sizeof *chosen);
+    for (int rank = 0; rank < wanted; rank++) {
+        int best = NO_INDEX;
+        for (int i = 0; i < count; i++)
+            if (!chosen[i] && (best == NO_INDEX || merits[i].value > merits[best].value))
+                best = i;
+        require(best != NO_INDEX, "a case chooses more than there are");
+        chosen[best] = true;
+        lowest = fmin(lowest, merits[best].value - merits[best].error);
+    }
+    for (int i = 0; i < count; i++)
+        if (!chosen[i] && merits[i].value + merits[i].error >= lowest)
+            return false;
+    return true;
+}
+
+static bool choose_groups(const routing_rule *rule, estimate *merits, int expert_count)
+{
+    int size = expert_count / rule->group_count;
+    estimate groups[MAX_EXPERT_GROUPS] = {0};
+    bool chosen[MAX_EXPERTS];
+    for (int group = 0; group < rule->group_count; group++) {
+        const estimate *members = merits + group * size;
+        choose_best(members, size, rule->group_terms, chosen);
+        for (int i = 0; i < size; i++) {
+            groups[group].value += chosen[i] ? members[i].value : 0;
+            groups[group].error = fmax(groups[group].error, members[i].error * sqrt(rule->group_terms));
+        }
+    }
+    bool clear = choose_best(groups, rule->group_count, rule->chosen_groups, chosen);
+    for (int i = 0; i < expert_count; i++)
+        if (!chosen[i / size])
+            merits[i].value = -INFINITY;
+    return clear;
+}
+
+/* Returns whether the choice is clear. */
+static bool route(const expert_layer *self, const test_input *input, routed_row *out)
+{
+    const routing_rule *rule = &self->cases->routing;
+    int count = self->cases->expert_count;
+    double scores[MAX_EXPERTS];
+    double errors[MAX_EXPERTS];
+    double total = 0;
+    for (int i = 0; i < count; i++) {
+        estimate logit = reference_dot(&self->router, input, self->router_bias, i);
+        scores[i] = rule->sigmoid ? 1 / (1 + exp(-logit.value)) : exp(logit.value);
+        errors[i] = logit.error * (rule->sigmoid ? 1 - scores[i] : 1) + 2e-6;
+        total += scores[i];
+    }
+    estimate merits[MAX_EXPERTS];
+    for (int i = 0; i < count; i++) {
+        scores[i] /= rule->sigmoid ? 1 : total;
+        merits[i] = (estimate){scores[i] + (self->choice_bias ? self->choice_bias[i] : 0), scores[i] * errors[i]};
+    }
+    bool chosen[MAX_EXPERTS];
+    bool clear = !rule->group_count || choose_groups(rule, merits, count);
+    clear &= choose_best(merits, count, rule->chosen_count, chosen);
+    double chosen_total = 0;
+    for (int i = 0; i < count; i++)
+        chosen_total += chosen[i] ? scores[i] : 0;
+    *out = (routed_row){0};
+    for (int i = 0, rank = 0; i < count; i++) {
+        if (!chosen[i])
+            continue;
+        out->experts[rank] = i;
+        out->weights[rank++] = rule->scale * scores[i] / (rule->renormalize ? chosen_total : 1);
+        out->relative_error = fmax(out->relative_error, M_SQRT2 * errors[i]);
+    }
+    return clear;
+}
+
+static void work_out_rows(ops_rig *rig, expert_layer *self)
+{
+    const experts_cases *cases = self->cases;
+    int hidden_size = cases->hidden_size;
+    test_input router_input = test_input_allocate(rig, &self->router);
+    test_input up_input = test_input_allocate(rig, &self->up);
+    test_input down_input = test_input_allocate(rig, &self->down);
+    double *normed = rig_host(rig, hidden_size * sizeof *normed);
+    double *inner = rig_host(rig, 2 * sizeof *inner * cases->width);
+    down_input.inherited = inner + cases->width;
+    for (int row = 0; row < cases->distinct_rows; row++) {
+        float *input = self->inputs + (size_t)row * hidden_size;
+        routed_row *routed = &self->routes[row];
+        bool ties = row == ZERO_ROW && !cases->has_biases && !cases->has_choice_bias && cases->norm == NORM_RMS;
+        for (int draw = 0;; draw++) {
+            require(draw < MAX_DRAWS, "%s: no row has a clear choice", rig->description);
+            uint64_t seed = rig_draw(rig, UINT32_MAX);
+            for (int i = 0; !ties && i < hidden_size; i++)
+                input[i] = (4 * hash_uniform(seed, i) - 1.8f) * (float)(1 + row % 3);
+            reference_norm(&self->norm.host, input, hidden_size, normed);
+            test_input_prepare(rig, &self->router, &router_input, normed, false);
+            if (route(self, &router_input, routed) || ties)
+                break;
+        }
+        test_input_prepare(rig, &self->up, &up_input, normed, false);
+        estimate *result = self->results + (size_t)row * hidden_size;
+        for (int rank = 0; rank < cases->routing.chosen_count; rank++) {
+            int expert = routed->experts[rank];
+            for (int i = 0; i < cases->width; i++) {
+                estimate value = reference_activated(&self->up, &up_input, self->up_bias, cases->activation,
+                                                     expert * self->up.weight.rows, i);
+                inner[i] = value.value;
+                down_input.inherited[i] = value.error;
+            }
+            test_input_prepare(rig, &self->down, &down_input, inner, false);
+            for (int i = 0; i < hidden_size; i++) {
+                estimate term = reference_dot(&self->down, &down_input, self->down_bias, expert * hidden_size + i);
+                double weight = routed->weights[rank];
+                result[i].value += weight * term.value;
+                result[i].error = hypot(result[i].error, weight * (term.error + routed->relative_error * fabs(term.value)));
+            }
+        }
+    }
+}
+
+static const float *put_bias(ops_rig *rig, bool wanted, size_t count, float bound, const float **on_device)
+{
+    if (!wanted)
+        return NULL;
+    const float *bias = rig_random(rig, count, bound, DTYPE_F32);
+    *on_device = rig_put(rig, bias, count * sizeof *bias);
+    return bias;
+}
+
+static void load_layer(ops_rig *rig, expert_layer *self)
+{
+    const experts_cases *cases = self->cases;
+    size_t experts = (size_t)cases->expert_count;
+    size_t row_floats = (size_t)cases->distinct_rows * cases->hidden_size;
+    float bound = sqrtf(3.0f / (float)cases->hidden_size);
+    /* Large enough to reach the clamps. */
+    float up_gain = cases->activation == ACTIVATION_CLAMPED ? 5 : 1;
+    test_weight_put(rig, &self->router, bound, false);
+    test_weight_put(rig, &self->up, up_gain * bound, false);
+    test_weight_put(rig, &self->down, sqrtf(3.0f / (float)cases->width) / up_gain, false);
+    self->norm = rig_put_norm(rig, cases->norm, cases->hidden_size, cases->norm == NORM_LAYER);
+    experts_args *args = &self->args;
+    *args = (experts_args){.norm = self->norm.device,
+                           .router = &self->router.weight,
+                           .routing = cases->routing,
+                           .up = &self->up.weight,
+                           .activation = cases->activation,
+                           .down = &self->down.weight};
+    self->router_bias = put_bias(rig, cases->has_biases, experts, 1, &args->router_bias);
+    self->up_bias = put_bias(rig, cases->has_biases, experts * self->up.weight.rows, 1, &args->up_bias);
+    self->down_bias = put_bias(rig, cases->has_biases, experts * cases->hidden_size, 1, &args->down_bias);
+    self->choice_bias = put_bias(rig, cases->has_choice_bias, experts, 0.2f, &args->routing.choice_bias);
+    self->inputs = rig_host(rig, row_floats * sizeof *self->inputs);
+    self->routes = rig_host(rig, cases->distinct_rows * sizeof *self->routes);
+    self->results = rig_host(rig, row_floats * sizeof *self->results);
+    work_out_rows(rig, self);
+}
+
+static int source_row(const expert_layer *self, int row)
+{
+    int distinct = self->cases->distinct_rows;
+    return row < distinct ? row : (int)(hash_mix(7, (uint64_t)row) % (uint64_t)distinct);
+}
+
+static void check_loads(ops_rig *rig, const expert_layer *self, int row_count, const uint32_t *loads)
+{
+    uint32_t expected[MAX_EXPERTS] = {0};
+    for (int row = 0; row < row_count; row++)
+        for (int rank = 0; rank < self->cases->routing.chosen_count; rank++)
+            expected[self->routes[source_row(self, row)].experts[rank]]++;
+    for (int i = 0; i < self->cases->expert_count; i++)
+        rig_expect(rig, loads[i] == FIRST_LOAD + expected[i], "expert %d was chosen %d times, not %u", i,
+                   (int)loads[i] - FIRST_LOAD, expected[i]);
+}
+
+/* Returns a hash of the first row of the output. */
+static uint64_t check_batch(ops_rig *rig, const expert_layer *self, int row_count, expert_tiling tiling)
+{
+    const experts_cases *cases = self->cases;
+    const routing_rule *rule = &cases->routing;
+    bool in_place = row_count % 4 != 0;
+    rig_level level = rig_begin(rig,
+                                "%d of %d experts of %s, %d rows, sigmoid %d, groups %d/%d, renormalize %d, "
+                                "activation %d, biases %d, in place %d, tiling %d,%d,%d,%d,%d,%d",
+                                rule->chosen_count, cases->expert_count, self->up.name, row_count, rule->sigmoid,
+                                rule->chosen_groups, rule->group_count, rule->renormalize, cases->activation,
+                                cases->has_biases, in_place, tiling.block_m, tiling.block_n, tiling.block_k,
+                                tiling.group_m, tiling.warp_count, tiling.stage_count);
+    size_t width = (size_t)cases->hidden_size;
+    size_t bytes = row_count * width * sizeof(float);
+    float *input = rig_host(rig, bytes);
+    for (int row = 0; row < row_count; row++)
+        memcpy(input + row * width, self->inputs + source_row(self, row) * width, width * sizeof *input);
+    int broken_row = cases->has_broken_row && row_count > BROKEN_ROW ? BROKEN_ROW : NO_INDEX;
+    if (broken_row != NO_INDEX)
+        input[broken_row * width] = NAN;
+    const float *before = in_place ? input : rig_random(rig, row_count * width, 1, DTYPE_F32);
+    uint32_t first_loads[MAX_EXPERTS];
+    for (int i = 0; i < MAX_EXPERTS; i++)
+        first_loads[i] = FIRST_LOAD;
+
+    experts_args args = self->args;
+    args.row_count = row_count;
+    args.tiling = tiling;
+    args.output = rig_put(rig, before, bytes);
+    args.input = in_place ? args.output : rig_put(rig, input, bytes);
+    size_t load_bytes = cases->expert_count * sizeof *args.loads;
+    args.loads = row_count == 2 ? NULL : rig_put(rig, first_loads, load_bytes);
+    args.scratch = rig_filled(rig, rig->ops->experts_scratch_bytes(rig->dev, &args), RIG_POISON);
+    rig->ops->experts(rig->dev, &args);
+
+    if (args.loads && broken_row == NO_INDEX)
+        check_loads(rig, self, row_count, rig_get(rig, args.loads, load_bytes));
+    const float *output = rig_get(rig, args.output, bytes);
+    error_tally tally = {0};
+    for (int row = 0; row < row_count; row++) {
+        const estimate *result = self->results + source_row(self, row) * width;
+        for (size_t i = 0, at = row * width; row != broken_row && i < width; i++, at++) {
+            estimate expected = {before[at] + result[i].value, result[i].error + 4e-6};
+            tally_output(rig, &tally, output[at], expected, row, (int)i);
+        }
+    }
+    tally_check(rig, &tally);
+    uint64_t hash = hash_floats(output, width);
+    rig_end(rig, level);
+    return hash;
+}
+
+static void check_tilings(ops_rig *rig, const expert_layer *self, int row_count)
+{
+    expert_tiling tilings[MAX_TILINGS];
+    experts_args args = self->args;
+    args.row_count = row_count;
+    int count = rig->ops->expert_tilings(rig->dev, &args, tilings, MAX_TILINGS);
+    for (int i = 0; i < MIN(count, MAX_TILINGS); i++)
+        check_batch(rig, self, row_count, tilings[i]);
+}
+
+bool check_experts(ops_rig *rig, const experts_cases *cases)
+{
+    expert_layer layer = {.cases = cases};
+    matrix router = {.rows = cases->expert_count, .columns = cases->hidden_size, .type = cases->type};
+    matrix down = {.rows = cases->hidden_size,
+                   .columns = cases->width,
+                   .type = cases->type,
+                   .expert_count = cases->expert_count,
+                   .quantized = cases->quantized};
+    matrix up = down;
+    up.rows = 2 * cases->width;
+    up.columns = cases->hidden_size;
+    up.gated = true;
+    if (!test_weight_describe(rig, &layer.router, router) || !test_weight_describe(rig, &layer.up, up) ||
+        !test_weight_describe(rig, &layer.down, down))
+        return false;
+    rig_level level = rig_begin(rig, "loading %d experts of %s", cases->expert_count, layer.up.name);
+    load_layer(rig, &layer);
+    const expert_tiling own_choice = {0};
+    for (const int *count = cases->row_counts; *count; count++)
+        check_batch(rig, &layer, *count, own_choice);
+    for (const int *count = cases->tiled_row_counts; rig->ops->expert_tilings && count && *count; count++)
+        check_tilings(rig, &layer, *count);
+    if (!rig->is_gpu) {
+        uint64_t alone = check_batch(rig, &layer, 1, own_choice);
+        rig_expect(rig, check_batch(rig, &layer, 11, own_choice) == alone, "the first row differs from itself alone");
+    }
+    rig_end(rig, level);
+    return true;
+}
