@@ -92,7 +92,7 @@ static bool route(const expert_layer *self, const test_input *input, routed_row 
         errors[i] = logit.error * (rule->sigmoid ? 1 - scores[i] : 1) + 2e-6;
         total += scores[i];
     }
-    estimate merits[MAX_EXPERTS];
+    estimate merits[MAX_EXPERTS] = {0};
     for (int i = 0; i < count; i++) {
         scores[i] /= rule->sigmoid ? 1 : total;
         merits[i] = (estimate){scores[i] + (self->choice_bias ? self->choice_bias[i] : 0), scores[i] * errors[i]};

@@ -47,8 +47,8 @@ static float small_float(int code, int exponent_bits, int mantissa_bits)
     int mantissa = code & ((1 << mantissa_bits) - 1);
     int exponent = code >> mantissa_bits & ((1 << exponent_bits) - 1);
     int bias = (1 << (exponent_bits - 1)) - 1;
-    float magnitude =
-        ldexpf((float)(exponent ? (1 << mantissa_bits) + mantissa : mantissa), MAX(exponent, 1) - bias - mantissa_bits);
+    float magnitude = ldexpf((float)(exponent ? (1 << mantissa_bits) + mantissa : mantissa),
+                             MAX(exponent, 1) - bias - mantissa_bits);
     return code >> (exponent_bits + mantissa_bits) ? -magnitude : magnitude;
 }
 
@@ -99,7 +99,9 @@ static void describe_group(const test_weight *self, int row, int group, float *s
         return;
     int middle = (int)reach[quantized->codes];
     int anywhere = (int)(bits >> 8 & 0xFF) % (2 * middle);
-    *zero = (uint8_t)(quantized->rounds_input ? middle : bits % 8 == 0 ? anywhere : middle - 2 + anywhere % 4);
+    *zero = (uint8_t)(quantized->rounds_input ? middle
+                      : bits % 8 == 0         ? anywhere
+                                              : middle - 2 + anywhere % 4);
 }
 
 static void fill_rows(const test_weight *self, void *buffer, int first_row, int row_count)
@@ -169,8 +171,8 @@ test_input test_input_allocate(ops_rig *rig, const test_weight *weight)
     return (test_input){.values = values, .squared_errors = values + weight->weight.columns};
 }
 
-void test_input_prepare(const ops_rig *rig, const test_weight *weight, test_input *input, const double *values,
-                        bool exact)
+void test_input_prepare(const ops_rig *rig, const test_weight *weight, test_input *input,
+                        const double *values, bool exact)
 {
     const quantization *quantized = &weight->weight.quantized;
     int columns = weight->weight.columns;
@@ -190,7 +192,8 @@ void test_input_prepare(const ops_rig *rig, const test_weight *weight, test_inpu
             /* A float's error reaches its bound only at the foot of a binade, and an integer's anywhere. */
             double bound = to_fp8 ? 0x1p-4 * fabs(input->values[i]) + 0x1p-10 * largest / 448
                                   : M_SQRT2 * 0.5 * largest / 127;
-            input->squared_errors[i] = stored * input->values[i] * input->values[i] + (rounded ? bound * bound : 0);
+            input->squared_errors[i] =
+                stored * input->values[i] * input->values[i] + (rounded ? bound * bound : 0);
         }
     }
 }
@@ -199,11 +202,16 @@ void fill_exact_row(ops_rig *rig, const test_weight *weight, float *row)
 {
     bool to_fp8 = weight->weight.quantized.codes == CODES_FP8;
     float scale = ldexpf(to_fp8 ? 0x1p-8f : 0x1p-7f, (int)rig_draw(rig, 3));
+    float magnitudes[128];
+    for (int i = 0; i < 128; i++)
+        magnitudes[i] = to_fp8 ? small_float(0x40 + i % 0x3F, 4, 3) : (float)i;
+    uint64_t seed = rig_draw(rig, UINT32_MAX);
     for (int i = 0; i < weight->weight.columns; i++) {
-        float code = to_fp8 ? small_float((int)(0x40 + rig_draw(rig, 0x3F)), 4, 3) : (float)rig_draw(rig, 128);
+        uint64_t bits = hash_mix(seed, (uint64_t)i);
+        float code = magnitudes[bits % 128];
         if (i % CPU_BLOCK_COLUMNS == 0)
             code = to_fp8 ? 448 : 127;
-        row[weight->order ? weight->order[i] : i] = rig_draw(rig, 2) ? code * scale : -code * scale;
+        row[weight->order ? weight->order[i] : i] = code * scale * (float)(1 - (int)(bits >> 7 & 2));
     }
 }
 
@@ -285,5 +293,6 @@ void tally_check(ops_rig *rig, const error_tally *tally)
     /* Errors that are even over their bounds would use 1 / (3 * sqrt(3)) of the tolerance. */
     double share = sqrt(tally->squares / MAX(tally->count, 1));
     rig_expect(rig, tally->count < MIN_TALLIED || share < 0.25,
-               "the outputs use %.2f of their tolerance in the mean square, which is more than rounding does", share);
+               "the outputs use %.2f of their tolerance in the mean square, which is more than rounding does",
+               share);
 }

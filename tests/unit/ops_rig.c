@@ -285,5 +285,7 @@ uint64_t hash_floats(const float *values, size_t count)
 
 double rounding_error(dtype type)
 {
-    return type == DTYPE_F32 ? 0x1p-18 : type == DTYPE_BF16 ? 0x1p-8 : 0x1p-11;
+    static const double errors[] = {
+        [DTYPE_F32] = 0x1p-18, [DTYPE_BF16] = 0x1p-8, [DTYPE_F16] = 0x1p-11, [DTYPE_FP8] = 0x1p-4};
+    return errors[type];
 }

@@ -43,6 +43,7 @@ typedef struct {
     const attention_case *spec;
     attention_args args;
     dtype activation_type;
+    const float *sinks; /* or NULL */
     size_t row_width;
     int sequence_count;
     sequence_state sequences[MAX_SEQUENCES];
@@ -78,7 +79,7 @@ static void check_head(ops_rig *rig, const attention_run *run, const sequence_st
     double query[MAX_HEAD_SIZE];
     prepare_head(run, &run->query_norm.host, sequence->start + position, head, query);
     int first = shape->window ? MAX(position + 1 - shape->window, 0) : 0;
-    double total = 0;
+    double total = run->sinks ? exp((double)run->sinks[head]) : 0;
     double squares = 0;
     double expected[MAX_HEAD_SIZE] = {0};
     for (int seen = first; seen <= position; seen++) {
@@ -96,7 +97,10 @@ static void check_head(ops_rig *rig, const attention_run *run, const sequence_st
         for (size_t i = 0; i < size; i++)
             expected[i] += weight * value[i];
     }
-    double rounding = fmax(rounding_error(run->activation_type), rounding_error(shape->cache_type));
+    /* What goes into an FP8 cache is exact in it, unless it is normed or rotated on the way. */
+    bool exact = shape->cache_type == DTYPE_FP8 && !run->spec->has_norms && !run->spec->rope_pair_count;
+    double rounding =
+        fmax(rounding_error(run->activation_type), exact ? 0 : rounding_error(shape->cache_type));
     for (size_t i = 0; i < size; i++)
         rig_expect_near(rig, output[i], expected[i] / total,
                         rounding * (12 * sqrt(squares) + 2 * fabs(expected[i])) / total, position,
@@ -178,11 +182,11 @@ static void check_step(ops_rig *rig, attention_run *run, const char *name, const
     rig_level level = rig_begin(
         rig,
         "%s step, %s, %s cache, %d/%d heads of %d, window %d, blocks of %d, %d pairs, norms %d, cap %g, "
-        "%d sequences from %d+%d",
+        "sinks %d, %d sequences from %d+%d",
         name, dtype_name(run->activation_type), dtype_name(shape->cache_type), shape->head_count,
         shape->kv_head_count, shape->head_size, shape->window, shape->block_size, run->spec->rope_pair_count,
-        run->spec->has_norms, run->spec->soft_cap, run->sequence_count, run->spec->sequences->history,
-        run->spec->sequences->added);
+        run->spec->has_norms, run->spec->soft_cap, run->sinks != NULL, run->sequence_count,
+        run->spec->sequences->history, run->spec->sequences->added);
     int owners[MAX_SEQUENCES] = {0};
     attention_batch batch = build_batch(rig, run, counts, owners);
     batch.independent = strcmp(name, "independent") == 0;
@@ -235,7 +239,8 @@ static void prepare_run(ops_rig *rig, attention_run *run)
     int position_count = lay_out(rig, run);
     int pairs = run->spec->rope_pair_count;
     run->row_width = (shape->head_count + 2 * (size_t)shape->kv_head_count) * size;
-    run->qkv = rig_random(rig, position_count * run->row_width, 1, run->activation_type);
+    run->qkv = rig_random(rig, position_count * run->row_width, 1,
+                          shape->cache_type == DTYPE_FP8 ? DTYPE_FP8 : run->activation_type);
     float *angles = rig_random(rig, (size_t)position_count * 2 * pairs, 3, DTYPE_F32);
     for (int i = 0; i < position_count * pairs; i++) {
         float *cosine = angles + i / pairs * 2 * pairs + i % pairs;
@@ -265,15 +270,20 @@ static void prepare_run(ops_rig *rig, attention_run *run)
 }
 
 /* Returns a hash of the first sequence's last output. */
-static uint64_t check_case(ops_rig *rig, const attention_case *spec, dtype type)
+static uint64_t check_variant(ops_rig *rig, const attention_case *spec, dtype type, dtype cache_type,
+                              bool has_sinks)
 {
     attention_run run = {.spec = spec, .args.shape = spec->shape};
-    run.args.shape.cache_type = type;
+    run.args.shape.cache_type = cache_type;
     if (!rig->ops->activation_type(type, &run.activation_type, NULL) ||
         !rig->ops->check_attention(&run.args.shape, NULL))
         return 0;
     rig_level level = rig_begin(rig, "preparing heads of %d", spec->shape.head_size);
     prepare_run(rig, &run);
+    if (has_sinks) {
+        run.sinks = rig_random(rig, (size_t)spec->shape.head_count, 8, DTYPE_F32);
+        run.args.sinks = rig_put(rig, run.sinks, spec->shape.head_count * sizeof *run.sinks);
+    }
     int counts[MAX_SEQUENCES] = {0};
     for (int i = 0; i < run.sequence_count; i++)
         counts[i] = spec->sequences[i].history;
@@ -294,6 +304,11 @@ static uint64_t check_case(ops_rig *rig, const attention_case *spec, dtype type)
                 rig_expect(rig, false, "byte %zu of block %d is not this layer's to write", i, block);
     rig_end(rig, level);
     return run.first_row_hash;
+}
+
+static uint64_t check_case(ops_rig *rig, const attention_case *spec, dtype type)
+{
+    return check_variant(rig, spec, type, type, false);
 }
 
 /* One context, reached in two ways: alone it is split among the threads, and among others it is not. */
@@ -364,6 +379,36 @@ static void real_cases(ops_rig *rig)
     }
 }
 
+/* Sinks, an FP8 cache, and both. */
+static void variant_cases(ops_rig *rig)
+{
+    static const sequence_spec mixed[] = {{0, 1}, {15, 1}, {17, 37}, {63, 2}, {-1, 1}, {0, 0}};
+    static const sequence_spec across_segments[] = {{260, 2}, {0, 0}};
+    static const sequence_spec long_mixed[] = {{4000, 1}, {900, 300}, {0, 129}, {2047, 4}, {-1, 1}, {0, 0}};
+    static const attention_case cases[] = {
+        {{2, 1, 64, 0, 16, 0}, 0, false, 0, mixed},
+        {{4, 2, 32, 21, 16, 0}, 16, true, 0, mixed},
+        {{3, 1, 6, 5, 1, 0}, 0, false, 0, mixed},
+        {{2, 1, 16, 0, 16, 0}, 0, false, 0, across_segments},
+        /* The rest are for the GPU. */
+        {{32, 8, 128, 0, 16, 0}, 0, false, 0, long_mixed},
+        {{32, 4, 128, 0, 32, 0}, 64, true, 0, long_mixed},
+        {{64, 8, 64, 128, 16, 0}, 32, false, 0, long_mixed},
+        {{8, 4, 256, 0, 16, 0}, 0, false, 4, mixed},
+    };
+    for (size_t i = 0; i < (rig->is_gpu ? COUNT_OF(cases) : 4); i++) {
+        dtype type = i % 4 == 3 ? DTYPE_F16 : DTYPE_BF16;
+        check_variant(rig, &cases[i], type, type, true);
+        check_variant(rig, &cases[i], type, DTYPE_FP8, i % 2);
+    }
+}
+
+static void test_sinks_and_the_fp8_cache(void **state)
+{
+    (void)state;
+    rig_run(variant_cases);
+}
+
 static void test_awkward_sizes(void **state)
 {
     (void)state;
@@ -381,6 +426,7 @@ static void test_real_shapes(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_awkward_sizes),
+                                       cmocka_unit_test(test_sinks_and_the_fp8_cache),
                                        cmocka_unit_test(test_real_shapes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

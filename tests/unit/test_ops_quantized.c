@@ -6,9 +6,9 @@
 #include "tests/unit/ops_reference.h"
 
 static const quantization FORMATS[] = {
-    {CODES_FP8, 0, true},    {CODES_FP8, 128, true},   {CODES_FP8, 0, false},  {CODES_FP8, 64, false},
-    {CODES_INT8, 0, true},   {CODES_INT8, 0, false},   {CODES_INT8, 32, false}, {CODES_INT8, 128, false},
-    {CODES_INT4, 0, false},  {CODES_INT4, 32, false},  {CODES_INT4, 64, false}, {CODES_INT4, 128, false},
+    {CODES_FP8, 0, true},     {CODES_FP8, 128, true},  {CODES_FP8, 0, false},   {CODES_FP8, 64, false},
+    {CODES_INT8, 0, true},    {CODES_INT8, 0, false},  {CODES_INT8, 32, false}, {CODES_INT8, 128, false},
+    {CODES_INT4, 0, false},   {CODES_INT4, 32, false}, {CODES_INT4, 64, false}, {CODES_INT4, 128, false},
     {CODES_INT4, 256, false}, {CODES_FP4, 32, false},
 };
 
@@ -27,10 +27,11 @@ static void awkward_cases(ops_rig *rig)
                              .type = (format / 2 + i) % 4 ? DTYPE_BF16 : DTYPE_F16,
                              .gated = gated,
                              .quantized = FORMATS[format]};
-            bool ran = check_linear(rig, (linear_cases){.weight = weight,
-                                                        .row_counts = rig->is_gpu ? gpu_row_counts : cpu_row_counts,
-                                                        .per_count = 1,
-                                                        .variation_count = ALL_VARIATIONS});
+            bool ran =
+                check_linear(rig, (linear_cases){.weight = weight,
+                                                 .row_counts = rig->is_gpu ? gpu_row_counts : cpu_row_counts,
+                                                 .per_count = 1,
+                                                 .variation_count = ALL_VARIATIONS});
             require(ran || (rig->is_gpu && weight.columns % 128 != 0), "a weight was refused");
         }
     }
@@ -39,7 +40,8 @@ static void awkward_cases(ops_rig *rig)
 /* As GPTQ's act-order needs. */
 static void reordered_cases(ops_rig *rig)
 {
-    static const quantization formats[] = {{CODES_INT4, 32, false}, {CODES_INT4, 128, false}, {CODES_INT8, 128, false}};
+    static const quantization formats[] = {
+        {CODES_INT4, 32, false}, {CODES_INT4, 128, false}, {CODES_INT8, 128, false}};
     static const int cpu_row_counts[] = {1, 5, 101, 0};
     static const int gpu_row_counts[] = {1, 2, 5, 9, 40, 300, 0};
     for (size_t i = 0; i < 2 * COUNT_OF(formats); i++) {
@@ -48,8 +50,8 @@ static void reordered_cases(ops_rig *rig)
                          .type = i % 3 ? DTYPE_F16 : DTYPE_BF16,
                          .gated = i % 2,
                          .quantized = formats[i / 2]};
-        require(check_linear(rig, (linear_cases){weight, true, rig->is_gpu ? gpu_row_counts : cpu_row_counts, 2,
-                                                 ALL_VARIATIONS}),
+        require(check_linear(rig, (linear_cases){weight, true, rig->is_gpu ? gpu_row_counts : cpu_row_counts,
+                                                 2, ALL_VARIATIONS}),
                 "a weight was refused");
     }
 }
@@ -64,7 +66,8 @@ static void check_random_rows(ops_rig *rig, quantization format)
     };
     test_weight random;
     require(test_weight_describe(
-                rig, &random, (matrix){.rows = ROWS, .columns = COLUMNS, .type = DTYPE_BF16, .quantized = format}),
+                rig, &random,
+                (matrix){.rows = ROWS, .columns = COLUMNS, .type = DTYPE_BF16, .quantized = format}),
             "a weight was refused");
     rig_level level = rig_begin(rig, "random rows of %s", random.name);
     stk_error err;
@@ -80,11 +83,13 @@ static void check_random_rows(ops_rig *rig, quantization format)
         identity[i * COLUMNS + i] = 1;
     linear_args args = {
         .row_count = COLUMNS,
-        .input = {rig_put_floats(rig, identity, COLUMNS * COLUMNS, random.activation_type), random.activation_type},
+        .input = {rig_put_floats(rig, identity, COLUMNS * COLUMNS, random.activation_type),
+                  random.activation_type},
         .weight = &random.weight,
         .scale = 1,
         .output = {rig_filled(rig, COUNT * sizeof(float), RIG_POISON), DTYPE_F32},
-        .scratch = rig_filled(rig, rig->ops->linear_scratch_bytes(rig->dev, &random.weight, COLUMNS), RIG_POISON),
+        .scratch =
+            rig_filled(rig, rig->ops->linear_scratch_bytes(rig->dev, &random.weight, COLUMNS), RIG_POISON),
     };
     rig->ops->linear(rig->dev, &args);
     const float *values = rig_get_floats(rig, args.output.data, COUNT, DTYPE_F32);
@@ -129,16 +134,11 @@ static void embed_cases(ops_rig *rig)
         const float *output = rig_get_floats(rig, args.output, count, DTYPE_F32);
         for (int at = 0; at < (int)count; at++) {
             double expected = 3 * test_weight_value(&table, tokens[at / weight.columns], at % weight.columns);
-            rig_expect_near(rig, output[at], expected, 1.1 * table.rounding * fabs(expected), at / weight.columns,
-                            at % weight.columns);
+            rig_expect_near(rig, output[at], expected, 1.1 * table.rounding * fabs(expected),
+                            at / weight.columns, at % weight.columns);
         }
         rig_end(rig, level);
     }
-}
-
-static void test_cases(void **state)
-{
-    rig_run(*(void (**)(ops_rig *)) * state);
 }
 
 static void test_embedding_reads_codes(void **state)
