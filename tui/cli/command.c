@@ -263,15 +263,16 @@ int command_main(int argument_count, char **arguments)
     bool wants_help = words[0] && strcmp(words[0], "help") == 0;
     words += wants_help;
     int word_count = 0;
-    const command *found = words[0] ? find_command(words, &word_count) : CONSOLE;
+    const char *first_word = words[0];
+    const command *found = first_word ? find_command(words, &word_count) : CONSOLE;
     if (found)
         return wants_help ? print_help(found) : run(found, words + word_count);
     if (!wants_help && !(words[1] && is_help(words[1])))
-        return report_usage("%s needs a kind after it\nSee `stoker %s --help`.", words[0], words[0]);
-    print_commands(words[0]);
+        return report_usage("%s needs a kind after it\nSee `stoker %s --help`.", first_word, first_word);
+    print_commands(first_word);
     printf("\nEach has its own --help.\n");
     for (size_t i = 0; !found; i++)
-        found = first_word_is(&COMMANDS[i], words[0]) ? &COMMANDS[i] : NULL;
+        found = first_word_is(&COMMANDS[i], first_word) ? &COMMANDS[i] : NULL;
     printf("\nExample:\n  %s\n", found->example);
     return finish_output();
 }
