@@ -34,6 +34,10 @@ $(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/libstoker.a
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(LIBS) -o $@
 
+$(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(BUILD)/libstoker.a
+	@mkdir -p $(@D)
+	@$(LINK) $^ $(LIBS) -o $@
+
 venv:
 	@cmp -s tests/requirements.txt $(VENV)/requirements.txt || { \
 	    echo "Installing the tests' Python packages into $(VENV)"; \

@@ -11,6 +11,7 @@
 
 enum {
     DEFAULT_QUEUED_REQUESTS = 16384,
+    MAX_MASK_HELPERS = 8,
     LEAST_INTAKE_WORKERS = 2 /* so that one huge prompt holds nobody up */
 };
 
@@ -51,13 +52,17 @@ void stk_log_set_sink(stk_log_sink *sink, void *context)
 
 static bool start_threads(stk_engine *engine, stk_error *err)
 {
+    int half_the_cores = (int)sysconf(_SC_NPROCESSORS_ONLN) / 2;
+    engine->mask_crew = crew_create(MIN(half_the_cores, MAX_MASK_HELPERS), "stoker-mask", err);
+    if (!engine->mask_crew)
+        return false;
     engine->step_thread_started =
         thread_start(&engine->step_thread, "stoker-step", step_loop_run, engine, err);
     engine->loader_started =
         engine->step_thread_started && thread_start(&engine->loader, "stoker-load", loader_run, engine, err);
     if (!engine->loader_started)
         return false;
-    long wanted = MIN(MAX(sysconf(_SC_NPROCESSORS_ONLN) / 2, LEAST_INTAKE_WORKERS), MAX_INTAKE_WORKERS);
+    int wanted = MIN(MAX(half_the_cores, LEAST_INTAKE_WORKERS), MAX_INTAKE_WORKERS);
     for (; engine->worker_count < wanted; engine->worker_count++) {
         if (!thread_start(&engine->workers[engine->worker_count], "stoker-intake", intake_run, engine, err))
             return false;
@@ -138,6 +143,7 @@ void stk_engine_close(stk_engine *engine)
     pthread_mutex_unlock(&engine->lock);
     if (engine->step_thread_started)
         pthread_join(engine->step_thread, NULL);
+    crew_free(engine->mask_crew);
     while (engine->models) {
         served_model *served = engine->models;
         engine->models = served->next;

@@ -3,6 +3,7 @@
 #ifndef STOKER_ENGINE_CORE_ENGINE_H
 #define STOKER_ENGINE_CORE_ENGINE_H
 
+#include "base/crew.h"
 #include "engine/core/request.h"
 
 enum {
@@ -57,6 +58,7 @@ struct stk_engine {
 
     /* The step thread's. */
     runner *runners;
+    crew *mask_crew;
     size_t reserved_bytes; /* for the model being loaded */
     outbox outbox;
 };

@@ -306,6 +306,12 @@ static void write_rows(runner *self, const step_plan *plan)
         if (!step_rows_add(&self->rows, &plan->entries[i], plan->inputs[i].output_count, &problem))
             runner_end_request(self, item, &problem);
     }
+    step_rows_fill_masks(&self->rows, self->engine->mask_crew);
+    for (int i = 0; i < self->rows.sampling.mask_count; i++) {
+        const mask_job *job = &self->rows.jobs[i];
+        if (job->failed && !request_has_ended(job->source->owner))
+            runner_end_request(self, job->source->owner, &job->problem);
+    }
 }
 
 static bool launch(runner *self)

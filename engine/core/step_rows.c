@@ -2,11 +2,13 @@
 #include "engine/core/step_rows.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/array.h"
 
 enum {
-    MASK_WORD_BITS = 32
+    MASK_WORD_BITS = 32,
+    MASKS_PER_THREAD = 8 /* fewer take less time than waking a thread does */
 };
 
 bool step_rows_init(step_rows *self, int max_rows, int vocabulary_size)
@@ -21,6 +23,7 @@ void step_rows_free(step_rows *self)
     free(self->rows);
     free(self->edits);
     free(self->masks);
+    free(self->jobs);
 }
 
 void step_rows_clear(step_rows *self)
@@ -30,23 +33,42 @@ void step_rows_clear(step_rows *self)
     self->sampling.mask_count = 0;
 }
 
+static size_t mask_words(const step_rows *self)
+{
+    return CEIL_DIV((size_t)self->sampling.vocabulary_size, MASK_WORD_BITS);
+}
+
 static bool add_mask(step_rows *self, choice *part, sample_row *row, stk_error *err)
 {
     step_sampling *sampling = &self->sampling;
-    if (!constraint_needs_tokens(&part->constraint))
+    if (!constraint_needs_tokens(&part->constraint) ||
+        !constraint_has_mask(&part->constraint, reply_is_reasoning(&part->reply)))
         return true;
-    bool reasoning = reply_is_reasoning(&part->reply);
-    if (!constraint_has_mask(&part->constraint, reasoning))
-        return true;
-    size_t words = CEIL_DIV((size_t)sampling->vocabulary_size, MASK_WORD_BITS);
-    size_t start = (size_t)sampling->mask_count * words;
-    if (!ARRAY_RESERVE(self->masks, self->mask_word_capacity, start + words))
+    size_t count = (size_t)sampling->mask_count + 1;
+    if (!ARRAY_RESERVE(self->jobs, self->job_capacity, count) ||
+        !ARRAY_RESERVE(self->masks, self->mask_word_capacity, count * mask_words(self)))
         return FAIL_NO_MEMORY(err);
     sampling->masks = self->masks;
-    if (!constraint_fill_mask(&part->constraint, reasoning, self->masks + start, words, err))
-        return false;
     row->mask_index = sampling->mask_count++;
+    self->jobs[row->mask_index].source = part;
     return true;
+}
+
+static void fill_mask(void *context, int index)
+{
+    step_rows *self = context;
+    mask_job *job = &self->jobs[index];
+    size_t words = mask_words(self);
+    uint32_t *mask = self->masks + (size_t)index * words;
+    job->failed = !constraint_fill_mask(&job->source->constraint, reply_is_reasoning(&job->source->reply),
+                                        mask, words, &job->problem);
+    if (job->failed)
+        memset(mask, UINT8_MAX, words * sizeof *mask);
+}
+
+void step_rows_fill_masks(step_rows *self, crew *helpers)
+{
+    crew_run(helpers, self->sampling.mask_count, MASKS_PER_THREAD, fill_mask, self);
 }
 
 /* The row that chooses the token after `position`. */

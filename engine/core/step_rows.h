@@ -2,7 +2,14 @@
 #ifndef STOKER_ENGINE_CORE_STEP_ROWS_H
 #define STOKER_ENGINE_CORE_STEP_ROWS_H
 
+#include "base/crew.h"
 #include "engine/core/request.h"
+
+typedef struct {
+    choice *source;
+    bool failed;
+    stk_error problem;
+} mask_job;
 
 typedef struct {
     step_sampling sampling; /* points into the rest */
@@ -11,6 +18,8 @@ typedef struct {
     size_t edit_capacity;
     uint32_t *masks;
     size_t mask_word_capacity;
+    mask_job *jobs; /* one for each mask */
+    size_t job_capacity;
 } step_rows;
 
 bool step_rows_init(step_rows *self, int max_rows, int vocabulary_size);
@@ -18,5 +27,7 @@ void step_rows_free(step_rows *self);
 void step_rows_clear(step_rows *self);
 /* Adds the entry's `count` rows, even if it fails. */
 bool step_rows_add(step_rows *self, const plan_entry *entry, int count, stk_error *err);
+/* Computes the masks that the rows refer to. One whose job fails allows every token. */
+void step_rows_fill_masks(step_rows *self, crew *helpers);
 
 #endif
