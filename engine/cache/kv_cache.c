@@ -10,7 +10,7 @@ bool cache_tables_init(cache_tables *self, const cache_layout *layout, int max_t
 {
     size_t count = (size_t)CEIL_DIV(max_tokens, layout->block_size);
     *self = (cache_tables){0};
-    self->keys = calloc(count, sizeof(uint64_t) + (size_t)layout->group_count * sizeof(int32_t));
+    self->keys = malloc(count * (sizeof(uint64_t) + (size_t)layout->group_count * sizeof(int32_t)));
     if (!self->keys)
         return false;
     for (int group = 0; group < layout->group_count; group++)

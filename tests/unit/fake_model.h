@@ -96,7 +96,7 @@ static float fake_logprob(uint64_t state, int32_t token)
 }
 
 /* The model's state at each position of a sequence, worked out with no cache at all. */
-static void fake_reference(const model_info *info, const int32_t *tokens, int count, uint64_t *states)
+static inline void fake_reference(const model_info *info, const int32_t *tokens, int count, uint64_t *states)
 {
     uint64_t rows[FAKE_MAX_LENGTH];
     for (int position = 0; position < count; position++)
