@@ -50,7 +50,9 @@ bool reply_init(reply *self, const served_model *served, const stk_request *para
     if (!served->tokenizer)
         return true;
     detokenizer_options options = {.skip_special_tokens = !params->keep_special_tokens};
-    const json_t *tools = params->tool_choice == STK_TOOLS_NONE ? NULL : source->tools;
+    bool may_call = params->tool_choice == STK_TOOLS_REQUIRED ||
+                    (params->tool_choice == STK_TOOLS_AUTO && params->format == STK_FORMAT_TEXT);
+    const json_t *tools = may_call ? source->tools : NULL;
     reply_format format = {.tools = tools ? served->format.tools : NULL,
                            .reasoning = served->format.reasoning};
     if (params->messages && (format.tools || format.reasoning)) {
