@@ -24,7 +24,8 @@ OPERATORS = [*"+-*/%~<>", "//", "**", "==", "!=", "<=", ">=", "in", "not in", "a
 UNARY_FILTERS = """
 abs capitalize center count default('x') default('x',true) dictsort e first float
 forceescape indent int items|list join last length list lower max min reverse|list round safe select|list
-map('string')|list sort string striptags sum title tojson trim truncate unique|list upper urlencode wordcount"""
+map('string')|list sort string striptags sum title tojson trim truncate unique|list upper urlencode
+wordcount"""
 TESTS = """
 boolean callable defined escaped false float integer iterable lower mapping none number sequence
 string true undefined upper odd even divisibleby(7) sameas(none) in([7]) eq(7) ne(7) lt(3) ge(3)"""
