@@ -58,7 +58,7 @@ bool reply_init(reply *self, const served_model *served, const stk_request *para
     if (params->messages && (format.tools || format.reasoning)) {
         options.kept_tokens = served->markers;
         /* Mistral's templates refuse any other id when a call comes back as history. */
-        self->short_ids = strcmp(reply_format_tools_name(format), "mistral") == 0;
+        self->short_ids = strstr(reply_format_tools_name(format), "mistral") != NULL;
         self->parser = reply_parser_create(&(reply_parser_options){.format = served->format,
                                                                    .prompt = buffer_text(&source->text),
                                                                    .prompt_length = source->text.length,
