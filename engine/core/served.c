@@ -197,6 +197,8 @@ bool served_read_config(served_model *self, const backend *target, size_t budget
     model *probe = model_create(target, self->folder.config, &self->sizes, err);
     if (!probe)
         return false;
+    if (!self->dummy)
+        model_survey(probe, self->location.folder);
     self->info = *model_describe(probe);
     model_free(probe);
     self->budget_bytes = budget_bytes;

@@ -1,130 +1,213 @@
-/* Matches parts to stored tensors by name, and checks their shapes and types. */
+/* Matches parts to stored matrices by name, and settles the format of each matrix that several of them make
+ * up. */
 #include "engine/model/binding.h"
 
 #include <fnmatch.h>
-#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
-#include "base/buffer.h"
 #include "base/log.h"
 
 enum {
-    NAME_BYTES = 256
+    NAME_BYTES = 256,
+    NUMBER_BYTES = 12
 };
 
-static void format_name(char name[NAME_BYTES], const model_family *family, const weight_part *part)
+static void format_name(char name[NAME_BYTES], const char *prefix, const char *pattern,
+                        const weight_part *part)
 {
-    const char *module = family_tensor_name(family, part->role, 0);
-    const char *suffix = part->kind == PART_BIAS ? "bias" : "weight";
-    const char *mark = strchr(module, '#');
-    if (mark)
-        snprintf(name, NAME_BYTES, "%.*s%d%s.%s", (int)(mark - module), module, part->layer, mark + 1,
-                 suffix);
-    else
-        snprintf(name, NAME_BYTES, "%s.%s", module, suffix);
+    char *end = stpcpy(name, prefix);
+    for (; *pattern && end < name + NAME_BYTES - NUMBER_BYTES; pattern++) {
+        if (*pattern == '#' || *pattern == '*')
+            end += snprintf(end, NUMBER_BYTES, "%d", *pattern == '#' ? part->layer : part->expert);
+        else
+            *end++ = *pattern;
+    }
+    *end = '\0';
 }
 
-static const stored_tensor *take_tensor(checkpoint *stored, const char *name)
+typedef struct {
+    const weights_plan *plan;
+    checkpoint *stored;
+    const weight_part *part;
+    part_source *source;
+    stk_error *err;
+} part_search;
+
+/* Looks for the part under each name of `role`. `half` is which half of those tensors it is, or NO_INDEX. */
+static bool find_role(const part_search *self, const char *prefix, weight_role role, int half)
+{
+    const weight_part *part = self->part;
+    const model_family *family = self->plan->family;
+    part_source *source = self->source;
+    for (int i = 0; !source->stored.values.tensor && family_tensor_name(family, role, i); i++) {
+        const char *pattern = family_tensor_name(family, role, i);
+        bool stacked = part->expert != NO_INDEX && !strchr(pattern, '*');
+        char module[NAME_BYTES];
+        format_name(module, prefix, pattern, part);
+        matrix_query query = {
+            .module = module,
+            .is_bias = part->kind == PART_BIAS,
+            .rows = half == NO_INDEX ? part->row_count : 2 * part->row_count,
+            .columns = part->target ? part->target->columns : 1,
+            .slab = stacked ? part->expert : 0,
+            .slab_count = stacked ? self->plan->spec->layers[part->layer].experts.count : 1,
+            .transposed = part->target && (family->transposed & ROLE_BIT(role)),
+        };
+        bool alternates = half != NO_INDEX && family->interleaved;
+        source->first_row = MAX(half, 0) * (alternates ? 1 : part->row_count);
+        source->row_step = alternates ? 2 : 1;
+        if (!stored_matrix_find(&source->stored, self->stored, &self->plan->scheme, &query, self->err))
+            return false;
+    }
+    return true;
+}
+
+static bool find_part(const part_search *self, weight_role role)
 {
     /* What the classes that wrap a language model put before its names. */
     static const char *const prefixes[] = {
         "model.", "", "transformer.", "language_model.model.", "model.language_model.", "language_model.",
     };
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        char full[2 * NAME_BYTES];
-        snprintf(full, sizeof full, "%s%s", prefixes[i], name);
-        const stored_tensor *tensor = checkpoint_take(stored, full);
-        if (tensor)
-            return tensor;
+    for (size_t i = 0; i < COUNT_OF(prefixes) && !self->source->stored.values.tensor; i++) {
+        if (!find_role(self, prefixes[i], role, NO_INDEX))
+            return false;
+        if ((role == ROLE_EXPERT_GATE || role == ROLE_EXPERT_UP) &&
+            !find_role(self, prefixes[i], ROLE_EXPERT_GATE_UP, role == ROLE_EXPERT_UP))
+            return false;
     }
-    return NULL;
+    return true;
 }
 
-static bool check_shape(const stored_tensor *tensor, const int64_t *shape, int rank, stk_error *err)
+static bool bind_part(part_search search)
 {
-    if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0)
+    const weight_part *part = search.part;
+    const stored_plane *found = &search.source->stored.values;
+    if (!find_part(&search, part->role))
+        return false;
+    if (part->role == ROLE_EMBEDDING && search.plan->spec->tied_head) {
+        /* A tied matrix is stored under either name, or under both. */
+        part_source copy = {0};
+        if (found->tensor)
+            search.source = &copy;
+        bool valid = find_part(&search, ROLE_HEAD);
+        stored_matrix_free(&copy.stored);
+        if (!valid)
+            return false;
+    }
+    if (found->tensor)
         return true;
-    buffer text = {0};
-    buffer_append_text(&text, "[");
-    for (int i = 0; i < tensor->rank; i++)
-        buffer_printf(&text, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
-    buffer_append_text(&text, "], and config.json calls for [");
-    for (int i = 0; i < rank; i++)
-        buffer_printf(&text, "%s%" PRId64, i ? ", " : "", shape[i]);
-    error_set(err, STK_INVALID, "the tensor %s has the shape %s]", tensor->name, buffer_text(&text));
-    buffer_free(&text);
-    return false;
+    char name[NAME_BYTES];
+    format_name(name, "", family_tensor_name(search.plan->family, part->role, 0), part);
+    const char *suffix = part->kind == PART_BIAS ? ".bias" : part->kind == PART_VECTOR ? "" : ".weight";
+    return FAIL(search.err, STK_INVALID, "the checkpoint lacks the tensor %s%s%s", name, suffix,
+                part->role == ROLE_HEAD ? ", and config.json does not set tie_word_embeddings" : "");
 }
 
-static bool read_type(const stored_tensor *tensor, dtype *type, stk_error *err)
+static bool is_rightly_unused(const weights_plan *plan, const stored_tensor *tensor)
 {
-    static const char *const names[] = {[DTYPE_F32] = "F32", [DTYPE_BF16] = "BF16", [DTYPE_F16] = "F16"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (strcmp(tensor->type, names[i]) == 0) {
-            *type = (dtype)i;
+    for (const char *const *pattern = plan->family->unused; pattern && *pattern; pattern++)
+        if (fnmatch(*pattern, tensor->name, 0) == 0)
             return true;
+    return fnmatch("*rotary_emb.inv_freq", tensor->name, 0) == 0 ||
+           stored_tensor_is_spare(tensor, &plan->scheme);
+}
+
+static bool are_alike(const stored_matrix *left, const stored_matrix *right)
+{
+    if (left->quantized.codes != right->quantized.codes ||
+        left->quantized.group_columns != right->quantized.group_columns ||
+        left->quantized.rounds_input != right->quantized.rounds_input)
+        return false;
+    if (!left->order || !right->order)
+        return left->order == right->order;
+    return memcmp(left->order, right->order, left->columns * sizeof *left->order) == 0;
+}
+
+/* Whether two parts must have one format: those of a matrix, and all of a layer's experts. */
+static bool go_together(const weight_part *left, const weight_part *right)
+{
+    return left->target == right->target ||
+           (left->layer == right->layer && left->expert != NO_INDEX && right->expert != NO_INDEX);
+}
+
+/* Parts that go together stay quantised if they are stored alike, and otherwise become plain. */
+static void choose_formats(binding *self, const weight_part *parts)
+{
+    for (size_t first = 0, end; first < self->part_count; first = end) {
+        end = first + 1;
+        if (!parts[first].target)
+            continue;
+        const stored_matrix *leader = &self->sources[first].stored;
+        bool kept = !leader->order || parts[first].expert == NO_INDEX;
+        for (; end < self->part_count && (!parts[end].target || go_together(&parts[first], &parts[end]));
+             end++)
+            kept = kept && (!parts[end].target || are_alike(leader, &self->sources[end].stored));
+        for (size_t i = first; i < end; i++) {
+            const stored_matrix *own = &self->sources[i].stored;
+            if (kept) {
+                self->formats[i] = (matrix_format){leader->quantized, leader->order != NULL};
+            } else if (own->quantized.codes != CODES_NONE) {
+                self->expanded_count++;
+                self->expanded_example = own->values.tensor->name;
+            }
         }
     }
-    return FAIL(err, STK_UNSUPPORTED, "the tensor %s is of type %s, and must be BF16, F16 or F32",
-                tensor->name, tensor->type);
 }
 
-static bool bind_part(const weights_plan *plan, const weight_part *part, checkpoint *stored,
-                      part_source *source, stk_error *err)
+bool binding_open(binding *self, const model_weights *weights, const weights_plan *plan, const char *folder,
+                  stk_error *err)
 {
-    if (part->expert != NO_INDEX || (part->target && part->target->quantized.codes != CODES_NONE))
-        return FAIL(err, STK_UNSUPPORTED, "experts and quantised weights need --load-format dummy");
-    char name[NAME_BYTES];
-    format_name(name, plan->family, part);
-    source->tensor = take_tensor(stored, name);
-    if (part->role == ROLE_EMBEDDING && plan->spec->tied_head) {
-        /* A tied matrix is stored under either name, or under both. */
-        char head_name[NAME_BYTES];
-        format_name(head_name, plan->family, &(weight_part){.role = ROLE_HEAD});
-        const stored_tensor *head = take_tensor(stored, head_name);
-        source->tensor = source->tensor ? source->tensor : head;
-    }
-    if (!source->tensor)
-        return FAIL(err, STK_INVALID, "the checkpoint lacks the tensor %s%s", name,
-                    part->role == ROLE_HEAD ? ", and config.json does not set tie_word_embeddings" : "");
-
-    source->transposed = part->target && (plan->family->transposed & ROLE_BIT(part->role));
-    int64_t columns = part->target ? part->target->columns : 0;
-    const int64_t shape[] = {source->transposed ? columns : part->row_count,
-                             source->transposed ? part->row_count : columns};
-    return read_type(source->tensor, &source->type, err) &&
-           check_shape(source->tensor, shape, part->target ? 2 : 1, err);
-}
-
-static bool is_rightly_unused(const model_family *family, const char *name)
-{
-    for (const char *const *pattern = family->unused; pattern && *pattern; pattern++)
-        if (fnmatch(*pattern, name, 0) == 0)
-            return true;
-    return fnmatch("*rotary_emb.inv_freq", name, 0) == 0;
-}
-
-bool bind_weights(const model_weights *weights, const weights_plan *plan, checkpoint *stored,
-                  part_source *sources, stk_error *err)
-{
-    for (size_t i = 0; i < weights->part_count; i++)
-        if (!bind_part(plan, &weights->parts[i], stored, &sources[i], err))
+    self->stored = checkpoint_open(folder, err);
+    if (!self->stored)
+        return false;
+    self->sources = calloc(weights->part_count, sizeof *self->sources);
+    if (!self->sources)
+        return FAIL_NO_MEMORY(err);
+    self->part_count = weights->part_count;
+    for (size_t i = 0; i < self->part_count; i++)
+        if (!bind_part((part_search){plan, self->stored, &weights->parts[i], &self->sources[i], err}))
             return false;
     size_t cursor = 0;
-    size_t unused_count = 0;
-    const char *example = NULL;
-    for (const stored_tensor *tensor; (tensor = checkpoint_next_unused(stored, &cursor)); unused_count++) {
-        if (!is_rightly_unused(plan->family, tensor->name))
+    for (const stored_tensor *tensor; (tensor = checkpoint_next_unused(self->stored, &cursor));)
+        if (!is_rightly_unused(plan, tensor))
             return FAIL(err, STK_INVALID,
                         "the checkpoint has the tensor %s, for which a %s model with this "
                         "config.json has no use",
                         tensor->name, plan->family->model_type);
-        example = tensor->name;
-    }
+    if (plan->scheme.method == METHOD_NONE)
+        return true;
+    self->formats = calloc(self->part_count, sizeof *self->formats);
+    if (!self->formats)
+        return FAIL_NO_MEMORY(err);
+    choose_formats(self, weights->parts);
+    return true;
+}
+
+void binding_report(const binding *self)
+{
+    size_t cursor = 0;
+    const stored_tensor *example = checkpoint_next_unused(self->stored, &cursor);
+    size_t unused_count = 1;
+    while (checkpoint_next_unused(self->stored, &cursor))
+        unused_count++;
     if (example)
         log_line(LOG_LEVEL_INFO, "left out %zu tensors that generating text does not need, such as %s",
-                 unused_count, example);
-    return true;
+                 unused_count, example->name);
+    if (self->expanded_count)
+        log_line(LOG_LEVEL_WARNING,
+                 "%zu quantised weights, such as %s, take their full width in memory: they are reordered "
+                 "experts, or are multiplied together with weights that are stored differently",
+                 self->expanded_count, self->expanded_example);
+}
+
+void binding_close(binding *self)
+{
+    for (size_t i = 0; i < self->part_count; i++)
+        stored_matrix_free(&self->sources[i].stored);
+    free(self->sources);
+    free(self->formats);
+    checkpoint_close(self->stored);
 }

@@ -10,12 +10,12 @@
 
 #include "base/array.h"
 #include "base/hash.h"
-#include "engine/model/binding.h"
+#include "engine/weights/quantize.h"
+#include "engine/weights/row_reader.h"
 
 enum {
     MAX_THREADS = 12,
-    BYTES_PER_THREAD = 64 << 20,
-    STAGING_BYTES = 2 * UPLOAD_BYTES /* a slice may be stored twice as wide as it is sent */
+    BYTES_PER_THREAD = 64 << 20
 };
 
 typedef struct {
@@ -30,6 +30,7 @@ typedef struct {
     const part_source *sources; /* NULL for random weights */
     model_progress *progress;
     void *context;
+    size_t total_bytes; /* to upload, which is more than codes take once they are packed */
 
     pthread_mutex_t lock; /* for the rest */
     slice next;
@@ -41,7 +42,9 @@ typedef struct {
     load_job *job;
     const op_table *ops;
     uploader *up;
-    char *staging;
+    row_reader reader;
+    float *numbers; /* a row on its way to being quantised */
+    size_t number_capacity;
     stk_error err;
 } worker;
 
@@ -68,35 +71,56 @@ static bool take_slice(load_job *job, slice *taken, size_t *done_bytes)
     return more;
 }
 
-static bool read_transposed(worker *self, const part_source *source, const slice *rows, dtype type, char *out)
+static bool load_rows(worker *self, const slice *rows)
 {
-    int64_t column_count = source->tensor->shape[0];
-    size_t stored_bytes = dtype_bytes(source->type);
-    size_t bytes = dtype_bytes(type);
-    for (int64_t column = 0; column < column_count; column++) {
-        uint64_t offset = (column * source->tensor->shape[1] + rows->first_row) * stored_bytes;
-        if (!safetensors_read(source->tensor, offset, rows->row_count * stored_bytes, self->staging,
-                              &self->err))
-            return false;
-        for (int row = 0; row < rows->row_count; row++)
-            dtype_convert(out + (row * column_count + column) * bytes, type,
-                          self->staging + row * stored_bytes, source->type, 1);
+    const part_source *source = &self->job->sources[rows->part];
+    return row_reader_load(&self->reader, &source->stored,
+                           source->first_row + rows->first_row * source->row_step,
+                           (rows->row_count - 1) * source->row_step + 1, &self->err);
+}
+
+static bool read_numbers(worker *self, const slice *rows, dtype type, char *out)
+{
+    const part_source *source = &self->job->sources[rows->part];
+    const stored_plane *values = &source->stored.values;
+    size_t bytes = source->stored.columns * dtype_bytes(type);
+    if (values->elements == ELEMENTS_FLOAT && values->type == type && !values->transposed &&
+        !source->stored.mask.tensor && source->row_step == 1) {
+        uint64_t first_row =
+            (uint64_t)values->slab * values->line_count + source->first_row + rows->first_row;
+        return safetensors_read(values->tensor, first_row * bytes, rows->row_count * bytes, out, &self->err);
     }
+    if (!load_rows(self, rows))
+        return false;
+    for (int i = 0; i < rows->row_count; i++)
+        row_reader_numbers(&self->reader, self->reader.first_row + i * source->row_step, type,
+                           out + i * bytes);
     return true;
 }
 
-static bool read_rows(worker *self, const slice *rows, size_t columns, dtype type, void *out)
+static bool read_codes(worker *self, const slice *rows, const matrix *target, void *buffer)
 {
     const part_source *source = &self->job->sources[rows->part];
-    if (source->transposed)
-        return read_transposed(self, source, rows, type, out);
-    size_t stored_row_bytes = columns * dtype_bytes(source->type);
-    void *first_stop = source->type == type ? out : self->staging;
-    if (!safetensors_read(source->tensor, rows->first_row * stored_row_bytes,
-                          rows->row_count * stored_row_bytes, first_stop, &self->err))
+    if (!ARRAY_RESERVE(self->numbers, self->number_capacity, (size_t)target->columns + QUANTIZE_RUN))
+        return FAIL_NO_MEMORY(&self->err);
+    if (!load_rows(self, rows))
         return false;
-    if (first_stop != out)
-        dtype_convert(out, type, first_stop, source->type, rows->row_count * columns);
+    coded_rows out = matrix_coded_rows(target, buffer, rows->row_count);
+    for (int i = 0; i < rows->row_count; i++) {
+        int row = self->reader.first_row + i * source->row_step;
+        if (source->stored.quantized.codes != CODES_NONE) {
+            row_reader_codes(&self->reader, row, out);
+        } else {
+            row_reader_numbers(&self->reader, row, DTYPE_F32, self->numbers);
+            if (!quantize_row(&target->quantized, self->numbers, target->columns, out))
+                return FAIL(&self->err, STK_INVALID,
+                            "the tensor %s has a weight that is infinite, huge or not a number",
+                            source->stored.values.tensor->name);
+        }
+        out.scales += matrix_group_count(target);
+        out.zeros += matrix_group_count(target);
+        out.codes += target->columns;
+    }
     return true;
 }
 
@@ -111,7 +135,14 @@ static bool send_matrix(worker *self, const weight_part *part, const slice *rows
                                  hash_mix(rows->part, first_row), bound);
         return true;
     }
-    if (!read_rows(self, rows, target->columns, target->type, self->ops->upload_buffer(self->up)))
+    if (target->column_order && first_row == 0) {
+        size_t bytes = target->columns * sizeof *target->column_order;
+        memcpy(self->ops->upload_buffer(self->up), self->job->sources[rows->part].stored.order, bytes);
+        self->ops->upload_bytes(self->up, (void *)target->column_order, bytes);
+    }
+    void *buffer = self->ops->upload_buffer(self->up);
+    if (!(target->quantized.codes ? read_codes(self, rows, target, buffer)
+                                  : read_numbers(self, rows, target->type, buffer)))
         return false;
     self->ops->upload_rows(self->up, target, first_row, rows->row_count);
     return true;
@@ -125,7 +156,7 @@ static bool send_vector(worker *self, const weight_part *part, const slice *rows
         for (int i = 0; i < rows->row_count; i++)
             values[i] = (is_norm ? 0.9f : -0.1f) + 0.2f * hash_uniform(rows->part, i);
     } else {
-        if (!read_rows(self, rows, 1, DTYPE_F32, values))
+        if (!read_numbers(self, rows, DTYPE_F32, (char *)values))
             return false;
         for (int i = 0; is_norm && i < rows->row_count; i++)
             values[i] += self->job->plan->spec->norm_weight_offset;
@@ -151,8 +182,9 @@ static bool send_slices(worker *self, bool leads)
         send_ropes(self);
     slice rows;
     for (size_t done_bytes; take_slice(job, &rows, &done_bytes);) {
-        if (leads && job->progress &&
-            !job->progress(job->context, MIN(done_bytes, job->weights->bytes), job->weights->bytes))
+        double share = (double)done_bytes / (double)job->total_bytes;
+        size_t bytes = job->weights->bytes;
+        if (leads && job->progress && !job->progress(job->context, (size_t)(share * (double)bytes), bytes))
             return FAIL(&self->err, STK_CANCELLED, "the load was cancelled");
         const weight_part *part = &job->weights->parts[rows.part];
         if (!(part->target ? send_matrix(self, part, &rows) : send_vector(self, part, &rows)))
@@ -165,12 +197,13 @@ static bool send_slices(worker *self, bool leads)
 static void work(load_job *job, bool leads)
 {
     const backend *target = job->plan->target;
-    worker self = {.job = job, .ops = target->ops, .staging = malloc(STAGING_BYTES)};
+    worker self = {.job = job, .ops = target->ops};
     self.up = target->ops->uploader_open(target->dev, &self.err);
-    bool sent = self.up && (self.staging ? send_slices(&self, leads) : FAIL_NO_MEMORY(&self.err));
+    bool sent = self.up && send_slices(&self, leads);
     if (self.up)
         sent = target->ops->uploader_close(self.up, sent ? &self.err : NULL) && sent;
-    free(self.staging);
+    row_reader_free(&self.reader);
+    free(self.numbers);
     pthread_mutex_lock(&job->lock);
     if (!sent && job->failure.status == STK_OK)
         job->failure = self.err;
@@ -187,7 +220,7 @@ static bool run_job(load_job *job, stk_error *err)
 {
     cpu_set_t cores;
     size_t wanted = sched_getaffinity(0, sizeof cores, &cores) == 0 ? MIN(CPU_COUNT(&cores), MAX_THREADS) : 1;
-    wanted = MIN(wanted, CEIL_DIV(job->weights->bytes, BYTES_PER_THREAD));
+    wanted = MIN(wanted, CEIL_DIV(job->total_bytes, BYTES_PER_THREAD));
     pthread_t followers[MAX_THREADS];
     size_t started = 0;
     while (started + 1 < wanted && pthread_create(&followers[started], NULL, follow, job) == 0)
@@ -198,26 +231,18 @@ static bool run_job(load_job *job, stk_error *err)
     return job->failure.status == STK_OK || FAIL(err, job->failure.status, "%s", job->failure.message);
 }
 
-bool load_weights(const model_weights *weights, const weights_plan *plan, const char *folder,
+bool load_weights(const model_weights *weights, const weights_plan *plan, const part_source *sources,
                   model_progress *progress, void *context, stk_error *err)
 {
     load_job job = {
         .weights = weights,
         .plan = plan,
+        .sources = sources,
         .progress = progress,
         .context = context,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (!folder)
-        return run_job(&job, err);
-    checkpoint *stored = checkpoint_open(folder, err);
-    if (!stored)
-        return false;
-    part_source *sources = calloc(weights->part_count, sizeof *sources);
-    job.sources = sources;
-    bool loaded = sources ? bind_weights(weights, plan, stored, sources, err) && run_job(&job, err)
-                          : FAIL_NO_MEMORY(err);
-    free(sources);
-    checkpoint_close(stored);
-    return loaded;
+    for (size_t i = 0; i < weights->part_count; i++)
+        job.total_bytes += weights->parts[i].row_count * row_bytes(&weights->parts[i]);
+    return run_job(&job, err);
 }

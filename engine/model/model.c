@@ -32,7 +32,8 @@ static bool parse_dtype(const char *name, dtype *type)
 static dtype stored_dtype(const json_t *config)
 {
     const json_t *places[] = {config, json_member(config, "text_config")};
-    dtype type = DTYPE_F32;
+    /* Nobody quantises some weights and keeps the rest in 32 bits. */
+    dtype type = json_member(config, "quantization_config") ? DTYPE_BF16 : DTYPE_F32;
     for (size_t i = 0; i < COUNT_OF(places); i++)
         if (parse_dtype(json_string_value(json_member(places[i], "dtype")), &type) ||
             parse_dtype(json_string_value(json_member(places[i], "torch_dtype")), &type))
@@ -122,6 +123,20 @@ static step_shape largest_step(const model *self)
     };
 }
 
+static bool measure(model *self, stk_error *err)
+{
+    if (!weights_lay_out(&self->weights, &self->plan, NULL, err))
+        return false;
+    model_info *info = &self->info;
+    info->parameter_count = self->weights.parameter_count;
+    info->weight_bytes = self->weights.bytes;
+    info->step_read_bytes = self->weights.step_read_bytes;
+    step_shape largest = largest_step(self);
+    info->workspace_bytes = workspace_lay_out(self, &largest, NULL).bytes +
+                            inputs_lay_out(self, &largest, 0, NULL).bytes + lay_out_lasting(self, NULL);
+    return true;
+}
+
 static bool describe(model *self, const json_t *config, stk_error *err)
 {
     const model_options *options = &self->options;
@@ -148,15 +163,7 @@ static bool describe(model *self, const json_t *config, stk_error *err)
         return false;
     if (strcmp(self->target.ops->name, "cpu") != 0) /* elsewhere, embed reads only plain tables */
         self->plan.scheme.tables = (quantization){0};
-    if (!weights_lay_out(&self->weights, &self->plan, NULL, err))
-        return false;
-    info->parameter_count = self->weights.parameter_count;
-    info->weight_bytes = self->weights.bytes;
-    info->step_read_bytes = self->weights.step_read_bytes;
-    step_shape largest = largest_step(self);
-    info->workspace_bytes = workspace_lay_out(self, &largest, NULL).bytes +
-                            inputs_lay_out(self, &largest, 0, NULL).bytes + lay_out_lasting(self, NULL);
-    return true;
+    return measure(self, err);
 }
 
 model *model_create(const backend *target, const json_t *config, const model_options *options, stk_error *err)
@@ -227,12 +234,41 @@ static bool reserve_for_steps(model *self, stk_error *err)
            ops->region_reserve(dev, &self->workspace, self->info.workspace_bytes, err);
 }
 
+/* Gives each matrix the format that the checkpoint has it in. The plan borrows from `found` until
+ * close_checkpoint(). */
+static bool open_checkpoint(model *self, binding *found, const char *folder, stk_error *err)
+{
+    if (!binding_open(found, &self->weights, &self->plan, folder, err))
+        return false;
+    self->plan.formats = found->formats;
+    return !found->formats || measure(self, err);
+}
+
+static void close_checkpoint(model *self, binding *found)
+{
+    self->plan.formats = NULL;
+    binding_close(found);
+}
+
+void model_survey(model *self, const char *folder)
+{
+    binding found = {0};
+    if (self->plan.scheme.method != METHOD_NONE)
+        open_checkpoint(self, &found, folder, &(stk_error){0});
+    close_checkpoint(self, &found);
+}
+
 bool model_load(model *self, const char *folder, model_progress *progress, void *context, stk_error *err)
 {
-    return allocate(self, &self->weight_memory, self->weights.bytes, err) &&
-           weights_lay_out(&self->weights, &self->plan, self->weight_memory.base, err) &&
-           load_weights(&self->weights, &self->plan, folder, progress, context, err) &&
-           allocate_lasting(self, err) && reserve_for_steps(self, err);
+    binding found = {0};
+    bool bound = !folder || open_checkpoint(self, &found, folder, err);
+    if (folder && bound)
+        binding_report(&found);
+    bool loaded = bound && allocate(self, &self->weight_memory, self->weights.bytes, err) &&
+                  weights_lay_out(&self->weights, &self->plan, self->weight_memory.base, err) &&
+                  load_weights(&self->weights, &self->plan, found.sources, progress, context, err);
+    close_checkpoint(self, &found);
+    return loaded && allocate_lasting(self, err) && reserve_for_steps(self, err);
 }
 
 bool model_resize_cache(model *self, int group, int block_count, stk_error *err)

@@ -47,6 +47,9 @@ typedef struct {
 /* Understands the config and sizes everything. Quick, and takes no device memory. Any thread. */
 model *model_create(const backend *target, const json_t *config, const model_options *options,
                     stk_error *err);
+/* Corrects the sizes for the modules that a quantised checkpoint stores otherwise than its config suggests.
+ * If `folder` has no sound weights, the sizes stay as they are and a load will say why. */
+void model_survey(model *self, const char *folder);
 const model_info *model_describe(const model *self);
 /* Any thread, once no step is in flight. Accepts NULL. */
 void model_free(model *self);

@@ -82,6 +82,21 @@ static void add_table(layout *self, matrix *table, weight_role role, int row_cou
     add_part(self, (weight_part){.kind = PART_MATRIX, .role = role, .row_count = row_count, .target = table});
 }
 
+/* For the matrix that the next part belongs to. */
+static void choose_format(layout *self, matrix *weight)
+{
+    const weights_plan *plan = self->plan;
+    if (!plan->formats) {
+        if (weight->expert_count || !plan->scheme.experts_only)
+            weight->quantized = plan->scheme.layers;
+        return;
+    }
+    const matrix_format *format = &plan->formats[self->weights->part_count];
+    weight->quantized = format->quantized;
+    if (format->reordered)
+        weight->column_order = arena_take(&self->memory, weight->columns * sizeof(int32_t));
+}
+
 /* Adds the parts of one weight, or of one expert, whose rows start at `first_row`. */
 static void add_pieces(layout *self, const projection *out, const projection_shape *shape, float *bias,
                        int first_row)
@@ -114,9 +129,8 @@ static void add_projection(layout *self, projection *out, projection_shape shape
     }
     out->weight = (matrix){
         .rows = rows, .columns = shape.columns, .gated = shape.gated, .expert_count = shape.expert_count};
-    const weight_scheme *scheme = &self->plan->scheme;
-    if (!shape.plain && (shape.expert_count || !scheme->experts_only))
-        out->weight.quantized = scheme->layers;
+    if (!shape.plain)
+        choose_format(self, &out->weight);
     place_matrix(self, &out->weight);
     int copies = MAX(shape.expert_count, 1);
     float *bias = shape.bias ? arena_take(&self->memory, (size_t)copies * rows * sizeof(float)) : NULL;

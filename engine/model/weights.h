@@ -65,11 +65,19 @@ typedef struct {
 } model_weights;
 
 typedef struct {
+    quantization quantized;
+    bool reordered; /* it has a column_order */
+} matrix_format;
+
+typedef struct {
     const backend *target;
     const model_family *family;
     const model_spec *spec;
     dtype type;
     weight_scheme scheme;
+    /* For each part, what a checkpoint calls for in place of the scheme's format; or NULL. The parts are the
+     * same whatever the formats. */
+    const matrix_format *formats;
 } weights_plan;
 
 /* Places every weight in the memory at `base`. With a NULL base it only sizes and checks them. */

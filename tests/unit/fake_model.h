@@ -134,6 +134,12 @@ model *model_create(const backend *target, const json_t *config, const model_opt
     return self;
 }
 
+void model_survey(model *self, const char *folder)
+{
+    (void)self;
+    (void)folder;
+}
+
 const model_info *model_describe(const model *self)
 {
     return &self->info;

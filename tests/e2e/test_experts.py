@@ -1,0 +1,48 @@
+"""Each family with experts against transformers."""
+
+import pytest
+from checkpoints import edit_config
+from expert_families import FAMILIES, write_experts
+from packers import edit_tensors
+from parity import ON_GPU, check_parity
+from rounded_parity import check_rounded_parity
+from serving import refusal
+
+check = check_rounded_parity if ON_GPU else check_parity
+
+
+@pytest.mark.parametrize("model_type", FAMILIES)
+def test_family(model_type, tmp_path):
+    check(write_experts(tmp_path, model_type))
+
+
+@pytest.mark.parametrize("model_type", ["mixtral", "qwen2_moe", "granitemoe"])
+def test_experts_stacked_as_in_transformers_5(model_type, tmp_path):
+    write_experts(tmp_path, model_type, as_on_the_hub=False)
+    assert b"experts.gate_up_proj" in (tmp_path / "model.safetensors").read_bytes()
+    check(tmp_path)
+
+
+def test_dbrx_as_on_the_hub_has_its_theta_in_attn_config(tmp_path):
+    for name in ("ours", "theirs"):
+        write_experts(tmp_path / name, "dbrx")
+    edit_config(tmp_path / "ours", lambda config: config.pop("rope_parameters"))
+    check(tmp_path / "ours", **{"exact" if ON_GPU else "reference": tmp_path / "theirs"})
+
+
+def test_a_missing_expert_is_named(tmp_path):
+    name = "layers.1.block_sparse_moe.experts.3.w3.weight"
+    edit_tensors(write_experts(tmp_path, "mixtral"), lambda tensors: tensors.pop(f"model.{name}"))
+    assert f"lacks the tensor {name}" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ('{"num_local_experts": 513}', "513 experts are over the limit of 512"),
+        ('{"num_experts_per_tok": 10}', "cannot choose 10 of 9 experts"),
+        ('{"intermediate_size": 64}', "has the shape [9, 272, 96], and config.json calls for [9, 128, 96]"),
+    ],
+)
+def test_a_wrong_config_is_explained(overrides, message, tmp_path):
+    assert message in refusal(write_experts(tmp_path, "granitemoe"), "--hf-overrides", overrides)
