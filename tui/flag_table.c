@@ -35,6 +35,8 @@ const flag flag_table[] = {
     {"ascii", NULL, "draw with ASCII characters only", FLAGS_CONSOLE, ON(ascii)},
     {"mouse", NULL, "leave the wheel and selection to the terminal", FLAGS_CONSOLE, OFF(no_mouse)},
 
+    {"window", "N", "tokens at a time, of which the later half is scored (512)", FLAGS_PERPLEXITY,
+     INT(window_length, 4, 1 << 24)},
     {"input-len", "N", "tokens in each prompt (128)", FLAGS_BENCH | FLAGS_TRAFFIC, COUNT(input_length)},
     {"output-len", "N", "tokens in each reply (128)", FLAGS_BENCH | FLAGS_TRAFFIC, COUNT(output_length)},
     {"num-iters", "N", "timed runs (latency 5, throughput 3)", FLAGS_BENCH, INT(iteration_count, 1, 1000)},

@@ -48,6 +48,7 @@ typedef struct {
     bool no_mouse;
     const char *theme;
 
+    int window_length; /* 0 leaves it to the command */
     int input_length;
     int output_length;
     int batch_size;
@@ -74,6 +75,7 @@ typedef enum {
     FLAGS_ENGINE = 1 << 8,
     FLAGS_BATCH = 1 << 9,
     FLAGS_TRAFFIC = 1 << 10,
+    FLAGS_PERPLEXITY = 1 << 11,
 } flag_group;
 
 typedef enum {

@@ -1,4 +1,4 @@
-"""Quantises a plain checkpoint into each published format. test_packers.py holds these against the formats' tools."""
+"""Quantises a plain checkpoint into each published format. test_packers.py checks these packers."""
 
 import re
 import shutil
@@ -69,7 +69,9 @@ def fp8(rows: int, columns: int, scale_name: str = ".weight_scale", spread: floa
         block = (min(rows, weight.shape[0]), min(columns, weight.shape[1]))
         largest = torch.nn.functional.max_pool2d(weight.abs()[None], block, ceil_mode=True)[0]
         scales = uneven(largest / 446, spread)
-        spread_out = scales[torch.arange(weight.shape[0]) // rows][:, torch.arange(weight.shape[1]) // columns]
+        spread_out = scales[torch.arange(weight.shape[0]) // rows][
+            :, torch.arange(weight.shape[1]) // columns
+        ]
         codes = (weight / spread_out).to(torch.float8_e4m3fn)
         stored = scales.reshape(()) if rows == columns == WHOLE else scales
         return {".weight": codes, scale_name: stored}, codes.float() * spread_out
@@ -80,7 +82,10 @@ def fp8(rows: int, columns: int, scale_name: str = ".weight_scale", spread: floa
 def int8(symmetric: bool = True) -> Packer:
     def pack(weight: Tensor) -> tuple[Tensors, Tensor]:
         rounded = round_to_integers(weight, 8, WHOLE, symmetric)
-        tensors = {".weight": (rounded.codes - 128).to(torch.int8), ".weight_scale": rounded.scales.bfloat16()}
+        tensors = {
+            ".weight": (rounded.codes - 128).to(torch.int8),
+            ".weight_scale": rounded.scales.bfloat16(),
+        }
         if not symmetric:
             tensors[".weight_zero_point"] = (rounded.zeros - 128).to(torch.int8)
         return tensors, rounded.values()
@@ -88,7 +93,9 @@ def int8(symmetric: bool = True) -> Packer:
     return pack
 
 
-def compressed(bits: int, group: int, symmetric: bool = True, reorder: bool = False, spread: float = 0.7) -> Packer:
+def compressed(
+    bits: int, group: int, symmetric: bool = True, reorder: bool = False, spread: float = 0.7
+) -> Packer:
     def pack(weight: Tensor) -> tuple[Tensors, Tensor]:
         rounded = round_to_integers(weight, bits, group, symmetric, reorder, spread)
         tensors = {
@@ -110,8 +117,12 @@ def sparse(inner: Packer | None = None) -> Packer:
 
     def pack(weight: Tensor) -> tuple[Tensors, Tensor]:
         fours = weight.unflatten(1, (-1, 4))
-        mask = torch.zeros_like(fours, dtype=torch.bool).scatter(2, fours.abs().topk(2).indices, True).flatten(1)
-        tensors, values = inner(weight * mask) if inner else ({".weight": (weight * mask).bfloat16()}, weight * mask)
+        mask = (
+            torch.zeros_like(fours, dtype=torch.bool).scatter(2, fours.abs().topk(2).indices, True).flatten(1)
+        )
+        tensors, values = (
+            inner(weight * mask) if inner else ({".weight": (weight * mask).bfloat16()}, weight * mask)
+        )
         dense = tensors.pop(".weight")
         tensors[".compressed"] = dense.float()[mask].reshape(len(weight), -1).to(dense.dtype)
         tensors[".bitmask"] = (mask.unflatten(1, (-1, 8)).long() << torch.arange(8)).sum(-1).to(torch.uint8)
@@ -180,7 +191,7 @@ def edit_tensors(folder: Path, edit: Callable[[Tensors], object]) -> None:
 def quantize_checkpoint(
     plain: Path, folder: Path, packers: dict[str, Packer], scheme: dict[str, Any]
 ) -> None:
-    """Each weight takes the first packer whose pattern its name has. `plain` then holds what the codes mean."""
+    """A weight takes the first packer whose pattern is in its name. `plain` gets what the codes mean."""
     shutil.copytree(plain, folder)
     meanings: Tensors = {}
 

@@ -1,8 +1,8 @@
-"""Parity where the engine rounds by design: it may be at most twice as far from float32 as transformers is when
-that is made to round in the same places.
+"""Parity where the engine rounds by design: it may be at most twice as far from float32 as transformers is
+when that is made to round in the same places.
 
-A rounding now and then changes a token's experts, and with them its whole result. So the distance is the upper
-quartile of the errors, which a few such tokens do not move.
+A rounding now and then changes a token's experts, and with them its whole result. So the distance is the
+upper quartile of the errors, which a few such tokens do not move.
 """
 
 from collections.abc import Iterator
@@ -34,8 +34,12 @@ class RoundedInputs(TorchFunctionMode):
     def round(self, rows: Tensor) -> Tensor:
         blocks = []
         for block in rows.float().split(self.block or rows.shape[-1], -1):
-            scale = block.abs().amax(-1, keepdim=True).clamp(min=1e-20) / (448 if self.codes == "fp8" else 127)
-            blocks.append(scale * (through_fp8(block / scale) if self.codes == "fp8" else (block / scale).round()))
+            scale = block.abs().amax(-1, keepdim=True).clamp(min=1e-20) / (
+                448 if self.codes == "fp8" else 127
+            )
+            blocks.append(
+                scale * (through_fp8(block / scale) if self.codes == "fp8" else (block / scale).round())
+            )
         return torch.cat(blocks, -1).to(rows.dtype)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -77,7 +81,7 @@ def check_rounded_parity(
     rounded: Path | None = None,
     rounding: AbstractContextManager[Any] | None = None,
 ) -> None:
-    """The truth is `exact`, or else `folder`. The yardstick is `rounded`, or else the same, under `rounding`."""
+    """The truth is `exact` or else `folder`. The yardstick is `rounded` or else that, under `rounding`."""
     with Server(folder, *device_flags(), *SMALL_ENGINE, *flags) as server:
         runs = exercise(server, 300)
     exact_model = load(exact or folder, torch.float32)

@@ -3,10 +3,10 @@
 import pytest
 from checkpoints import edit_config
 from expert_families import FAMILIES, write_experts
+from loading import refusal
 from packers import edit_tensors
 from parity import ON_GPU, check_parity
 from rounded_parity import check_rounded_parity
-from serving import refusal
 
 check = check_rounded_parity if ON_GPU else check_parity
 

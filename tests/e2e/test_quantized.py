@@ -8,10 +8,10 @@ import pytest
 import torch
 from checkpoints import write_checkpoint
 from expert_families import write_experts
+from loading import describe, refusal
 from packers import WHOLE, edit_tensors, quantize_checkpoint
 from parity import ON_GPU, check_parity
 from rounded_parity import check_rounded_parity, fp8_cache, input_rounding
-from serving import describe, refusal
 
 # Several groups and blocks in each direction, the last of them short.
 WIDE = {"hidden_size": 256, "intermediate_size": 320, "num_attention_heads": 4, "num_hidden_layers": 2}
@@ -41,7 +41,12 @@ FORMATS = {
     "fp8 in blocks": (packers.fp8(128, 128, ".weight_scale_inv"), BLOCK_FP8, "fp8", True),
     "w8a8 fp8": (packers.fp8(1, WHOLE), W8A8_FP8, "fp8", True),
     "w8a8 int8": (packers.int8(), compressed("int-quantized", "int", 8, "channel", True), "int8", True),
-    "int8 with zeros": (packers.int8(False), compressed("naive-quantized", "int", 8, "channel"), "int8", False),
+    "int8 with zeros": (
+        packers.int8(False),
+        compressed("naive-quantized", "int", 8, "channel"),
+        "int8",
+        False,
+    ),
     "w8a16": (packers.compressed(8, WHOLE), compressed("pack-quantized", "int", 8, "channel"), "int8", False),
     "w4a16": (packers.compressed(4, 128), W4A16, "int4", False),
     "w4a16 with zeros, reordered": (packers.compressed(4, 128, False, True), W4A16, "int4", False),
@@ -138,7 +143,11 @@ def test_quantizing_at_load_is_as_close_as_plain_rounding(codes, model_type, tmp
     shutil.copytree(plain, tmp_path / "rounded")
     quantize_checkpoint(tmp_path / "rounded", tmp_path / "unused", chosen, {})
     check_rounded_parity(
-        plain, "--quantization", codes, rounded=tmp_path / "rounded", rounding=input_rounding(codes, codes == "fp8")
+        plain,
+        "--quantization",
+        codes,
+        rounded=tmp_path / "rounded",
+        rounding=input_rounding(codes, codes == "fp8"),
     )
     assert weight_bytes(plain, "--quantization", codes) < 0.8 * weight_bytes(plain)
 
@@ -147,7 +156,7 @@ def test_fp8_cache(tmp_path):
     write_checkpoint(tmp_path, "qwen3", head_dim=64)
     check_rounded_parity(tmp_path, "--kv-cache-dtype", "fp8", rounding=fp8_cache())
     sizes = [describe(tmp_path, "--dtype", "bfloat16", "--kv-cache-dtype", kind) for kind in ("auto", "fp8")]
-    assert sizes[0]["cache_bytes_per_token"] == 2 * sizes[1]["cache_bytes_per_token"]
+    assert sizes[0]["kv_bytes_per_token"] == 2 * sizes[1]["kv_bytes_per_token"]
 
 
 @pytest.fixture(scope="module")
@@ -164,7 +173,10 @@ def small(tmp_path_factory):
         (GPTQ | {"group_size": 16}, "groups of 16 columns are not supported"),
         (AWQ | {"version": "gemv"}, '"gemv" is not supported'),
         (FP8 | {"fmt": "e5m2"}, '"e5m2" is not supported'),
-        (compressed("nvfp4-pack-quantized", "float", 4, "tensor_group"), '"nvfp4-pack-quantized" is not supported'),
+        (
+            compressed("nvfp4-pack-quantized", "float", 4, "tensor_group"),
+            '"nvfp4-pack-quantized" is not supported',
+        ),
         (W4A16 | {"transform_config": {"config_groups": {}}}, "transform_config is not supported"),
     ],
 )
@@ -188,8 +200,14 @@ UP = "model.layers.1.mlp.up_proj"
         ({".scales": None}, f"lacks the tensor {UP}.scales"),
         ({".scales": torch.ones(3, 320)}, f"{UP}.scales has 3 groups for 256 columns"),
         ({".qzeros": torch.ones(2, 39, dtype=torch.int32)}, f"{UP}.qzeros has the shape [2, 39]"),
-        ({".g_idx": torch.ones(256, dtype=torch.int32)}, f"{UP}.g_idx does not put the columns in groups of 128"),
-        ({".g_idx": torch.arange(256, dtype=torch.int32)}, f"{UP}.g_idx does not put the columns in groups of 128"),
+        (
+            {".g_idx": torch.ones(256, dtype=torch.int32)},
+            f"{UP}.g_idx does not put the columns in groups of 128",
+        ),
+        (
+            {".g_idx": torch.arange(256, dtype=torch.int32)},
+            f"{UP}.g_idx does not put the columns in groups of 128",
+        ),
         ({".bias": torch.ones(320)}, f"has the tensor {UP}.bias"),
     ],
 )

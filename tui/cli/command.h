@@ -26,6 +26,7 @@ int list_command(invocation *call);
 int show_command(invocation *call);
 int remove_command(invocation *call);
 int template_command(invocation *call);
+int perplexity_command(invocation *call);
 int bench_latency_command(invocation *call);
 int bench_throughput_command(invocation *call);
 int bench_serve_command(invocation *call);
