@@ -49,6 +49,13 @@ short_text format_count(int64_t count)
     return out;
 }
 
+short_text format_counted(int64_t count, const char *noun)
+{
+    short_text out;
+    snprintf(out.text, sizeof out.text, "%s %s%s", format_count(count).text, noun, count == 1 ? "" : "s");
+    return out;
+}
+
 short_text format_duration(double seconds)
 {
     short_text out;

@@ -13,6 +13,16 @@ const char *default_model_name(stk_engine *engine, const settings *chosen)
     return has_gpu ? "HuggingFaceTB/SmolLM2-1.7B-Instruct" : "HuggingFaceTB/SmolLM2-360M-Instruct";
 }
 
+const char *model_state_name(stk_model_state state)
+{
+    static const char *const names[] = {[STK_MODEL_ABSENT] = "absent",
+                                        [STK_MODEL_LOADING] = "loading",
+                                        [STK_MODEL_READY] = "resident",
+                                        [STK_MODEL_EVICTED] = "evicted",
+                                        [STK_MODEL_ASLEEP] = "asleep"};
+    return names[state];
+}
+
 void describe_model(const stk_model_info *info, buffer *out)
 {
     buffer_printf(out, "model\t%s\n", info->name);

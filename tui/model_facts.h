@@ -6,6 +6,7 @@
 
 /* The model of config.json, or else the one that suits the engine's device. */
 const char *default_model_name(stk_engine *engine, const settings *chosen);
+const char *model_state_name(stk_model_state state);
 /* Appends a line of "NAME<tab>VALUE" for each resolved setting. */
 void describe_model(const stk_model_info *info, buffer *out);
 

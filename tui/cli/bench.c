@@ -248,7 +248,7 @@ static int run_benchmark(invocation *call, bool is_latency)
         load_model(self.engine, chosen, call->arguments[0], &err))
         self.info = stk_model_describe(self.engine, NULL, &err);
     int status = !self.info || !measure(&self, &err) ? report_failure(&err)
-                 : chosen->json                      ? print_json(results_as_json(&self))
+                 : chosen->json                      ? print_json_result(results_as_json(&self))
                                                      : print_results(&self);
     stk_queue_close(self.queue);
     stk_engine_close(self.engine);

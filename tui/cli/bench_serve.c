@@ -124,8 +124,8 @@ int bench_serve_command(invocation *call)
     traffic_report report = {0};
     stk_error err;
     int status = !traffic_run(chosen, url, &report, &err) ? report_failure(&err)
-                 : chosen->json                           ? print_json(results_as_json(chosen, &report))
-                                                          : print_results(chosen, &report);
+                 : chosen->json ? print_json_result(results_as_json(chosen, &report))
+                                : print_results(chosen, &report);
     if (status == EXIT_SUCCESS && report.failed_count > 0) {
         error_prefix(&report.first_failure, "%d requests failed; the first", report.failed_count);
         status = report_failure(&report.first_failure);

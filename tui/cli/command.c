@@ -27,7 +27,7 @@ typedef struct {
 
 static const command COMMANDS[] = {
     {"", "[MODEL]", "Chat in the console; with --port, serve HTTP as well", "stoker smollm2-360m --port 8000",
-     0, 2, FLAGS_CHAT | FLAGS_SAMPLING | FLAGS_CONSOLE | FLAGS_HTTP | FLAGS_ENGINE, run_command},
+     0, 2, FLAGS_CHAT | FLAGS_SAMPLING | FLAGS_CONSOLE | FLAGS_HTTP | FLAGS_ENGINE, console_command},
     {"run", "MODEL [PROMPT]", "Print one answer; piped input is added to the prompt",
      "git diff | stoker run smollm2-1.7b 'Write a commit message for this:'", 1, 2,
      FLAGS_CHAT | FLAGS_SAMPLING | FLAGS_JSON | FLAGS_ENGINE, run_command},
@@ -143,14 +143,14 @@ static bool first_word_is(const command *self, const char *word)
 }
 
 /* Gives NULL for the first word of a two-word command with no second. */
-static const command *find_command(char *const *words, int *word_count)
+static const command *find_command(const char *first_word, const char *second_word, int *word_count)
 {
     const command *found = CONSOLE;
     for (size_t i = 0; i < COUNT_OF(COMMANDS); i++) {
         const char *space = strchr(COMMANDS[i].name, ' ');
-        if (!first_word_is(&COMMANDS[i], words[0]))
+        if (!first_word_is(&COMMANDS[i], first_word))
             continue;
-        if (!space || (words[1] && strcmp(space + 1, words[1]) == 0)) {
+        if (!space || (second_word && strcmp(space + 1, second_word) == 0)) {
             *word_count = space ? 2 : 1;
             return &COMMANDS[i];
         }
@@ -266,8 +266,8 @@ int command_main(int argument_count, char **arguments)
     bool wants_help = words[0] && strcmp(words[0], "help") == 0;
     words += wants_help;
     int word_count = 0;
-    const char *first_word = words[0];
-    const command *found = first_word ? find_command(words, &word_count) : CONSOLE;
+    const char *first_word = words[0] ? words[0] : "";
+    const command *found = find_command(first_word, words[0] ? words[1] : NULL, &word_count);
     if (found)
         return wants_help ? print_help(found) : run(found, words + word_count);
     if (!wants_help && !(words[1] && is_help(words[1])))

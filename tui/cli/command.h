@@ -18,6 +18,7 @@ typedef struct {
 /* Finds the command in the table, reads its flags and runs it. */
 int command_main(int argument_count, char **arguments);
 
+int console_command(invocation *call);
 int run_command(invocation *call);
 int serve_command(invocation *call);
 int batch_command(invocation *call);

@@ -89,7 +89,7 @@ int list_command(invocation *call)
     stk_local_model **models = stk_local_list(&err);
     if (!models)
         return report_failure(&err);
-    int status = call->chosen.json ? print_json(list_as_json(models)) : print_list(models);
+    int status = call->chosen.json ? print_json_result(list_as_json(models)) : print_list(models);
     stk_free(models);
     return status;
 }
@@ -152,7 +152,7 @@ int show_command(invocation *call)
     stk_engine *engine = stk_engine_open(&call->chosen.engine, &err);
     stk_model_info *info = engine ? stk_model_inspect(engine, &options, &err) : NULL;
     int status = !info               ? report_failure(&err)
-                 : call->chosen.json ? print_json(info_as_json(info))
+                 : call->chosen.json ? print_json_result(info_as_json(info))
                                      : print_info(info);
     stk_free(info);
     stk_engine_close(engine);

@@ -115,7 +115,7 @@ int finish_output(void)
     return EXIT_FAILURE;
 }
 
-int print_json(json_t *value)
+int print_json_result(json_t *value)
 {
     if (!value) {
         print_note("cannot make the JSON: memory ran out, or a name is not UTF-8");

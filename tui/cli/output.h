@@ -16,7 +16,7 @@ void print_log_from(stk_log_level level);
 
 void print_text(FILE *stream, const char *text, size_t length);
 /* Takes the reference, which may be NULL for want of memory. Gives the exit status. */
-int print_json(json_t *value);
+int print_json_result(json_t *value);
 /* Flushes stdout, and gives the exit status. */
 int finish_output(void);
 

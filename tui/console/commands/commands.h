@@ -1,0 +1,68 @@
+/* The slash commands. One table drives dispatch, help and completion. */
+#ifndef STOKER_TUI_CONSOLE_COMMANDS_COMMANDS_H
+#define STOKER_TUI_CONSOLE_COMMANDS_COMMANDS_H
+
+#include "tui/console/state.h"
+
+/* `argument` has no blanks at either end, and may be empty. */
+typedef void command_action(console *self, const char *argument);
+/* Offers what may stand for the word being typed. */
+typedef void completer(console *self);
+
+typedef enum {
+    NEEDS_REST = 1 << 0, /* no reply may be under way */
+    NEEDS_MODEL = 1 << 1,
+    NEEDS_ARGUMENT = 1 << 2,
+    TAKES_LINES = 1 << 3,
+    UNLISTED = 1 << 4,
+} command_trait;
+
+typedef struct {
+    const char *name; /* with its slash; NULL for a heading */
+    const char *usage;
+    const char *help;
+    command_action *run;
+    unsigned traits;
+    completer *complete; /* or NULL */
+    const char *choices; /* words to complete, with a space between; or NULL */
+} slash_command;
+
+/* Ended by a NULL help. */
+extern const slash_command slash_commands[];
+
+/* ---- table.c ---- */
+
+const slash_command *command_find(const char *name, size_t length);
+/* Runs what the user entered: a command, or a message. */
+void command_enter(console *self, const char *line);
+/* Says what is wrong unless the text is a whole number in the range. */
+bool command_number(console *self, const char *text, int lowest, int highest, int *number);
+
+/* ---- turns.c ---- */
+
+command_action slash_regen, slash_continue, slash_edit, slash_undo, slash_branch, slash_system, slash_think,
+    slash_copy, slash_find, slash_prompt, slash_probs;
+
+/* ---- files.c ---- */
+
+command_action slash_file, slash_new, slash_save, slash_load, slash_export;
+/* Goes on with a saved conversation, by its file's name. */
+void resume_conversation(console *self, const char *name);
+
+/* ---- engine.c ---- */
+
+command_action slash_model, slash_unload, slash_set, slash_show, slash_stats, slash_load_test, slash_http;
+completer complete_models, complete_loaded_models, complete_settings;
+
+/* ---- completion.c ---- */
+
+/* Makes the menu fit the draft. */
+void completion_update(console *self);
+/* Tab: completes what is certain, and then cycles by `direction`. */
+void completion_advance(console *self, int direction);
+/* Adds a candidate if it suits the word being typed. */
+void completion_offer(completion_menu *menu, const char *text, const char *help);
+void completion_clear(completion_menu *menu);
+completer complete_paths;
+
+#endif

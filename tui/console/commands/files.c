@@ -1,0 +1,204 @@
+/* The commands that read and write files. */
+#include <string.h>
+#include <time.h>
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/user_folder.h"
+#include "tui/console/commands/commands.h"
+#include "tui/console/store/archive.h"
+
+enum {
+    MAX_ATTACHMENT_BYTES = 8 << 20,
+    SHORTEST_FENCE = 3
+};
+
+/* A file dropped on a terminal arrives in quotes, or with backslashes. */
+static bool resolve_path(char path[PATH_MAX], const char *typed, stk_error *err)
+{
+    char plain[PATH_MAX];
+    size_t length = strlen(typed);
+    bool is_quoted = length >= 2 && strchr("'\"", *typed) && typed[length - 1] == *typed;
+    snprintf(plain, sizeof plain, "%.*s", (int)length - 2 * is_quoted, typed + is_quoted);
+    for (char *escape; !is_quoted && !path_is_file(plain) && (escape = strstr(plain, "\\ "));)
+        memmove(escape, escape + 1, strlen(escape));
+    return user_path_expand(path, plain, err);
+}
+
+static bool read_attachment(const char *path, buffer *text, stk_error *err)
+{
+    /* Opening a pipe or a device could wait for ever. */
+    if (!path_is_file(path))
+        return FAIL(err, STK_NOT_FOUND, path_is_folder(path) ? "%s is a folder" : "there is no file %s",
+                    path);
+    if (!file_read_text(path, MAX_ATTACHMENT_BYTES, text, err))
+        return false;
+    return strlen(buffer_text(text)) == text->length || FAIL(err, STK_INVALID, "%s is not text", path);
+}
+
+/* The fence is longer than any run of backticks in the file. */
+static void wrap_attachment(buffer *out, const char *name, const buffer *text)
+{
+    size_t fence_length = SHORTEST_FENCE;
+    for (const char *at = buffer_text(text); (at = strchr(at, '`')); at += strspn(at, "`"))
+        fence_length = MAX(fence_length, strspn(at, "`") + 1);
+    buffer fence = {0};
+    while (fence.length < fence_length && !fence.failed)
+        buffer_append_byte(&fence, '`');
+    bool ends_line = text->length == 0 || text->data[text->length - 1] == '\n';
+    buffer_printf(out, "%s:\n%s\n%s%s%s\n\n", name, buffer_text(&fence), buffer_text(text),
+                  ends_line ? "" : "\n", buffer_text(&fence));
+    buffer_free(&fence);
+}
+
+void slash_file(console *self, const char *argument)
+{
+    message *attached = &self->chat.attached;
+    if (strcmp(argument, "off") == 0) {
+        message_clear(attached);
+        say(self, BLOCK_NOTE, "nothing is attached");
+        return;
+    }
+    stk_error err;
+    char path[PATH_MAX];
+    buffer text = {0};
+    buffer wrapped = {0};
+    if (resolve_path(path, argument, &err) && read_attachment(path, &text, &err)) {
+        char name[LABEL_BYTES];
+        label_set(name, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+        wrap_attachment(&wrapped, name, &text);
+        message_add_files(attached, buffer_text(&wrapped), wrapped.length, name);
+        if (wrapped.failed || attached->content.failed)
+            say(self, BLOCK_ERROR, "out of memory");
+        else
+            say(self, BLOCK_NOTE, "%s (%s) goes with the next message", name, format_bytes(text.length).text);
+    } else {
+        say(self, BLOCK_ERROR, "%s", err.message);
+    }
+    buffer_free(&text);
+    buffer_free(&wrapped);
+}
+
+static void replace_conversation(console *self, const conversation *next)
+{
+    conversation_free(&self->talk);
+    self->talk = *next;
+    transcript_clear(&self->shown);
+    chat_changed(self, 0);
+}
+
+void slash_new(console *self, const char *argument)
+{
+    (void)argument;
+    conversation next = {0};
+    conversation_set_system(&next, buffer_text(&self->talk.system));
+    bool was_saved = self->talk.has_file;
+    replace_conversation(self, &next);
+    say(self, BLOCK_NOTE, "a new conversation%s", was_saved ? "; /resume has the last one" : "");
+}
+
+static void report_opened(console *self, const char *how, int damaged_count)
+{
+    say(self, BLOCK_NOTE, "%s: %s%s%s", how, format_counted(self->talk.count, "message").text,
+        self->talk.system.length > 0 ? ", and the system prompt: " : "", buffer_text(&self->talk.system));
+    if (damaged_count > 0)
+        say(self, BLOCK_WARNING, "passed over %s", format_counted(damaged_count, "damaged line").text);
+}
+
+void resume_conversation(console *self, const char *name)
+{
+    if (self->talk.has_file && strcmp(self->talk.name, name) == 0) {
+        say(self, BLOCK_NOTE, "that is this conversation");
+        return;
+    }
+    stk_error err;
+    conversation next = {0};
+    int damaged_count;
+    if (!conversation_resume(&next, name, &damaged_count, &err)) {
+        say(self, BLOCK_ERROR, "%s", err.message);
+        return;
+    }
+    replace_conversation(self, &next);
+    report_opened(self, next.has_file ? "resumed" : "resumed as a copy, since the original is in use",
+                  damaged_count);
+}
+
+static bool is_name(const char *argument)
+{
+    return !strchr(argument, '/') && !strstr(argument, ".json") && !strstr(argument, ".md");
+}
+
+static void load_by_name(console *self, const char *title)
+{
+    stk_error err;
+    archive saved = {0};
+    bool is_read = archive_read(&saved, &err);
+    int index = 0;
+    while (index < saved.count &&
+           !(saved.entries[index].has_given_title && strcmp(saved.entries[index].title, title) == 0))
+        index++;
+    if (index < saved.count)
+        resume_conversation(self, saved.entries[index].name);
+    else if (is_read)
+        say(self, BLOCK_ERROR, "no conversation is named \"%s\"; /resume lists them", title);
+    else
+        say(self, BLOCK_ERROR, "%s", err.message);
+    archive_free(&saved);
+}
+
+void slash_load(console *self, const char *argument)
+{
+    if (is_name(argument) && !path_is_file(argument)) {
+        load_by_name(self, argument);
+        return;
+    }
+    stk_error err;
+    char path[PATH_MAX];
+    conversation next = {0};
+    int damaged_count;
+    if (!resolve_path(path, argument, &err) ||
+        !(path_is_file(path) || FAIL(&err, STK_NOT_FOUND, "there is no file %s", path)) ||
+        !conversation_read(&next, path, &damaged_count, &err)) {
+        say(self, BLOCK_ERROR, "%s", err.message);
+        return;
+    }
+    replace_conversation(self, &next);
+    report_opened(self, "loaded", damaged_count);
+}
+
+void slash_export(console *self, const char *argument)
+{
+    if (self->talk.count == 0) {
+        say(self, BLOCK_ERROR, "the conversation is empty");
+        return;
+    }
+    char dated[64];
+    struct tm now;
+    strftime(dated, sizeof dated, "stoker-%Y%m%d-%H%M%S.md", localtime_r(&(time_t){time(NULL)}, &now));
+    stk_error err;
+    char path[PATH_MAX];
+    if (resolve_path(path, *argument ? argument : dated, &err) && archive_export(&self->talk, path, &err))
+        say(self, BLOCK_NOTE, "wrote %s", path);
+    else
+        say(self, BLOCK_ERROR, "%s", err.message);
+}
+
+void slash_save(console *self, const char *argument)
+{
+    if (!is_name(argument) || self->talk.count == 0) {
+        /* What /save writes, /load must be able to read. */
+        char path[PATH_MAX];
+        bool has_format = strstr(argument, ".json") || strstr(argument, ".md");
+        snprintf(path, sizeof path, "%s%s", argument, has_format ? "" : CONVERSATION_SUFFIX);
+        slash_export(self, path);
+        return;
+    }
+    conversation_set_title(&self->talk, *argument ? argument : self->talk.title);
+    char folder[PATH_MAX];
+    if (!self->talk.has_file || !user_path(folder, USER_DATA, CONVERSATION_FOLDER, NULL))
+        say(self, BLOCK_ERROR, "the conversation cannot be saved; /export can write it elsewhere");
+    else if (*argument)
+        say(self, BLOCK_NOTE, "saved as \"%s\"; /load and /resume find it", self->talk.title);
+    else
+        say(self, BLOCK_NOTE, "each turn is saved as it happens, in %s/%s", folder, self->talk.name);
+}

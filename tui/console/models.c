@@ -1,0 +1,136 @@
+/* Loading, switching and unloading models, in the background. */
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+#include "tui/console/state.h"
+
+const char *models_name_for(const console *self, const stk_local_model *model)
+{
+    return model->alias && monitor_model(&self->watch, model->alias) ? model->alias : model->name;
+}
+
+/* An alias and its id are one model, which must not be loaded twice. */
+static void choose_source(console *self, const char *asked)
+{
+    model_state *models = &self->models;
+    const char *served_name = self->chosen->model.served_name;
+    bool is_first = served_name && *models->first_source && strcmp(asked, served_name) == 0;
+    snprintf(models->load_source, PATH_MAX, "%s", is_first ? models->first_source : asked);
+    stk_local_model **listed = self->watch.stats->model_count > 0 ? stk_local_list(NULL) : NULL;
+    for (int i = 0; listed && listed[i]; i++) {
+        const char *loaded = models_name_for(self, listed[i]);
+        bool is_asked = strcmp(listed[i]->name, asked) == 0 ||
+                        (listed[i]->alias && strcasecmp(listed[i]->alias, asked) == 0);
+        if (is_asked && monitor_model(&self->watch, loaded))
+            snprintf(models->load_source, PATH_MAX, "%s", loaded);
+    }
+    stk_free(listed);
+}
+
+void models_switch(console *self, const char *source)
+{
+    model_state *models = &self->models;
+    if (models->load)
+        stk_cancel(self->engine, models->load);
+    monitor_update(&self->watch, self->engine);
+    choose_source(self, source);
+    stk_model_options *options = &models->load_options;
+    *options = self->chosen->model;
+    options->source = models->load_source;
+    if (*models->first_source && strcmp(models->first_source, options->source) != 0)
+        options->served_name = NULL;
+    stk_error err;
+    models->load = stk_model_load(self->engine, options, self->queue, models, &err);
+    models->load_start_time = clock_seconds();
+    models->is_downloading = false;
+    models->done_bytes = models->total_bytes = 0;
+    if (!models->load)
+        say(self, BLOCK_ERROR, "%s", err.message);
+}
+
+static void fail_load(console *self, const stk_event *event)
+{
+    model_state *models = &self->models;
+    if (models->current) /* in case /set asked for what cannot be */
+        self->chosen->model = models->good_options;
+    if (event->status == STK_CANCELLED)
+        say(self, BLOCK_NOTE, "stopped loading %s", models->load_source);
+    else if (models->current)
+        say(self, BLOCK_ERROR, "%s\nstill using %s", event->message, models->current->name);
+    else
+        say(self, BLOCK_ERROR, "%s\nF3 lists other models", event->message);
+    chat_recall_waiting(self);
+}
+
+static void finish_load(console *self)
+{
+    model_state *models = &self->models;
+    const char *served_name = models->load_options.served_name;
+    stk_error err;
+    stk_model_info *loaded =
+        stk_model_describe(self->engine, served_name ? served_name : models->load_source, &err);
+    if (!loaded) {
+        say(self, BLOCK_ERROR, "%s", err.message);
+        return;
+    }
+    stk_free(models->current);
+    models->current = loaded;
+    models->good_options = self->chosen->model;
+    memcpy(models->source, models->load_source, PATH_MAX);
+    if (!*models->first_source)
+        memcpy(models->first_source, models->source, PATH_MAX);
+    self->chat.first_sent = 0;
+    say(self, BLOCK_NOTE, "%s is ready after %s: %s parameters, %s, a context of %s",
+        short_model_name(loaded->name), format_duration(clock_seconds() - models->load_start_time).text,
+        format_amount((double)loaded->parameter_count).text, format_bytes(loaded->weight_bytes).text,
+        format_count(loaded->max_request_tokens).text);
+}
+
+void models_handle(console *self, const stk_event *event)
+{
+    model_state *models = &self->models;
+    if (!event->tag && event->kind == STK_EVENT_END && event->status != STK_OK) /* of an unload */
+        say(self, BLOCK_ERROR, "%s", event->message);
+    if (event->id != models->load)
+        return;
+    if (event->kind == STK_EVENT_PROGRESS) {
+        models->is_downloading = strcmp(event->activity, "downloading") == 0;
+        models->done_bytes = event->done_bytes;
+        models->total_bytes = event->total_bytes;
+        return;
+    }
+    models->load = 0;
+    monitor_update(&self->watch, self->engine);
+    if (event->status == STK_OK)
+        finish_load(self);
+    else
+        fail_load(self, event);
+}
+
+void models_unload(console *self, const char *name)
+{
+    model_state *models = &self->models;
+    stk_error err;
+    if (!monitor_model(&self->watch, name)) {
+        say(self, BLOCK_ERROR, "%s is not loaded", name);
+        return;
+    }
+    if (!stk_model_unload(self->engine, name, self->queue, NULL, &err)) {
+        say(self, BLOCK_ERROR, "%s", err.message);
+        return;
+    }
+    say(self, BLOCK_NOTE, "unloaded %s", short_model_name(name));
+    if (models->current && strcmp(models->current->name, name) == 0) {
+        stk_free(models->current);
+        models->current = NULL;
+    }
+}
+
+bool models_require(console *self)
+{
+    if (!self->models.current)
+        say(self, BLOCK_ERROR,
+            self->models.load ? "the model is still loading" : "no model is loaded; F3 lists them");
+    return self->models.current != NULL;
+}

@@ -1,0 +1,120 @@
+/* Makes a request's prompt from the conversation, and keeps it inside the context. */
+#include <stdlib.h>
+
+#include "base/array.h"
+#include "tui/console/state.h"
+
+enum {
+    USUAL_REPLY_TOKENS = 1024
+};
+
+/* Templates insist that roles alternate, so messages that got no reply are joined. */
+static char *make_messages(const conversation *talk, int first, int end)
+{
+    json_t *messages = talk->system.length > 0 ? json_pack("[{s:s, s:s%}]", "role", "system", "content",
+                                                           talk->system.data, talk->system.length)
+                                               : json_array();
+    buffer typed = {0};
+    bool ok = true;
+    for (int i = first; ok && i < end; i++) {
+        const turn *next = &talk->turns[i];
+        if (!next->from_user) {
+            ok = json_array_append_new(messages, turn_message(next)) == 0;
+            continue;
+        }
+        buffer_append_text(&typed, typed.length > 0 ? "\n\n" : "");
+        buffer_append(&typed, buffer_text(&next->content), next->content.length);
+        if (i + 1 < end && next[1].from_user)
+            continue;
+        ok = !typed.failed &&
+             json_array_append_new(messages, json_pack("{s:s, s:s%}", "role", "user", "content",
+                                                       buffer_text(&typed), typed.length)) == 0;
+        buffer_free(&typed);
+    }
+    char *text = ok ? json_dumps(messages, 0) : NULL;
+    json_decref(messages);
+    return text;
+}
+
+/* For a model with no chat template. */
+static char *make_plain_text(const conversation *talk, int first, int end)
+{
+    buffer text = {0};
+    buffer_append_text(&text, buffer_text(&talk->system));
+    for (int i = first; i < end; i++)
+        buffer_printf(&text, "%s%s", talk->turns[i].from_user && text.length > 0 ? "\n" : "",
+                      buffer_text(&talk->turns[i].content));
+    return buffer_release(&text);
+}
+
+char *prompt_fill(const console *self, int first, int end, bool is_continuation, stk_request *request)
+{
+    static const char *const thinking[] = {[THINK_ON] = "{\"enable_thinking\": true, \"thinking\": true}",
+                                           [THINK_OFF] = "{\"enable_thinking\": false, \"thinking\": false}"};
+    request->model = self->models.current->name;
+    request->source = "console";
+    if (!self->models.current->has_chat_template) {
+        char *text = make_plain_text(&self->talk, first, end);
+        request->text = text;
+        return text;
+    }
+    char *messages = make_messages(&self->talk, first, end);
+    request->messages = messages;
+    request->template_kwargs = thinking[self->chat.think];
+    request->reasoning_budget = self->chat.think_budget;
+    request->continue_final_message = request->no_generation_prompt = is_continuation;
+    return messages;
+}
+
+/* Gives 0 for a prompt that cannot be made, whose request then fails with the reason. */
+static int count_tokens(const console *self, int first, int end, bool is_continuation)
+{
+    stk_request request = STK_REQUEST_INIT;
+    char *text = prompt_fill(self, first, end, is_continuation, &request);
+    stk_prompt *prompt = text ? stk_tokenize(self->engine, &request, NULL) : NULL;
+    int count = prompt ? prompt->token_count : 0;
+    stk_free(prompt);
+    free(text);
+    return count;
+}
+
+static int message_at_or_after(const conversation *talk, int index)
+{
+    while (!talk->turns[index].from_user)
+        index++;
+    return index;
+}
+
+void prompt_make_room(console *self, int end, bool is_continuation)
+{
+    const conversation *talk = &self->talk;
+    int last = end - 1;
+    while (last > 0 && !talk->turns[last].from_user)
+        last--;
+    int first = self->chat.first_sent = MIN(self->chat.first_sent, last);
+    int limit = self->models.current->max_request_tokens;
+    int wanted = self->chosen->sampling.max_tokens;
+    int room = limit - MIN(wanted == NOT_GIVEN ? USUAL_REPLY_TOKENS : wanted, limit / 4);
+    if (first == last || count_tokens(self, first, end, is_continuation) <= room ||
+        count_tokens(self, last, end, is_continuation) >= limit)
+        return;
+
+    /* Making more room than is needed keeps the prefix, and so its cache, the same for the next few turns. */
+    int low = first + 1;
+    for (int high = last; low < high;) {
+        int middle = (low + high) / 2;
+        if (count_tokens(self, message_at_or_after(talk, middle), end, is_continuation) <= room * 3 / 4)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    self->chat.first_sent = message_at_or_after(talk, low);
+    int left_out = 0;
+    for (int i = 0; i < self->chat.first_sent; i++)
+        left_out += talk->turns[i].from_user;
+    char turns[32] = "turn 1 is";
+    if (left_out > 1)
+        snprintf(turns, sizeof turns, "turns 1 to %d are", left_out);
+    say(self, BLOCK_WARNING, "the context of %s tokens is full, so %s left out of the prompt%s",
+        format_count(limit).text, turns, talk->system.length > 0 ? "; the system prompt stays" : "");
+}

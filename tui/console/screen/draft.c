@@ -1,0 +1,293 @@
+/* Readline's callback interface, with a queue for a keyboard. The history is JSON Lines, so that an entry can
+ * have several lines and two consoles can add to it at once. */
+#include "tui/console/screen/draft.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <readline/history.h>
+#include <readline/readline.h>
+
+#include "base/array.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/user_folder.h"
+#include "tui/console/store/private_file.h"
+
+#define HISTORY_FILE "stoker/history.jsonl"
+
+enum {
+    HISTORY_ENTRIES = 2000,
+    HISTORY_READ_BYTES = 4 << 20
+};
+
+static struct {
+    FILE *nowhere;
+    const char *queue;
+    size_t queued;
+    draft_wish wish;
+    char *sent;
+    bool history_failed;
+} draft;
+
+/* ---- What readline calls ---- */
+
+static int has_input(void)
+{
+    return draft.queued > 0;
+}
+
+/* Waiting here would hold up the screen, so a command that wants a key too soon is aborted. */
+static int next_byte(FILE *stream)
+{
+    (void)stream;
+    if (draft.queued == 0)
+        return CONTROL_KEY('G');
+    draft.queued--;
+    return (unsigned char)*draft.queue++;
+}
+
+static void draw_nothing(void)
+{
+}
+
+static void take_line(char *line)
+{
+    free(draft.sent);
+    draft.sent = line;
+    draft.wish = line ? DRAFT_SEND : DRAFT_NOTHING;
+}
+
+static int add_line(int count, int key)
+{
+    (void)count;
+    (void)key;
+    rl_insert_text("\n");
+    return 0;
+}
+
+static int ask_completion(int count, int key)
+{
+    (void)count;
+    (void)key;
+    draft.wish = DRAFT_COMPLETE;
+    return 0;
+}
+
+static int ask_editor(int count, int key)
+{
+    (void)count;
+    (void)key;
+    draft.wish = DRAFT_OPEN_EDITOR;
+    return 0;
+}
+
+/* ---- History ---- */
+
+static void read_history_file(void)
+{
+    char path[PATH_MAX];
+    FILE *file = user_path(path, USER_STATE, HISTORY_FILE, NULL) ? fopen(path, "re") : NULL;
+    if (!file)
+        return;
+    fseek(file, -HISTORY_READ_BYTES, SEEK_END); /* fails, harmlessly, in a shorter file */
+    char *line = NULL;
+    size_t capacity = 0;
+    for (ssize_t length; (length = getline(&line, &capacity, file)) > 0;) {
+        json_t *entry = json_parse(line, (size_t)length, NULL);
+        if (json_is_string(entry))
+            add_history(json_string_value(entry));
+        json_decref(entry);
+    }
+    free(line);
+    fclose(file);
+}
+
+void draft_remember(const char *text)
+{
+    const HIST_ENTRY *last = history_get(history_base + history_length - 1);
+    if (!*text || (last && strcmp(last->line, text) == 0))
+        return;
+    add_history(text);
+    using_history();
+    stk_error err;
+    int file = private_file_open(USER_STATE, HISTORY_FILE, &err);
+    if ((file < 0 || !private_file_append(file, json_string(text), &err)) && !draft.history_failed) {
+        draft.history_failed = true;
+        log_line(LOG_LEVEL_WARNING, "the input history is not being kept: %s", err.message);
+    }
+    if (file >= 0)
+        close(file);
+}
+
+/* ---- Setting up ---- */
+
+/* Before the inputrc is read, so that it has the last word. */
+static void bind_defaults(void)
+{
+    static const struct {
+        const char *sequence;
+        rl_command_func_t *function;
+    } bindings[] = {{"\\C-j", add_line},        {"\\C-i", ask_completion},  {"\\C-g", ask_editor},
+                    {"\\e[1~", rl_beg_of_line}, {"\\e[7~", rl_beg_of_line}, {"\\e[4~", rl_end_of_line},
+                    {"\\e[8~", rl_end_of_line}, {"\\e[3~", rl_delete}};
+    rl_add_defun("stoker-add-line", add_line, -1);
+    rl_add_defun("stoker-complete", ask_completion, -1);
+    rl_add_defun("stoker-open-editor", ask_editor, -1);
+    for (size_t i = 0; i < COUNT_OF(bindings); i++) {
+        rl_bind_keyseq_in_map(bindings[i].sequence, bindings[i].function, emacs_standard_keymap);
+        rl_bind_keyseq_in_map(bindings[i].sequence, bindings[i].function, vi_insertion_keymap);
+    }
+    rl_bind_keyseq_in_map("\\C-x\\C-e", ask_editor, emacs_standard_keymap);
+}
+
+/* Readline's own completion would ask questions on a terminal that it does not have. */
+static char **complete_nothing(const char *text, int start, int end)
+{
+    (void)text;
+    (void)start;
+    (void)end;
+    rl_attempted_completion_over = 1;
+    draft.wish = DRAFT_COMPLETE;
+    return NULL;
+}
+
+bool draft_open(stk_error *err)
+{
+    draft.nowhere = fopen("/dev/null", "r+e");
+    if (!draft.nowhere)
+        return FAIL(err, STK_IO, "cannot open /dev/null: %s", strerror(errno));
+    rl_readline_name = "stoker";
+    rl_instream = rl_outstream = draft.nowhere;
+    rl_catch_signals = rl_catch_sigwinch = rl_change_environment = 0;
+    rl_prep_term_function = NULL;
+    rl_deprep_term_function = NULL;
+    rl_getc_function = next_byte;
+    rl_input_available_hook = has_input;
+    rl_redisplay_function = draw_nothing;
+    rl_attempted_completion_function = complete_nothing;
+    bind_defaults();
+    stifle_history(HISTORY_ENTRIES);
+    read_history_file();
+    rl_callback_handler_install("", take_line);
+    rl_variable_bind("input-meta", "on");
+    rl_variable_bind("convert-meta", "off");
+    rl_variable_bind("blink-matching-paren", "off");
+    rl_variable_bind("revert-all-at-newline", "on");
+    return true;
+}
+
+void draft_close(void)
+{
+    if (!draft.nowhere)
+        return;
+    rl_callback_handler_remove();
+    fclose(draft.nowhere);
+    draft.nowhere = NULL;
+}
+
+/* ---- Editing ---- */
+
+const char *draft_text(void)
+{
+    return rl_line_buffer;
+}
+
+size_t draft_cursor(void)
+{
+    return (size_t)rl_point;
+}
+
+const char *draft_prompt(void)
+{
+    bool is_asking = RL_ISSTATE(RL_STATE_ISEARCH | RL_STATE_NSEARCH | RL_STATE_NUMERICARG);
+    return is_asking && rl_display_prompt && *rl_display_prompt ? rl_display_prompt : NULL;
+}
+
+void draft_replace(size_t start, size_t end, const char *text)
+{
+    rl_begin_undo_group();
+    rl_delete_text((int)start, (int)end);
+    rl_point = (int)start;
+    rl_insert_text(text);
+    rl_end_undo_group();
+}
+
+void draft_set(const char *text)
+{
+    draft_replace(0, (size_t)rl_end, text);
+}
+
+void draft_interrupt(void)
+{
+    rl_callback_sigcleanup();
+    rl_clear_message();
+}
+
+static bool is_continuation(int at)
+{
+    return ((unsigned char)rl_line_buffer[at] & 0xC0) == 0x80;
+}
+
+static int line_start(int at)
+{
+    while (at > 0 && rl_line_buffer[at - 1] != '\n')
+        at--;
+    return at;
+}
+
+/* Gives false at the draft's first or last line, where the key is the history's. */
+static bool move_between_lines(bool up)
+{
+    int start = line_start(rl_point);
+    const char *next = strchr(rl_line_buffer + rl_point, '\n');
+    if (up ? start == 0 : !next)
+        return false;
+    int column = 0;
+    for (int at = start; at < rl_point; at++)
+        column += !is_continuation(at);
+    rl_point = up ? line_start(start - 1) : (int)(next - rl_line_buffer) + 1;
+    for (; column > 0 && rl_point < rl_end && rl_line_buffer[rl_point] != '\n'; column--)
+        for (rl_point++; is_continuation(rl_point);)
+            rl_point++;
+    return true;
+}
+
+static void feed(const char *bytes, size_t length)
+{
+    draft.queue = bytes;
+    draft.queued = length;
+    while (draft.queued > 0)
+        rl_callback_read_char();
+}
+
+/* Readline would type the tail of a sequence that it does not know. */
+static bool is_unbound_sequence(const key_press *key)
+{
+    bool is_sequence = key->length > 2 && key->bytes[0] == '\033' && strchr("[O]", key->bytes[1]);
+    return is_sequence && !rl_function_of_keyseq(key->bytes, NULL, NULL);
+}
+
+draft_wish draft_press(const key_press *key, char **sent)
+{
+    draft.wish = DRAFT_NOTHING;
+    bool is_searching = RL_ISSTATE(RL_STATE_ISEARCH);
+    bool is_vertical = key->kind == PRESS_UP || key->kind == PRESS_DOWN;
+    if (key->kind == PRESS_PASTE && is_searching) {
+        feed(key->bytes, strcspn(key->bytes, "\n\t\033"));
+    } else if (key->kind == PRESS_PASTE || key->kind == PRESS_NEW_LINE) {
+        draft_interrupt();
+        rl_insert_text(key->kind == PRESS_PASTE ? key->bytes : "\n");
+    } else if (key->kind == PRESS_ESCAPE && !is_searching && rl_editing_mode != 0) {
+        /* Outside vi mode a lone Esc would make a command of the next key. */
+    } else if (!(is_vertical && !is_searching && move_between_lines(key->kind == PRESS_UP)) &&
+               !is_unbound_sequence(key)) {
+        feed(key->bytes, key->length);
+    }
+    *sent = draft.sent;
+    draft.sent = NULL;
+    return *sent ? DRAFT_SEND : draft.wish;
+}

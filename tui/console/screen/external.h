@@ -1,0 +1,13 @@
+/* The user's other programs: the editor and the clipboard. */
+#ifndef STOKER_TUI_CONSOLE_SCREEN_EXTERNAL_H
+#define STOKER_TUI_CONSOLE_SCREEN_EXTERNAL_H
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+/* Lends the terminal to $VISUAL or $EDITOR, and reads what it saved into an empty buffer. */
+bool external_edit(const char *text, buffer *edited, stk_error *err);
+/* Gives the name of the way that it took, or NULL for want of memory. */
+const char *external_copy(const char *text, size_t length);
+
+#endif

@@ -1,0 +1,221 @@
+/* All that a running console knows, and what its parts do for one another. */
+#ifndef STOKER_TUI_CONSOLE_STATE_H
+#define STOKER_TUI_CONSOLE_STATE_H
+
+#include <limits.h>
+#include <stdatomic.h>
+
+#include "tui/console/monitor.h"
+#include "tui/console/screen/keys.h"
+#include "tui/console/transcript.h"
+#include "tui/settings.h"
+
+enum {
+    ALTERNATIVES = 5,
+    TOKEN_TEXT_BYTES = 32
+};
+
+typedef struct console console;
+
+/* What fills the screen between the header and the hints. */
+typedef struct {
+    const char *hints; /* "KEY what" items with a tab between, the most needed first */
+    void (*draw)(console *self, rect area);
+    void (*press)(console *self, const key_press *key);
+    void (*close)(console *self); /* or NULL */
+} view;
+
+typedef struct {
+    size_t end; /* of its bytes in the reply's token_text */
+    float logprob;
+    int rank;
+    int alternative_count;
+    struct {
+        char text[TOKEN_TEXT_BYTES];
+        float logprob;
+        bool is_chosen;
+    } alternatives[ALTERNATIVES];
+} scored_token;
+
+/* A message that has been entered, or is being put together. */
+typedef struct {
+    buffer content;
+    size_t typed_start;
+    char files[LABEL_BYTES];
+} message;
+
+typedef enum {
+    THINK_DEFAULT,
+    THINK_ON,
+    THINK_OFF,
+} think_mode;
+
+typedef struct {
+    stk_id request; /* 0 between replies */
+    int reply_index;
+    bool is_continuation;
+    bool is_new_message; /* which goes back to the draft if the engine refuses it */
+    bool is_accepted;
+    size_t stored_content;
+    size_t stored_reasoning;
+    double stored_time;
+    double ended_time;
+
+    message attached; /* files for the next message */
+    message *waiting; /* entered during a reply or a load */
+    size_t waiting_capacity;
+    int waiting_count;
+    bool is_editing; /* the next message takes the place of the last */
+
+    think_mode think;
+    int think_budget;   /* -1 is no limit */
+    int first_sent;     /* the turns before it no longer fit in the context */
+    int context_tokens; /* in the last request and its reply */
+
+    scored_token *tokens; /* of the last reply */
+    size_t token_capacity;
+    int token_count;
+    buffer token_text;
+} chat_state;
+
+typedef struct {
+    stk_model_info *current;     /* or NULL */
+    char source[PATH_MAX];       /* of the current one */
+    char first_source[PATH_MAX]; /* which alone has --served-model-name */
+    stk_id load;                 /* or 0 */
+    char load_source[PATH_MAX];
+    stk_model_options load_options;
+    stk_model_options good_options; /* to go back to if a reload fails */
+    double load_start_time;
+    bool is_downloading;
+    uint64_t done_bytes;
+    uint64_t total_bytes;
+} model_state;
+
+typedef struct {
+    stk_id *requests;
+    int count;
+    int unfinished;
+    int completed;
+    int64_t output_tokens;
+    uint64_t preemptions_before;
+    double start_time;
+    char failure[STK_ERROR_BYTES];
+} load_test_state;
+
+/* The downloading thread writes the atomic fields, and the outcome before it ends. */
+typedef struct {
+    bool is_running;
+    pthread_t thread;
+    char name[PATH_MAX];
+    atomic_bool is_cancelled;
+    atomic_bool has_ended;
+    _Atomic uint64_t done_bytes;
+    _Atomic uint64_t total_bytes;
+    stk_error outcome;
+} pull_state;
+
+typedef struct {
+    char *text;
+    char *help;
+} candidate;
+
+typedef struct {
+    candidate *candidates;
+    size_t capacity;
+    int count;
+    int selected; /* -1 until Tab cycles */
+    size_t start; /* of the word in the draft */
+    char word[PATH_MAX];
+} completion_menu;
+
+struct console {
+    settings *chosen;
+    stk_engine *engine;
+    stk_queue *queue;
+    http_server *server; /* or NULL */
+    conversation talk;
+    transcript shown;
+    monitor watch;
+    chat_state chat;
+    model_state models;
+    pull_state pull;
+    load_test_state load_test;
+    completion_menu menu;
+
+    const view *view;
+    void *view_state; /* the view's own */
+    bool flips_pane;  /* from what the width would choose */
+    bool is_animated; /* the last frame showed something that moves by itself */
+    bool is_quitting;
+    char flash[128];
+    double flash_end_time;
+};
+
+/* ---- console.c ---- */
+
+/* Adds a note to the transcript, and flashes it if that is out of sight. */
+void say(console *self, block_kind kind, const char *format, ...) __attribute__((format(printf, 3, 4)));
+/* Shows a line in place of the hints, for a moment. */
+void flash(console *self, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Closes the view that is open. Gives `state_bytes` of zeroed state, or NULL and the chat if memory ran out.
+ */
+void *open_view(console *self, const view *next, size_t state_bytes);
+void close_view(console *self);
+bool open_port(console *self, int port, stk_error *err);
+
+/* ---- chat.c ---- */
+
+/* Sends the text with the attached files, at once or when the engine is ready for it. */
+void chat_send(console *self, const char *text);
+/* Sends a message that has been waiting, if it now can go. */
+void chat_send_waiting(console *self);
+/* Gives the messages that wait back to the draft. */
+void chat_recall_waiting(console *self);
+/* Asks for the reply that will be turn `index`, or for more of it. */
+void chat_ask(console *self, int index, bool is_continuation);
+void chat_handle(console *self, const stk_event *event);
+/* Shows a conversation that has changed from the turn `first` on. */
+void chat_changed(console *self, int first);
+/* The index of the user's last message, or -1. */
+int chat_last_message(const console *self);
+/* Adds text that stands for files, and their names. */
+void message_add_files(message *target, const char *content, size_t length, const char *names);
+void message_clear(message *target);
+/* Puts a message's text in the draft, and attaches its files again. */
+void chat_recall_turn(console *self, int index);
+void chat_free(console *self);
+
+/* ---- prompt.c ---- */
+
+/* Sets the request's model and prompt, from the system prompt and the turns from `first` up to `end`. Gives
+ * the text that the request borrows, for the caller to free; NULL for want of memory. */
+char *prompt_fill(const console *self, int first, int end, bool is_continuation, stk_request *request);
+/* Leaves out old turns, and says so, if those up to `end` leave no room for a reply. */
+void prompt_make_room(console *self, int end, bool is_continuation);
+
+/* ---- models.c ---- */
+
+/* Loads in the background. The current model stays in use unless that succeeds. */
+void models_switch(console *self, const char *source);
+void models_unload(console *self, const char *name);
+void models_handle(console *self, const stk_event *event);
+/* The engine's name for a listed model, if it has loaded it; otherwise the name to load it by. */
+const char *models_name_for(const console *self, const stk_local_model *model);
+/* Says what is wrong if there is no current model. */
+bool models_require(console *self);
+
+/* ---- pull.c ---- */
+
+void pull_start(console *self, const char *name);
+/* Reports a download that has ended. */
+void pull_check(console *self);
+void pull_stop(console *self);
+
+/* ---- load_test.c ---- */
+
+void load_test_start(console *self, int count);
+void load_test_stop(console *self);
+void load_test_handle(console *self, const stk_event *event);
+
+#endif

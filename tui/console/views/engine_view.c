@@ -1,0 +1,60 @@
+/* F2: the engine on the whole screen. */
+#include <inttypes.h>
+
+#include "base/array.h"
+#include "tui/console/commands/commands.h"
+#include "tui/console/views/panels.h"
+#include "tui/console/views/views.h"
+
+enum {
+    WIDTH_FOR_TWO_COLUMNS = 76,
+    NARROWEST_SIDE = 38,
+    HEIGHT_FOR_LOG = 20,
+    LATENCY_ROWS = 6,
+    MEMORY_ROWS = 5,
+    FEWEST_CACHE_ROWS = 7,
+    FEWEST_SCHEDULER_ROWS = 6,
+    PAGE_ROWS = 10
+};
+
+static void draw(console *self, rect area)
+{
+    if (area.height >= HEIGHT_FOR_LOG)
+        draw_log_panel(self, cut_bottom(&area, MAX(area.height / 6, 4)));
+    if (area.width >= WIDTH_FOR_TWO_COLUMNS) {
+        rect side = cut_right(&area, MAX(area.width * 2 / 5, NARROWEST_SIDE));
+        int spare = side.height - FEWEST_CACHE_ROWS - LATENCY_ROWS - MEMORY_ROWS;
+        if (spare >= 0)
+            draw_memory_panel(self,
+                              cut_bottom(&side, MEMORY_ROWS + MIN(spare, self->watch.stats->model_count)));
+        if (side.height >= FEWEST_CACHE_ROWS + LATENCY_ROWS)
+            draw_latency_panel(self, cut_bottom(&side, LATENCY_ROWS));
+        draw_cache_panel(self, side);
+    }
+    draw_scheduler_panel(self, cut_top(&area, MAX(area.height * 9 / 20, FEWEST_SCHEDULER_ROWS)));
+    draw_requests_panel(self, area, self->view_state);
+}
+
+static void press(console *self, const key_press *key)
+{
+    request_selection *selection = self->view_state;
+    if (key_movement(key, PAGE_ROWS) != 0) {
+        move_selection(self, selection, key_movement(key, PAGE_ROWS));
+    } else if ((is_letter(key, 'x') || key->kind == PRESS_DELETE) && selection->id) {
+        stk_cancel(self->engine, selection->id);
+        flash(self, "cancelled request %" PRIu64, selection->id);
+    } else if (is_letter(key, 't') && models_require(self)) {
+        slash_load_test(self, self->load_test.unfinished > 0 ? "stop" : "");
+    } else if (is_letter(key, 'q')) {
+        close_view(self);
+    }
+}
+
+const view engine_view = {.hints = "Esc back\t↑↓ select\tx cancel the request\tt start or stop a load test",
+                          .draw = draw,
+                          .press = press};
+
+void engine_view_open(console *self)
+{
+    open_view(self, &engine_view, sizeof(request_selection));
+}
