@@ -8,6 +8,7 @@
 #include "base/array.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/utf8.h"
 
 enum {
     DEFAULT_BLOCK_SIZE = 16,
@@ -94,6 +95,11 @@ served_model *served_create(const stk_model_options *given, stk_error *err)
         return NULL;
     if (!options.served_name)
         options.served_name = options.source;
+    size_t name_length = strlen(options.served_name);
+    if (name_length == 0 || utf8_valid_prefix(options.served_name, name_length) < name_length) {
+        error_set(err, STK_INVALID, "a model's name must be UTF-8 text; give one with --served-model-name");
+        return NULL;
+    }
     pack room = {0};
     pack_options(&room, options);
     served_model *self = calloc(1, sizeof *self);

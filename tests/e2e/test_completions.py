@@ -236,6 +236,15 @@ def test_generation_config_gives_defaults_and_more_end_tokens(serve, puppet_fold
     assert neutral.post(PATH, say("colours"), prompt="Hi")["choices"][0]["text"] == "red"
 
 
+def test_the_tokenizers_end_token_stops_a_reply_too(serve, puppet_folder, tmp_path):
+    folder = shutil.copytree(puppet_folder, tmp_path / "model")
+    (folder / "tokenizer_config.json").write_text('{"eos_token": "</think>"}')
+    server = serve(folder, "--hf-overrides", '{"max_position_embeddings": 64}')
+    assert server.post(PATH, say("thought"), prompt="Hi")["choices"][0]["text"] == "<think>One two three four"
+    assert server.post(PATH, say("colours"), prompt="Hi")["choices"][0]["text"] == "red green blue"
+    assert server.post(PATH, say("endless"), prompt="Hi", max_tokens=32000)["usage"]["total_tokens"] == 64
+
+
 def test_a_pool_of_128_tokens(serve, puppet_folder):
     server = serve(puppet_folder, "--kv-cache-tokens", 128)
     assert "128" in server.refusal(PATH, prompt="x" * 200)["message"]
