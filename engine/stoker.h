@@ -227,7 +227,8 @@ typedef struct {
     int top_k;
     float min_p;
     float repetition_penalty;
-    int max_tokens; /* 0 is the rest of the context */
+    int max_tokens;           /* 0 is the rest of the context */
+    const char *quantization; /* the weights' codes: "fp8", "int8", "int4", "fp4" or "none" */
 } stk_model_info;
 
 /* Changes run in the background, one at a time and in order. With a NULL queue the call waits for the
@@ -461,6 +462,11 @@ typedef struct {
     int block_map_cells;
     const stk_request_stats *const *requests; /* the running first; at most 2,048 */
     int request_count;
+    /* How many tokens have chosen each expert since the weights were loaded, as [sparse layer][expert]. The
+     * counts wrap, and lag by up to 8 steps. */
+    const uint32_t *expert_loads;
+    int sparse_layer_count; /* 0 for a dense model, and while the weights are away */
+    int expert_count;
 } stk_model_stats;
 
 typedef struct {

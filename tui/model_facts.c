@@ -34,6 +34,8 @@ void describe_model(const stk_model_info *info, buffer *out)
     buffer_printf(out, "weights\t%s parameters in %s, %s\n",
                   format_amount((double)info->parameter_count).text, info->dtype,
                   format_bytes(info->weight_bytes).text);
+    if (strcmp(info->quantization, "none") != 0)
+        buffer_printf(out, "codes\t%s\n", info->quantization);
     buffer_printf(out, "context\t%s tokens\n", format_count(info->max_model_len).text);
     buffer_printf(out, "step\tup to %s requests and %s tokens\n", format_count(info->max_num_seqs).text,
                   format_count(info->max_num_batched_tokens).text);

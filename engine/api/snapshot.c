@@ -50,6 +50,18 @@ static void put_counts(api_call *call, json_t *object, const stk_model_stats *st
         call_put(call, object, counts[i].name, json_integer((json_int_t)counts[i].value));
 }
 
+static json_t *expert_loads(api_call *call, const stk_model_stats *stats)
+{
+    json_t *layers = json_array();
+    for (int layer = 0; layer < stats->sparse_layer_count; layer++) {
+        json_t *loads = json_array();
+        for (int expert = 0; expert < stats->expert_count; expert++)
+            call_push(call, loads, json_integer(stats->expert_loads[layer * stats->expert_count + expert]));
+        call_push(call, layers, loads);
+    }
+    return layers;
+}
+
 static json_t *model_object(api_call *call, const stk_model_stats *stats)
 {
     static const char *const states[] = {[STK_MODEL_ABSENT] = "absent",
@@ -80,6 +92,7 @@ static json_t *model_object(api_call *call, const stk_model_stats *stats)
     for (int i = 0; i < stats->request_count; i++)
         call_push(call, rows, request_row(stats->requests[i]));
     call_put(call, object, "requests", rows);
+    call_put(call, object, "expert_loads", expert_loads(call, stats));
     return object;
 }
 

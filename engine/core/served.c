@@ -280,6 +280,7 @@ static stk_model_info *pack_description(pack *room, const served_model *self, st
         .family = pack_string(room, self->info.family),
         .task = "generate",
         .dtype = dtype_name(self->info.type),
+        .quantization = self->info.quantization ? self->info.quantization : "none",
         .parameter_count = self->info.parameter_count,
         .layer_count = self->info.layer_count,
         .vocabulary_size = self->info.vocabulary_size,

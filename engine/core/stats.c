@@ -78,12 +78,15 @@ static stk_model_stats *pack_model(pack *room, const stk_model_stats *source, st
     stk_model_stats *copy = pack_copy(room, source, sizeof *source);
     const char *name = pack_string(room, source->name);
     const uint8_t *map = pack_copy(room, source->block_map, (size_t)source->block_map_cells);
+    size_t load_count = (size_t)source->sparse_layer_count * source->expert_count;
+    const uint32_t *loads = pack_copy(room, source->expert_loads, load_count * sizeof *loads);
     const stk_request_stats **pointers = pack_take(room, (size_t)source->request_count * sizeof *pointers);
     *rows = pack_take(room, (size_t)source->request_count * sizeof **rows);
     if (!copy)
         return NULL;
     copy->name = name;
     copy->block_map = map;
+    copy->expert_loads = loads;
     copy->requests = pointers;
     for (int i = 0; i < source->request_count; i++)
         pointers[i] = &(*rows)[i];
@@ -134,6 +137,9 @@ static stk_model_stats *take_snapshot(const runner *self, double now)
     stats.prefix_hit_tokens = queue->hit_tokens;
     stats.weight_bytes = self->weights ? self->served->info.weight_bytes : 0;
     stats.workspace_bytes = self->weights ? model_workspace_bytes(self->weights) : 0;
+    stats.expert_loads = self->weights ? model_expert_loads(self->weights) : NULL;
+    stats.sparse_layer_count = stats.expert_loads ? self->served->info.sparse_layer_count : 0;
+    stats.expert_count = self->served->info.expert_count;
     stats.request_count = MIN(stats.running + stats.waiting, MAX_LISTED_REQUESTS);
     describe_cache(self, &stats, map);
 

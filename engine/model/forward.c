@@ -170,6 +170,8 @@ static void run_experts(const pass *self, int index)
     experts_args experts = describe_experts(self->model, index, self->token_count);
     experts.input = self->space->residual;
     experts.output = self->space->residual;
+    experts.loads =
+        self->model->expert_loads + self->model->sparse_indices[index] * self->model->info.expert_count;
     experts.scratch = self->space->scratch;
     self->ops->experts(self->dev, &experts);
 }

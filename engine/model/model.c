@@ -5,6 +5,7 @@
 #include "engine/model/arena.h"
 #include "engine/model/forward.h"
 #include "engine/model/loader.h"
+#include "kernels/codes.h"
 
 enum {
     MIN_OUTPUT_ROWS = 128 /* so that scoring a prompt does not crawl when few sequences are allowed */
@@ -108,6 +109,7 @@ static size_t lay_out_lasting(model *self, char *base)
 {
     arena memory = {.base = base};
     self->last_tokens = arena_take(&memory, self->options.max_sequences * sizeof(int32_t));
+    self->expert_loads = arena_take(&memory, expert_load_bytes(self));
     for (cache_group *group = self->groups; group < self->groups + self->info.group_count; group++)
         group->attention_scratch =
             arena_take(&memory, self->target.ops->attention_scratch_bytes(self->target.dev, &group->shape));
@@ -153,9 +155,13 @@ static bool describe(model *self, const json_t *config, stk_error *err)
     info->vocabulary_size = self->spec.vocabulary_size;
     info->max_length = options->max_length ? options->max_length : self->spec.max_length;
     info->max_output_rows = MAX(options->max_sequences, MIN_OUTPUT_ROWS);
-    for (int i = 0; i < self->spec.layer_count; i++)
+    for (int i = 0; i < self->spec.layer_count; i++) {
         if (!place_in_cache(self, i, err))
             return false;
+        self->sparse_indices[i] = info->sparse_layer_count;
+        info->sparse_layer_count += self->spec.layers[i].experts.count > 0;
+        info->expert_count = MAX(info->expert_count, self->spec.layers[i].experts.count);
+    }
 
     self->plan =
         (weights_plan){.target = &self->target, .family = family, .spec = &self->spec, .type = info->type};
@@ -163,6 +169,7 @@ static bool describe(model *self, const json_t *config, stk_error *err)
         return false;
     if (strcmp(self->target.ops->name, "cpu") != 0) /* elsewhere, embed reads only plain tables */
         self->plan.scheme.tables = (quantization){0};
+    info->quantization = codes_name(self->plan.scheme.layers.codes);
     return measure(self, err);
 }
 
@@ -209,6 +216,20 @@ static bool allocate_lasting(model *self, stk_error *err)
         ops->upload_bytes(up, self->lasting_memory.base + done, count);
     }
     return ops->uploader_close(up, err);
+}
+
+static bool allocate_loads(model *self, stk_error *err)
+{
+    size_t bytes = expert_load_bytes(self);
+    if (bytes == 0)
+        return true;
+    for (step_slot *slot = self->slots; slot < self->slots + MAX_STEPS_IN_FLIGHT; slot++) {
+        slot->expert_loads = self->target.ops->host_allocate(self->target.dev, bytes, err);
+        if (!slot->expert_loads)
+            return false;
+    }
+    self->collected_loads = calloc(1, bytes);
+    return self->collected_loads || FAIL_NO_MEMORY(err);
 }
 
 /* Takes addresses for all that grows later, and no memory. */
@@ -268,7 +289,7 @@ bool model_load(model *self, const char *folder, model_progress *progress, void 
                   weights_lay_out(&self->weights, &self->plan, self->weight_memory.base, err) &&
                   load_weights(&self->weights, &self->plan, found.sources, progress, context, err);
     close_checkpoint(self, &found);
-    return loaded && allocate_lasting(self, err) && reserve_for_steps(self, err);
+    return loaded && allocate_lasting(self, err) && allocate_loads(self, err) && reserve_for_steps(self, err);
 }
 
 bool model_resize_cache(model *self, int group, int block_count, stk_error *err)
@@ -287,6 +308,11 @@ size_t model_workspace_bytes(const model *self)
            self->workspace.committed_bytes;
 }
 
+const uint32_t *model_expert_loads(const model *self)
+{
+    return self->collected_loads;
+}
+
 void model_free(model *self)
 {
     if (!self)
@@ -299,6 +325,7 @@ void model_free(model *self)
     for (step_slot *slot = self->slots; slot < self->slots + MAX_STEPS_IN_FLIGHT; slot++) {
         ops->host_free(dev, slot->inputs.data);
         ops->host_free(dev, slot->sampling.data);
+        ops->host_free(dev, slot->expert_loads);
         ops->fence_free(dev, slot->finished);
     }
     for (int group = 0; group < self->info.group_count; group++)
@@ -308,5 +335,6 @@ void model_free(model *self)
     ops->region_release(dev, &self->lasting_memory);
     ops->region_release(dev, &self->weight_memory);
     weights_free(&self->weights);
+    free(self->collected_loads);
     free(self);
 }

@@ -32,8 +32,11 @@ typedef struct {
 typedef struct {
     const char *family; /* the config's model_type */
     dtype type;
+    const char *quantization; /* "fp8", "int8", "int4" or "fp4", or NULL */
     int layer_count;
-    int vocabulary_size; /* rows of the output matrix */
+    int sparse_layer_count; /* those with experts */
+    int expert_count;       /* in each of them */
+    int vocabulary_size;    /* rows of the output matrix */
     int max_length;
     int max_output_rows; /* in a step; at least max_sequences */
     uint64_t parameter_count;
@@ -68,6 +71,9 @@ bool model_load(model *self, const char *folder, model_progress *progress, void 
 bool model_resize_cache(model *self, int group, int block_count, stk_error *err);
 /* The workspace taken so far. */
 size_t model_workspace_bytes(const model *self);
+/* How many rows have chosen each expert, as [sparse layer][expert], as of a few collected steps ago. The rows
+ * that pad a recorded step count too. NULL for a dense model. */
+const uint32_t *model_expert_loads(const model *self);
 
 typedef struct {
     const int32_t *tokens; /* ids, or PENDING_TOKEN(slot) for what an earlier step sampled */

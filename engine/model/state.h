@@ -33,6 +33,8 @@ typedef struct {
     host_buffer inputs;
     host_buffer sampling;
     sample_result *results; /* inside `sampling` */
+    uint32_t *expert_loads; /* from host_allocate() */
+    bool copies_loads;
     fence *finished;
 } step_slot;
 
@@ -49,10 +51,13 @@ struct model {
     cache_place cache_places[MAX_LAYERS];
 
     region weight_memory;
-    region lasting_memory; /* last_tokens and the attention scratch */
+    region lasting_memory; /* last_tokens, expert_loads and the attention scratch */
     region input_memory;
     region workspace;
     int32_t *last_tokens;
+    uint32_t *expert_loads;
+    uint32_t *collected_loads;      /* on the host */
+    int sparse_indices[MAX_LAYERS]; /* each layer's place among those with experts */
 
     step_slot slots[MAX_STEPS_IN_FLIGHT];
     uint64_t launched_count;
@@ -60,5 +65,10 @@ struct model {
     float *logits;                          /* of the step between model_forward and model_sample */
     graph *graphs[MAX_GRAPH_SEQUENCES + 1]; /* by their number of sequences */
 };
+
+static inline size_t expert_load_bytes(const model *self)
+{
+    return sizeof(uint32_t) * self->info.sparse_layer_count * self->info.expert_count;
+}
 
 #endif

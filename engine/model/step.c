@@ -9,7 +9,8 @@
 enum {
     MAX_EXACT_GRAPH = 8,            /* up to here, each number of sequences has its own graph */
     MAX_INDEPENDENT_SEQUENCES = 32, /* past this, knowing saves less than finding out costs */
-    MIN_HOST_BYTES = 64 << 10
+    MIN_HOST_BYTES = 64 << 10,
+    STEPS_PER_LOAD_COPY = 8 /* while steps follow each other without a gap, which a copy would lengthen */
 };
 
 /* For sequences of one token each. A block is shared only once it is full, and at the same place in a table.
@@ -156,6 +157,11 @@ bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
     if (args.row_count > 0)
         target->ops->sample(target->dev, &args);
     slot->results = args.results;
+    slot->copies_loads = slot->expert_loads && (self->launched_count == self->collected_count ||
+                                                self->launched_count % STEPS_PER_LOAD_COPY == 0);
+    if (slot->copies_loads)
+        target->ops->copy_to_host(target->dev, slot->expert_loads, self->expert_loads,
+                                  expert_load_bytes(self));
     target->ops->fence_record(target->dev, slot->finished);
     self->launched_count++;
     return true;
@@ -172,5 +178,9 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
     assert(self->collected_count < self->launched_count);
     step_slot *slot = &self->slots[self->collected_count++ % MAX_STEPS_IN_FLIGHT];
     *results = slot->results;
-    return self->target.ops->fence_wait(self->target.dev, slot->finished, err);
+    if (!self->target.ops->fence_wait(self->target.dev, slot->finished, err))
+        return false;
+    if (slot->copies_loads)
+        memcpy(self->collected_loads, slot->expert_loads, expert_load_bytes(self));
+    return true;
 }

@@ -1,11 +1,12 @@
 """Each family with experts against transformers."""
 
 import pytest
+import torch
 from checkpoints import edit_config
 from expert_families import FAMILIES, write_experts
 from loading import refusal
 from packers import edit_tensors
-from parity import ON_GPU, check_parity
+from parity import DEVICE, ON_GPU, check_parity, device_flags, load_reference, random_prompts
 from rounded_parity import check_rounded_parity
 
 check = check_rounded_parity if ON_GPU else check_parity
@@ -46,3 +47,24 @@ def test_a_missing_expert_is_named(tmp_path):
 )
 def test_a_wrong_config_is_explained(overrides, message, tmp_path):
     assert message in refusal(write_experts(tmp_path, "granitemoe"), "--hf-overrides", overrides)
+
+
+def test_the_statistics_count_each_experts_tokens(serve, tmp_path):
+    server = serve(write_experts(tmp_path, "qwen3_moe"), *device_flags())
+    [prompt] = random_prompts(300, (90,))
+    server.post("/v1/completions", prompt=prompt, max_tokens=1)
+    loads = torch.tensor(server.wait_until_idle()["expert_loads"])
+    model = load_reference(tmp_path)
+    layers = model.model(torch.tensor([prompt], device=DEVICE), output_router_logits=True).router_logits
+    expected = torch.stack([logits.topk(6).indices.flatten().bincount(minlength=20) for logits in layers])
+    assert loads.sum(1).tolist() == [90 * 6] * 2
+    assert (loads - expected.cpu()).abs().sum() <= (40 if ON_GPU else 0)  # 16 bits change a few choices
+
+
+@pytest.mark.skipif(ON_GPU, reason="the GPU's test machine has no published weights")
+def test_granite_chats_in_8_bits(serve):
+    server = serve("ibm-granite/granite-3.1-1b-a400m-instruct", "--device", "cpu", "--quantization", "int8")
+    messages = [{"role": "user", "content": "What is the capital of Australia? Answer in one sentence."}]
+    reply = server.post("/v1/chat/completions", messages=messages, temperature=0, max_tokens=30)["choices"][0]
+    assert "Canberra" in reply["message"]["content"]
+    assert reply["finish_reason"] == "stop"

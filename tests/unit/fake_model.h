@@ -190,6 +190,12 @@ bool model_resize_cache(model *self, int group, int block_count, stk_error *err)
     return true;
 }
 
+const uint32_t *model_expert_loads(const model *self)
+{
+    (void)self;
+    return NULL;
+}
+
 size_t model_workspace_bytes(const model *self)
 {
     return self->info.workspace_bytes;

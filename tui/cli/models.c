@@ -96,11 +96,12 @@ int list_command(invocation *call)
 
 static json_t *info_as_json(const stk_model_info *info)
 {
-    json_t *fields = json_pack("{s:s, s:s, s:s, s:s, s:s, s:b, s:b, s:b, s:s, s:s}", "name", info->name,
-                               "folder", info->folder, "family", info->family, "task", info->task, "dtype",
-                               info->dtype, "fits", info->fits, "has_tokenizer", info->has_tokenizer,
-                               "has_chat_template", info->has_chat_template, "tool_format", info->tool_format,
-                               "reasoning_format", info->reasoning_format);
+    json_t *fields =
+        json_pack("{s:s, s:s, s:s, s:s, s:s, s:s, s:b, s:b, s:b, s:s, s:s}", "name", info->name, "folder",
+                  info->folder, "family", info->family, "task", info->task, "dtype", info->dtype,
+                  "quantization", info->quantization, "fits", info->fits, "has_tokenizer",
+                  info->has_tokenizer, "has_chat_template", info->has_chat_template, "tool_format",
+                  info->tool_format, "reasoning_format", info->reasoning_format);
     const struct {
         const char *name;
         json_int_t value;
