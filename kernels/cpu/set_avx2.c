@@ -53,4 +53,11 @@ INLINE lane_bits look_up(const uint8_t *table, lane_bits indices)
     return (lane_bits)_mm256_shuffle_epi8(entries, (__m256i)indices);
 }
 
+INLINE void store_low_bytes(void *target, lane_bits bits)
+{
+    __m256i quads = _mm256_shuffle_epi8((__m256i)bits, _mm256_set1_epi32(0x0C080400));
+    _mm_storel_epi64(target,
+                     _mm_unpacklo_epi32(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1)));
+}
+
 const kernel_set avx2_kernels = KERNEL_SET("avx2");

@@ -83,4 +83,10 @@ INLINE lane_bits look_up(const uint8_t *table, lane_bits indices)
     return (lane_bits)load(bytes);
 }
 
+INLINE void store_low_bytes(void *target, lane_bits bits)
+{
+    for (int i = 0; i < LANES; i++)
+        ((uint8_t *)target)[i] = (uint8_t)bits[i];
+}
+
 const kernel_set portable_kernels = KERNEL_SET("portable");

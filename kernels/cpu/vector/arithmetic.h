@@ -30,6 +30,8 @@ INLINE lane_mask dot_nibbles(lane_bits codes, lane_bits factors, lane_mask sum);
 INLINE lane_mask total_nibbles(lane_mask sum);
 /* Each byte, which is below 16, becomes that entry of the table. */
 INLINE lane_bits look_up(const uint8_t *table, lane_bits indices);
+/* The lowest byte of each lane. */
+INLINE void store_low_bytes(void *target, lane_bits bits);
 #ifdef HAS_BFLOAT16_DOT
 /* Adds the products of both bfloat16 halves of each lane. */
 INLINE vector dot_pairs(vector a, uint32_t pair, vector sum);

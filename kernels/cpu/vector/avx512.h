@@ -36,4 +36,9 @@ INLINE lane_bits look_up(const uint8_t *table, lane_bits indices)
     return (lane_bits)_mm512_shuffle_epi8(entries, (__m512i)indices);
 }
 
+INLINE void store_low_bytes(void *target, lane_bits bits)
+{
+    _mm_storeu_si128(target, _mm512_cvtepi32_epi8((__m512i)bits));
+}
+
 #endif

@@ -12,8 +12,6 @@ enum {
     FP4_ZERO = 128
 };
 
-typedef int8_t narrow_lanes __attribute__((vector_size(LANES)));
-
 static void pack_rounded(const product *job, int row)
 {
     const input_row input = open_input(job->args, row);
@@ -36,8 +34,7 @@ static void pack_rounded(const product *job, int row)
         for (int i = 0; i < CHUNK_VECTORS; i++) {
             const float rounder = 0x1.8p23f;
             vector shifted = multiply_add(values[i], splat(inverse), splat(rounder));
-            narrow_lanes bytes = __builtin_convertvector((lane_mask)shifted, narrow_lanes);
-            memcpy((char *)chunk->quads + i * LANES, &bytes, sizeof bytes);
+            store_low_bytes((char *)chunk->quads + i * LANES, (lane_bits)shifted);
             sum += shifted - rounder;
         }
         chunk->scale = scale;
