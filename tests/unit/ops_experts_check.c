@@ -95,7 +95,8 @@ static bool route(const expert_layer *self, const test_input *input, routed_row 
     estimate merits[MAX_EXPERTS] = {0};
     for (int i = 0; i < count; i++) {
         scores[i] /= rule->sigmoid ? 1 : total;
-        merits[i] = (estimate){scores[i] + (self->choice_bias ? self->choice_bias[i] : 0), scores[i] * errors[i]};
+        merits[i] =
+            (estimate){scores[i] + (self->choice_bias ? self->choice_bias[i] : 0), scores[i] * errors[i]};
     }
     bool chosen[MAX_EXPERTS];
     bool clear = !rule->group_count || choose_groups(rule, merits, count);
@@ -127,7 +128,8 @@ static void work_out_rows(ops_rig *rig, expert_layer *self)
     for (int row = 0; row < cases->distinct_rows; row++) {
         float *input = self->inputs + (size_t)row * hidden_size;
         routed_row *routed = &self->routes[row];
-        bool ties = row == ZERO_ROW && !cases->has_biases && !cases->has_choice_bias && cases->norm == NORM_RMS;
+        bool ties =
+            row == ZERO_ROW && !cases->has_biases && !cases->has_choice_bias && cases->norm == NORM_RMS;
         for (int draw = 0;; draw++) {
             require(draw < MAX_DRAWS, "%s: no row has a clear choice", rig->description);
             uint64_t seed = rig_draw(rig, UINT32_MAX);
@@ -150,10 +152,12 @@ static void work_out_rows(ops_rig *rig, expert_layer *self)
             }
             test_input_prepare(rig, &self->down, &down_input, inner, false);
             for (int i = 0; i < hidden_size; i++) {
-                estimate term = reference_dot(&self->down, &down_input, self->down_bias, expert * hidden_size + i);
+                estimate term =
+                    reference_dot(&self->down, &down_input, self->down_bias, expert * hidden_size + i);
                 double weight = routed->weights[rank];
                 result[i].value += weight * term.value;
-                result[i].error = hypot(result[i].error, weight * (term.error + routed->relative_error * fabs(term.value)));
+                result[i].error =
+                    hypot(result[i].error, weight * (term.error + routed->relative_error * fabs(term.value)));
             }
         }
     }
@@ -220,13 +224,13 @@ static uint64_t check_batch(ops_rig *rig, const expert_layer *self, int row_coun
     const experts_cases *cases = self->cases;
     const routing_rule *rule = &cases->routing;
     bool in_place = row_count % 4 != 0;
-    rig_level level = rig_begin(rig,
-                                "%d of %d experts of %s, %d rows, sigmoid %d, groups %d/%d, renormalize %d, "
-                                "activation %d, biases %d, in place %d, tiling %d,%d,%d,%d,%d,%d",
-                                rule->chosen_count, cases->expert_count, self->up.name, row_count, rule->sigmoid,
-                                rule->chosen_groups, rule->group_count, rule->renormalize, cases->activation,
-                                cases->has_biases, in_place, tiling.block_m, tiling.block_n, tiling.block_k,
-                                tiling.group_m, tiling.warp_count, tiling.stage_count);
+    rig_level level = rig_begin(
+        rig,
+        "%d of %d experts of %s, %d rows, sigmoid %d, groups %d/%d, renormalize %d, "
+        "activation %d, biases %d, in place %d, tiling %d,%d,%d,%d,%d,%d",
+        rule->chosen_count, cases->expert_count, self->up.name, row_count, rule->sigmoid, rule->chosen_groups,
+        rule->group_count, rule->renormalize, cases->activation, cases->has_biases, in_place, tiling.block_m,
+        tiling.block_n, tiling.block_k, tiling.group_m, tiling.warp_count, tiling.stage_count);
     size_t width = (size_t)cases->hidden_size;
     size_t bytes = row_count * width * sizeof(float);
     float *input = rig_host(rig, bytes);
@@ -302,7 +306,8 @@ bool check_experts(ops_rig *rig, const experts_cases *cases)
         check_tilings(rig, &layer, *count);
     if (!rig->is_gpu) {
         uint64_t alone = check_batch(rig, &layer, 1, own_choice);
-        rig_expect(rig, check_batch(rig, &layer, 11, own_choice) == alone, "the first row differs from itself alone");
+        rig_expect(rig, check_batch(rig, &layer, 11, own_choice) == alone,
+                   "the first row differs from itself alone");
     }
     rig_end(rig, level);
     return true;

@@ -15,9 +15,9 @@ typedef struct {
     activation_kind activation;
     bool has_choice_bias;
     bool has_biases;
-    bool has_broken_row; /* one row of the input is NaN, and must harm no other */
-    int distinct_rows;   /* the reference works out so many, and a batch repeats them */
-    const int *row_counts; /* ended by 0 */
+    bool has_broken_row;         /* one row of the input is NaN, and must harm no other */
+    int distinct_rows;           /* the reference works out so many, and a batch repeats them */
+    const int *row_counts;       /* ended by 0 */
     const int *tiled_row_counts; /* to run with each of the back end's tilings, ended by 0; or NULL */
 } experts_cases;
 

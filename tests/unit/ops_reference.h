@@ -11,9 +11,9 @@ typedef struct {
     double rounding; /* of whatever is stored between the steps */
     uint64_t seed;
     float bound;
-    const char *pool;        /* elements, or codes */
+    const char *pool;         /* elements, or codes */
     const float *pool_values; /* of a code, before its zero and its scale */
-    const int32_t *order;    /* the host's copy of column_order */
+    const int32_t *order;     /* the host's copy of column_order */
     char name[96];
 } test_weight;
 
@@ -45,8 +45,8 @@ double test_weight_value(const test_weight *self, int row, int column);
 test_input test_input_allocate(ops_rig *rig, const test_weight *weight);
 /* Puts the values in the weight's order, and works out their errors. `exact` is for a row that
  * fill_exact_row() made. */
-void test_input_prepare(const ops_rig *rig, const test_weight *weight, test_input *input, const double *values,
-                        bool exact);
+void test_input_prepare(const ops_rig *rig, const test_weight *weight, test_input *input,
+                        const double *values, bool exact);
 /* A random row that no back end changes by rounding it to 8 bits for this weight. */
 void fill_exact_row(ops_rig *rig, const test_weight *weight, float *row);
 

@@ -29,27 +29,47 @@ static void routing_cases(ops_rig *rig)
 {
     static const int crowded[] = {230, 0};
     static const experts_cases cases[] = {
-        {.expert_count = 8, .routing = {.chosen_count = 2, .renormalize = true, .scale = 1},
+        {.expert_count = 8,
+         .routing = {.chosen_count = 2, .renormalize = true, .scale = 1},
          .tiled_row_counts = TILED_ROW_COUNTS},
-        {.expert_count = 60, .routing = {.chosen_count = 4, .scale = 1}, .tiled_row_counts = TILED_ROW_COUNTS},
-        {.expert_count = 32, .routing = {.chosen_count = 8, .renormalize = true, .scale = 0.22f}, .has_broken_row = true},
-        {.expert_count = 16, .routing = {.chosen_count = 4, .renormalize = true, .scale = 1}, .norm = NORM_LAYER,
+        {.expert_count = 60,
+         .routing = {.chosen_count = 4, .scale = 1},
+         .tiled_row_counts = TILED_ROW_COUNTS},
+        {.expert_count = 32,
+         .routing = {.chosen_count = 8, .renormalize = true, .scale = 0.22f},
+         .has_broken_row = true},
+        {.expert_count = 16,
+         .routing = {.chosen_count = 4, .renormalize = true, .scale = 1},
+         .norm = NORM_LAYER,
          .activation = ACTIVATION_GELU_TANH},
-        {.expert_count = 32, .routing = {.chosen_count = 4, .renormalize = true, .scale = 1},
-         .activation = ACTIVATION_CLAMPED, .has_biases = true},
+        {.expert_count = 32,
+         .routing = {.chosen_count = 4, .renormalize = true, .scale = 1},
+         .activation = ACTIVATION_CLAMPED,
+         .has_biases = true},
         {.expert_count = 5, .routing = {.sigmoid = true, .chosen_count = 1, .scale = 1}},
         {.expert_count = 1, .routing = {.chosen_count = 1, .scale = 1}},
         {.expert_count = 3, .routing = {.chosen_count = 3, .scale = 1}, .row_counts = crowded},
         {.expert_count = 160,
          .routing = {.group_count = 8, .chosen_groups = 3, .group_terms = 1, .chosen_count = 6, .scale = 16}},
         {.expert_count = 256,
-         .routing = {.sigmoid = true, .group_count = 8, .chosen_groups = 4, .group_terms = 2, .chosen_count = 8,
-                     .renormalize = true, .scale = 2.5f},
-         .has_choice_bias = true, .has_broken_row = true},
+         .routing = {.sigmoid = true,
+                     .group_count = 8,
+                     .chosen_groups = 4,
+                     .group_terms = 2,
+                     .chosen_count = 8,
+                     .renormalize = true,
+                     .scale = 2.5f},
+         .has_choice_bias = true,
+         .has_broken_row = true},
         {.expert_count = 96,
-         .routing = {.sigmoid = true, .group_count = MAX_EXPERT_GROUPS, .chosen_groups = 2, .group_terms = 2,
-                     .chosen_count = 5, .scale = 1}},
-        {.expert_count = MAX_EXPERTS, .routing = {.chosen_count = MAX_CHOSEN_EXPERTS, .renormalize = true, .scale = 1}},
+         .routing = {.sigmoid = true,
+                     .group_count = MAX_EXPERT_GROUPS,
+                     .chosen_groups = 2,
+                     .group_terms = 2,
+                     .chosen_count = 5,
+                     .scale = 1}},
+        {.expert_count = MAX_EXPERTS,
+         .routing = {.chosen_count = MAX_CHOSEN_EXPERTS, .renormalize = true, .scale = 1}},
     };
     for (int i = 0; i < (int)COUNT_OF(cases); i++)
         require(run(rig, cases[i], i), "case %d was refused", i);
@@ -58,9 +78,9 @@ static void routing_cases(ops_rig *rig)
 static void quantized_cases(ops_rig *rig)
 {
     static const quantization formats[] = {
-        {CODES_FP8, 0, true},   {CODES_FP8, 128, true},   {CODES_FP8, 0, false},   {CODES_INT8, 0, true},
-        {CODES_INT8, 128, false}, {CODES_INT4, 32, false}, {CODES_INT4, 64, false}, {CODES_INT4, 128, false},
-        {CODES_FP4, 32, false},
+        {CODES_FP8, 0, true},    {CODES_FP8, 128, true},   {CODES_FP8, 0, false},
+        {CODES_INT8, 0, true},   {CODES_INT8, 128, false}, {CODES_INT4, 32, false},
+        {CODES_INT4, 64, false}, {CODES_INT4, 128, false}, {CODES_FP4, 32, false},
     };
     for (int i = 0; i < (rig->is_gpu ? 2 : 1) * (int)COUNT_OF(formats); i++) {
         quantization format = formats[i % COUNT_OF(formats)];

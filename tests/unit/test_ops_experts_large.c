@@ -8,7 +8,12 @@ static void real_cases(ops_rig *rig)
     static const int tiled_row_counts[] = {100, 0};
     static const experts_cases layers[] = {
         {128, 2048, 768, {.chosen_count = 8}, .tiled_row_counts = tiled_row_counts},
-        {128, 2048, 768, {.chosen_count = 8}, .quantized = {CODES_FP8, 128, true}, .tiled_row_counts = tiled_row_counts},
+        {128,
+         2048,
+         768,
+         {.chosen_count = 8},
+         .quantized = {CODES_FP8, 128, true},
+         .tiled_row_counts = tiled_row_counts},
         {512, 2048, 512, {.chosen_count = 10}, .quantized = {CODES_INT4, 128, false}},
         {32, 2880, 2880, {.chosen_count = 4}, .quantized = {CODES_FP4, 32, false}, .has_biases = true},
     };

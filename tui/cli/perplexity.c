@@ -1,5 +1,5 @@
-/* `stoker perplexity`: how well a model predicts a text. The text is cut into windows, and only the later half of
- * each is scored, so that every scored token has some context. */
+/* `stoker perplexity`: how well a model predicts a text. The text is cut into windows, and only the later
+ * half of each is scored, so that every scored token has some context. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,7 +29,8 @@ typedef struct {
     double squares;
 } evaluation;
 
-static stk_prompt *tokenize(const evaluation *self, const char *text, size_t length, bool framed, stk_error *err)
+static stk_prompt *tokenize(const evaluation *self, const char *text, size_t length, bool framed,
+                            stk_error *err)
 {
     stk_request request = STK_REQUEST_INIT;
     request.text = text;
@@ -43,7 +44,8 @@ static bool find_opening(evaluation *self, stk_error *err)
     stk_prompt *bare = tokenize(self, "a", 1, false, err);
     stk_prompt *framed = bare ? tokenize(self, "a", 1, true, err) : NULL;
     bool found = framed != NULL;
-    bool opens = found && bare->token_count > 0 && framed->token_count > bare->token_count && framed->tokens[0] != bare->tokens[0];
+    bool opens = found && bare->token_count > 0 && framed->token_count > bare->token_count &&
+                 framed->tokens[0] != bare->tokens[0];
     self->opening = opens ? framed->tokens[0] : NO_TOKEN;
     stk_free(bare);
     stk_free(framed);
@@ -58,14 +60,17 @@ static bool cut_text(evaluation *self, const buffer *text, int requested_length,
     int longest = info->max_request_tokens;
     stk_free(info);
     if (requested_length > longest)
-        return FAIL(err, STK_INVALID, "--window %d is more than the %d tokens that the model takes", requested_length, longest);
+        return FAIL(err, STK_INVALID, "--window %d is more than the %d tokens that the model takes",
+                    requested_length, longest);
     self->text = find_opening(self, err) ? tokenize(self, buffer_text(text), text->length, false, err) : NULL;
     if (!self->text)
         return false;
     int token_count = self->text->token_count;
-    self->window_length = MIN(requested_length ? requested_length : MIN(DEFAULT_WINDOW, longest), token_count);
+    self->window_length =
+        MIN(requested_length ? requested_length : MIN(DEFAULT_WINDOW, longest), token_count);
     if (self->window_length < SHORTEST_WINDOW)
-        return FAIL(err, STK_INVALID, "the text has %d tokens, and needs at least %d", token_count, SHORTEST_WINDOW);
+        return FAIL(err, STK_INVALID, "the text has %d tokens, and needs at least %d", token_count,
+                    SHORTEST_WINDOW);
     self->window_count = token_count / self->window_length;
     self->window = calloc((size_t)self->window_length, sizeof *self->window);
     return self->window || FAIL_NO_MEMORY(err);
@@ -73,7 +78,8 @@ static bool cut_text(evaluation *self, const buffer *text, int requested_length,
 
 static bool submit_window(evaluation *self, int index, stk_error *err)
 {
-    memcpy(self->window, self->text->tokens + (size_t)index * self->window_length, self->window_length * sizeof *self->window);
+    memcpy(self->window, self->text->tokens + (size_t)index * self->window_length,
+           self->window_length * sizeof *self->window);
     if (self->opening != NO_TOKEN)
         self->window[0] = self->opening;
     stk_request request = STK_REQUEST_INIT;
@@ -114,10 +120,12 @@ static int print_result(const evaluation *self, bool as_json)
     double perplexity = exp(mean);
     double error = perplexity * sqrt(fmax(self->squares / count - mean * mean, 0) / fmax(count - 1, 1));
     if (!isfinite(perplexity + error))
-        return report_failure(&(stk_error){STK_INVALID, "the model gives some token of the text no chance at all"});
+        return report_failure(
+            &(stk_error){STK_INVALID, "the model gives some token of the text no chance at all"});
     if (as_json)
-        return print_json(json_pack("{sf sf sI si si}", "perplexity", perplexity, "standard_error", error, "scored_tokens",
-                                    (json_int_t)self->scored_count, "windows", self->window_count, "window", self->window_length));
+        return print_json_result(json_pack("{sf sf sI si si}", "perplexity", perplexity, "standard_error",
+                                           error, "scored_tokens", (json_int_t)self->scored_count, "windows",
+                                           self->window_count, "window", self->window_length));
     printf("perplexity %.4f +/- %.4f, over %s tokens in %s windows of %d\n", perplexity, error,
            format_count(self->scored_count).text, format_count(self->window_count).text, self->window_length);
     return finish_output();
