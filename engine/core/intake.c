@@ -68,7 +68,7 @@ static bool make_choices(request *self, const prompt *source, stk_error *err)
     return true;
 }
 
-static bool prepare(request *self, prompt *source, stk_error *err)
+static bool prepare(request *self, prompt *source, event_node **accepted, stk_error *err)
 {
     bool generates = self->params->task == STK_TASK_GENERATE;
     if (request_is_unwanted(self))
@@ -79,26 +79,26 @@ static bool prepare(request *self, prompt *source, stk_error *err)
     self->prompt_count = (int)source->tokens.count;
     if (!fits || (generates && (!make_choices(self, source, err) || !guidance_prepare(self, source, err))))
         return false;
-    event_node *accepted = output_accepted_event(self, source);
-    if (!accepted)
-        return FAIL_NO_MEMORY(err);
-    event_send(accepted);
-    return true;
+    *accepted = output_accepted_event(self, source);
+    return *accepted || FAIL_NO_MEMORY(err);
 }
 
-/* Returns whether the request goes on to the step thread. */
-static bool take_in(stk_engine *engine, request *item)
+/* Gives the ACCEPTED event of a request that goes on to the step thread. Any other ends here. */
+static event_node *take_in(stk_engine *engine, request *item)
 {
     prompt source = {0};
     stk_error problem;
-    bool ok = prepare(item, &source, &problem);
+    event_node *accepted = NULL;
+    bool ok = prepare(item, &source, &accepted, &problem);
     prompt_free(&source);
     if (ok && item->params->task == STK_TASK_GENERATE)
-        return true;
+        return accepted;
+    if (ok)
+        event_send(accepted);
     engine_forget_request(engine, item);
     event_send(output_end_event(item, ok ? NULL : &problem, clock_seconds()));
     request_free(item);
-    return false;
+    return NULL;
 }
 
 void *intake_run(void *context)
@@ -112,9 +112,10 @@ void *intake_run(void *context)
             continue;
         }
         pthread_mutex_unlock(&engine->lock);
-        bool goes_on = take_in(engine, item);
+        event_node *accepted = take_in(engine, item);
         pthread_mutex_lock(&engine->lock);
-        if (goes_on) {
+        if (accepted) {
+            event_send(accepted); /* under the lock, so that what has been accepted is in line */
             request_list_push(&engine->prepared, item);
             pthread_cond_signal(&engine->step_work);
         }

@@ -6,8 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "engine/core/memory.h"
-#include "engine/core/stats.h"
+#include "engine/core/residence.h"
 
 static const double progress_seconds = 0.05;
 static const double claim_retry_seconds = 0.02;
@@ -25,89 +24,6 @@ struct change {
     bool cancelled;       /* under the engine's lock */
     double progress_time;
 };
-
-/* One model's way onto the device, as the step thread sees it. */
-typedef struct {
-    served_model *served;
-    stk_id ticket;
-    bool granted;
-    runner *fresh; /* for a first load */
-    model *weights;
-    const stk_error *problem;
-} placement;
-
-/* ---- On the step thread ---- */
-
-static void reserve_room(stk_engine *engine, void *context)
-{
-    placement *place = context;
-    size_t bytes = served_needed_bytes(place->served);
-    place->granted = memory_claim(engine, bytes, place->ticket);
-    engine->reserved_bytes = place->granted ? bytes : 0;
-}
-
-static void place_weights(stk_engine *engine, void *context)
-{
-    placement *place = context;
-    engine->reserved_bytes = 0;
-    if (place->fresh) {
-        place->fresh->next = engine->runners;
-        engine->runners = place->fresh;
-        place->served->runner = place->fresh;
-    }
-    runner *target = place->served->runner;
-    if (!target)
-        return;
-    target->weights = place->weights;
-    target->used_time = clock_seconds();
-    target->revival_ticket = 0;
-    if (!place->weights)
-        runner_end_all(target, place->problem);
-    for (runner *one = engine->runners; one; one = one->next)
-        one->stats_stale = true;
-}
-
-static void remove_runner(stk_engine *engine, void *context)
-{
-    static const stk_error unloaded = {STK_CANCELLED, "the model was unloaded"};
-    served_model *served = context;
-    runner *target = served->runner;
-    runner_end_all(target, &unloaded);
-    memory_evict(target);
-    for (runner **link = &engine->runners; *link; link = &(*link)->next) {
-        if (*link == target)
-            *link = target->next;
-        if (!*link)
-            break;
-        (*link)->stats_stale = true;
-    }
-    served->runner = NULL;
-    runner_free(target);
-}
-
-static void set_asleep(stk_engine *engine, void *context)
-{
-    static const stk_error sleeping = {STK_CANCELLED, "the engine went to sleep"};
-    bool asleep = *(const bool *)context;
-    for (runner *one = engine->runners; one; one = one->next) {
-        if (asleep && !one->asleep) {
-            one->wakes = one->weights != NULL;
-            runner_end_all(one, &sleeping);
-            memory_evict(one);
-        }
-        one->asleep = asleep;
-        one->stats_stale = true;
-    }
-}
-
-static void forget_prefixes(stk_engine *engine, void *context)
-{
-    (void)context;
-    for (runner *one = engine->runners; one; one = one->next) {
-        kv_cache_forget(&one->cache);
-        one->stats_stale = true;
-    }
-}
 
 /* ---- On the loader ---- */
 
@@ -153,7 +69,7 @@ static bool wait_for_room(change *self, placement *place, stk_error *err)
 {
     stk_engine *engine = self->engine;
     while (is_wanted(self, err)) {
-        step_loop_call(engine, reserve_room, place);
+        step_loop_call(engine, residence_reserve, place);
         if (place->granted)
             return true;
         pthread_mutex_lock(&engine->lock);
@@ -193,7 +109,7 @@ static bool restore(change *self, served_model *served, stk_error *err)
     if (!wait_for_room(self, &place, err))
         return false;
     bool ok = read_weights(self, &place, err);
-    step_loop_call(self->engine, place_weights, &place);
+    step_loop_call(self->engine, residence_place, &place);
     return ok;
 }
 
@@ -207,11 +123,11 @@ static bool run_revival(change *self, stk_error *err)
     bool needed = served->load_order > 0 && served->state == STK_MODEL_EVICTED;
     pthread_mutex_unlock(&engine->lock);
     if (needed)
-        step_loop_call(engine, reserve_room, &place);
+        step_loop_call(engine, residence_reserve, &place);
     if (place.granted) {
         if (!read_weights(self, &place, err))
             log_line(LOG_LEVEL_ERROR, "%s cannot come back: %s", served->options->served_name, err->message);
-        step_loop_call(engine, place_weights, &place);
+        step_loop_call(engine, residence_place, &place);
     }
     pthread_mutex_lock(&engine->lock);
     served->revival_queued = false;
@@ -237,7 +153,7 @@ static void retire(stk_engine *engine, served_model *served)
     pthread_mutex_lock(&engine->lock);
     unlist(engine, served);
     pthread_mutex_unlock(&engine->lock);
-    step_loop_call(engine, remove_runner, served);
+    step_loop_call(engine, residence_remove, served);
     served_release(served);
 }
 
@@ -292,7 +208,7 @@ static bool load_first_time(change *self, served_model *served, stk_error *err)
         model_free(place.weights);
         place.weights = NULL;
     }
-    step_loop_call(engine, place_weights, &place);
+    step_loop_call(engine, residence_place, &place);
     return place.fresh != NULL;
 }
 
@@ -332,7 +248,7 @@ static bool run_unload(change *self, stk_error *err)
 
 static void change_sleep(stk_engine *engine, bool asleep)
 {
-    step_loop_call(engine, set_asleep, &asleep);
+    step_loop_call(engine, residence_set_asleep, &asleep);
     pthread_mutex_lock(&engine->lock);
     engine->asleep = asleep;
     pthread_mutex_unlock(&engine->lock);
@@ -361,7 +277,7 @@ static bool run_wake(change *self, stk_error *err)
 static bool run_reset(change *self, stk_error *err)
 {
     (void)err;
-    step_loop_call(self->engine, forget_prefixes, NULL);
+    step_loop_call(self->engine, residence_forget_prefixes, NULL);
     return true;
 }
 

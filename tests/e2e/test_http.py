@@ -23,7 +23,9 @@ SLOW = ["smollm2-135m", "--load-format", "dummy", "--device", "cpu", "--threads"
 
 @pytest.fixture(scope="module")
 def slow():
-    with Server(*SLOW, "--max-num-seqs", 1, "--max-num-batched-tokens", 16) as server:
+    with Server(
+        *SLOW, "--max-num-seqs", 1, "--max-num-batched-tokens", 16, "--max-queued-requests", 2
+    ) as server:
         yield server
 
 
@@ -116,13 +118,14 @@ def test_a_client_that_leaves_is_aborted(slow, phase, stream):
     assert after["abort"] > before["abort"] and after["length"] == before["length"]
 
 
-def test_a_long_wait_on_a_stream_brings_headers_then_comments(slow):
+def test_a_waiting_stream_gets_comments_and_a_full_queue_is_429(slow):
     with closing(slow.send("POST", PATH, LONG)):
         wait_until(lambda: phases(slow), "the first request")
         with closing(slow.send("POST", PATH, LONG | {"stream": True})) as waiting:
             response = waiting.getresponse()
             assert response.headers["Content-Type"].startswith("text/event-stream")
             assert response.readline() == b": keep-alive\n"
+            assert slow.refusal(PATH, LONG, status=429)["type"] == "rate_limit_error"
     slow.wait_until_idle()
 
 
@@ -163,10 +166,12 @@ def test_several_models_are_chosen_by_name(serve, puppet_folder):
     server.refusal(PATH, prompt=[1], model="qwen3-0.6b", status=404)
 
 
-def test_the_port_answers_503_while_a_model_loads(serve):
+def test_the_port_answers_503_while_a_model_loads(serve, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent_hub:
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}", "no_proxy": "127.0.0.1"}
-        server = serve("some/model", ready=False, env=hub | {"HF_HUB_OFFLINE": "0"})
+        server = serve(
+            "some/model", ready=False, env=hub | {"HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": str(tmp_path)}
+        )
         assert server.request("GET", "/health").status == 503
         assert "loading" in server.refusal(PATH, HELLO, model="some/model", status=503)["message"]
         server.stop()

@@ -198,6 +198,18 @@ static stk_model_stats idle_stats(bench *self, int index)
     return copy;
 }
 
+/* For requests whose END nobody reads. */
+static void wait_until_idle(bench *self)
+{
+    for (int waited_ms = 0, unfinished = 1; unfinished > 0; waited_ms++) {
+        usleep(1000);
+        stk_stats *stats = stk_stats_take(self->engine, NULL);
+        require(stats && waited_ms < WAIT_MS, "requests are left");
+        unfinished = stats->unfinished_requests + stats->models[0]->running + stats->models[0]->waiting;
+        stk_free(stats);
+    }
+}
+
 static void a_stream_equals_the_whole_and_a_repeat_hits_the_cache(void **state)
 {
     bench *self = *state;
@@ -326,7 +338,6 @@ static void an_urgent_request_goes_first(void **state)
     submit(self, request, 2, &urgent);
     take_event(self->queue);
     take_event(self->queue);
-    usleep(50000); /* a request is accepted just before the step thread is given it */
     fake_paused = false;
     await(self, &urgent);
     assert_false(patient.ended);
@@ -354,6 +365,7 @@ static void cancelling_and_closing_a_queue_free_everything(void **state)
     }
     await(self, &outs[0]);
     assert_served(&outs[0], 200);
+    wait_until_idle(self);
     assert_true(idle_stats(self, 0).generated_tokens < 220);
 }
 

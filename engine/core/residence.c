@@ -1,0 +1,80 @@
+/* The step thread's side of changes to the set of models. */
+#include "engine/core/residence.h"
+
+#include "base/clock.h"
+#include "engine/core/memory.h"
+
+/* Each model's cache limit depends on which others are resident. */
+static void outdate_stats(stk_engine *engine)
+{
+    for (runner *one = engine->runners; one; one = one->next)
+        one->stats_stale = true;
+}
+
+void residence_reserve(stk_engine *engine, void *context)
+{
+    placement *place = context;
+    size_t bytes = served_needed_bytes(place->served);
+    place->granted = memory_claim(engine, bytes, place->ticket);
+    engine->reserved_bytes = place->granted ? bytes : 0;
+}
+
+void residence_place(stk_engine *engine, void *context)
+{
+    placement *place = context;
+    engine->reserved_bytes = 0;
+    if (place->fresh) {
+        place->fresh->next = engine->runners;
+        engine->runners = place->fresh;
+        place->served->runner = place->fresh;
+    }
+    runner *target = place->served->runner;
+    if (!target)
+        return;
+    target->weights = place->weights;
+    target->used_time = clock_seconds();
+    target->revival_ticket = 0;
+    if (!place->weights)
+        runner_end_all(target, place->problem);
+    outdate_stats(engine);
+}
+
+void residence_remove(stk_engine *engine, void *context)
+{
+    static const stk_error unloaded = {STK_CANCELLED, "the model was unloaded"};
+    served_model *served = context;
+    runner *target = served->runner;
+    runner_end_all(target, &unloaded);
+    memory_evict(target);
+    runner **link = &engine->runners;
+    while (*link != target)
+        link = &(*link)->next;
+    *link = target->next;
+    outdate_stats(engine);
+    served->runner = NULL;
+    runner_free(target);
+}
+
+void residence_set_asleep(stk_engine *engine, void *context)
+{
+    static const stk_error sleeping = {STK_CANCELLED, "the engine went to sleep"};
+    bool asleep = *(const bool *)context;
+    for (runner *one = engine->runners; one; one = one->next) {
+        if (asleep && !one->asleep) {
+            one->wakes = one->weights != NULL;
+            runner_end_all(one, &sleeping);
+            memory_evict(one);
+        }
+        one->asleep = asleep;
+        one->stats_stale = true;
+    }
+}
+
+void residence_forget_prefixes(stk_engine *engine, void *context)
+{
+    (void)context;
+    for (runner *one = engine->runners; one; one = one->next) {
+        kv_cache_forget(&one->cache);
+        one->stats_stale = true;
+    }
+}

@@ -1,0 +1,27 @@
+/* The step thread's side of changes to the set of models. The loader runs each through step_loop_call. */
+#ifndef STOKER_ENGINE_CORE_RESIDENCE_H
+#define STOKER_ENGINE_CORE_RESIDENCE_H
+
+#include "engine/core/runner.h"
+
+/* One model's way onto the device. */
+typedef struct {
+    served_model *served;
+    stk_id ticket;
+    bool granted;
+    runner *fresh; /* for a first load */
+    model *weights;
+    const stk_error *problem;
+} placement;
+
+/* These two take a placement. The first tries to set room aside. The second ends that, and gives the runner
+ * its weights or, if there are none, ends its requests with the problem. */
+step_function residence_reserve;
+step_function residence_place;
+/* Takes a served_model. */
+step_function residence_remove;
+/* Takes a bool. Waking brings no weights back. */
+step_function residence_set_asleep;
+step_function residence_forget_prefixes;
+
+#endif
