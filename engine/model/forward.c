@@ -33,9 +33,21 @@ static experts_args describe_experts(const model *self, int index, int row_count
         .activation = spec->activation,
         .down = &layer->expert_down.weight,
         .down_bias = layer->expert_down.bias,
+        .tiling = expert_table_find(&self->tuned, row_count),
     };
     args.routing.scale *= self->spec.residual_scale;
     return args;
+}
+
+bool model_experts_shape(const model *self, experts_args *shape)
+{
+    for (int i = 0; i < self->spec.layer_count; i++) {
+        if (self->spec.layers[i].experts.count) {
+            *shape = describe_experts(self, i, 0);
+            return true;
+        }
+    }
+    return false;
 }
 
 static size_t layer_scratch_bytes(const model *self, int index, int row_count)

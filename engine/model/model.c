@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "engine/model/arena.h"
 #include "engine/model/forward.h"
 #include "engine/model/loader.h"
@@ -195,6 +196,30 @@ const model_info *model_describe(const model *self)
     return &self->info;
 }
 
+attention_shape model_attention_shape(const model *self)
+{
+    return self->groups[0].shape;
+}
+
+static bool read_tuned_table(model *self, stk_error *err)
+{
+    experts_args shape;
+    if (!self->target.ops->expert_tilings || !model_experts_shape(self, &shape))
+        return true;
+    device_info card;
+    char name[NAME_MAX];
+    self->target.ops->describe(self->target.dev, &card);
+    expert_table_name(name, shape.up, card.name);
+    if (!expert_table_read(&self->tuned, name, err))
+        return false;
+    if (self->tuned.count == 0)
+        log_line(
+            LOG_LEVEL_INFO,
+            "there is no tuned table %s, so the experts run with defaults; `stoker tune MODEL` writes one",
+            name);
+    return true;
+}
+
 static bool allocate(model *self, region *memory, size_t bytes, stk_error *err)
 {
     return self->target.ops->region_reserve(self->target.dev, memory, bytes, err) &&
@@ -285,7 +310,8 @@ bool model_load(model *self, const char *folder, model_progress *progress, void 
     bool bound = !folder || open_checkpoint(self, &found, folder, err);
     if (folder && bound)
         binding_report(&found);
-    bool loaded = bound && allocate(self, &self->weight_memory, self->weights.bytes, err) &&
+    bool loaded = bound && read_tuned_table(self, err) &&
+                  allocate(self, &self->weight_memory, self->weights.bytes, err) &&
                   weights_lay_out(&self->weights, &self->plan, self->weight_memory.base, err) &&
                   load_weights(&self->weights, &self->plan, found.sources, progress, context, err);
     close_checkpoint(self, &found);

@@ -2,6 +2,7 @@
 #ifndef STOKER_ENGINE_MODEL_STATE_H
 #define STOKER_ENGINE_MODEL_STATE_H
 
+#include "engine/model/expert_table.h"
 #include "engine/model/model.h"
 #include "engine/model/weights.h"
 
@@ -55,6 +56,7 @@ struct model {
     region input_memory;
     region workspace;
     int32_t *last_tokens;
+    expert_table tuned;
     uint32_t *expert_loads;
     uint32_t *collected_loads;      /* on the host */
     int sparse_indices[MAX_LAYERS]; /* each layer's place among those with experts */

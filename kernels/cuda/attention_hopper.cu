@@ -214,7 +214,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
     barriers.init(WARPGROUP, CONSUMERS / WARP);
     hopper_block<T, D> block = {params, {barriers, STAGES}, round_up(shared_address(unaligned), 1024)};
     wait_for_earlier_kernels();
-    if (threadIdx.x >= CONSUMERS) {
+    if (warpgroup_index() == CONSUMERS / WARPGROUP) {
         give_up_registers<40>();
         block.for_each_item([&](const attention_item &item, int kv_head) { block.produce(item, kv_head); });
         let_next_kernel_start();

@@ -5,6 +5,11 @@
 constexpr int THREADS = 256;
 constexpr int BLOCK_HEADS = 48;
 
+static __host__ __device__ int untouched_heads(const attention_args &args)
+{
+    return args.rope_table || args.query_norm.kind != NORM_NONE ? 0 : args.shape.head_count;
+}
+
 template <class T, class C>
 static __global__ void __launch_bounds__(THREADS) prepare_kernel(attention_params params)
 {
@@ -12,7 +17,7 @@ static __global__ void __launch_bounds__(THREADS) prepare_kernel(attention_param
     const attention_args &args = params.args;
     const attention_shape &shape = args.shape;
     int token = blockIdx.x;
-    int first_head = blockIdx.y * BLOCK_HEADS;
+    int first_head = untouched_heads(args) + blockIdx.y * BLOCK_HEADS;
     int first_value_head = shape.head_count + shape.kv_head_count;
     int head_count = min(BLOCK_HEADS, first_value_head + shape.kv_head_count - first_head);
     int head_chunks = shape.head_size / 8;
@@ -56,8 +61,9 @@ static __global__ void __launch_bounds__(THREADS) prepare_kernel(attention_param
 void launch_attention_prepare(device *dev, const attention_params &params)
 {
     const attention_shape &shape = params.args.shape;
-    dim3 grid(params.args.batch.token_count,
-              ceil_div(shape.head_count + 2 * shape.kv_head_count, BLOCK_HEADS));
+    dim3 grid(
+        params.args.batch.token_count,
+        ceil_div(shape.head_count + 2 * shape.kv_head_count - untouched_heads(params.args), BLOCK_HEADS));
     size_t shared_bytes = shape.head_size * (BLOCK_HEADS * dtype_bytes(params.args.qkv.type) + sizeof(float));
     with_attention_types(params.args, [&](auto element, auto cached) {
         launch(dev, prepare_kernel<decltype(element), decltype(cached)>, {grid, THREADS, shared_bytes},

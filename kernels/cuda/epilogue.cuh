@@ -5,7 +5,9 @@
 
 __device__ inline float sigmoid(float x)
 {
-    return __fdividef(1, 1 + fast_exp2(-LOG2_E * x));
+    float result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + fast_exp2(-LOG2_E * x)));
+    return result;
 }
 
 /* Unlike fminf and fmaxf, these keep a NaN. */

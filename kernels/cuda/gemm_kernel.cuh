@@ -294,7 +294,7 @@ __global__ void __launch_bounds__(GEMM_THREADS, ROWS <= MAX_SHARING_ROWS ? 2 : 1
         barriers.init((HOPPER ? 1 : WARP) + (params.mapped ? 1 : INPUT_THREADS), GEMM_WARPS);
         char *shared = unaligned + (0 - shared_address(unaligned)) % 1024;
         gemm_block<T, KIND, ROWS, HOPPER> block = {params, {barriers, params.stage_count}, shared};
-        if (threadIdx.x >= GEMM_CONSUMERS) {
+        if (warpgroup_index() == GEMM_CONSUMERS / WARPGROUP) {
             if constexpr (SHIFTS_REGISTERS)
                 give_up_registers<72>();
             block.produce();

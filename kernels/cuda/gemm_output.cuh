@@ -48,13 +48,33 @@ __device__ bool merge_splits(const gemm_params &params, int block, int split, fl
     return true;
 }
 
-__device__ inline void add_pair(float *target, float first, float second)
+/* Stores under a predicate, where the compiler would branch around each and so run them one at a time. */
+#define PREDICATED(INSTRUCTION, ...)                                                                         \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p " INSTRUCTION                                     \
+                 "; }" ::"r"(static_cast<int>(wanted)),                                                      \
+                 "l"(target), __VA_ARGS__)
+
+__device__ inline void store_if(bool wanted, uint16_t *target, uint16_t value)
+{
+    PREDICATED("st.global.b16 [%1], %2", "h"(value));
+}
+
+__device__ inline void store_if(bool wanted, uint32_t *target, uint32_t value)
+{
+    PREDICATED("st.global.b32 [%1], %2", "r"(value));
+}
+
+__device__ inline void store_if(bool wanted, float2 *target, float2 pair)
+{
+    PREDICATED("st.global.v2.f32 [%1], {%2, %3}", "f"(pair.x), "f"(pair.y));
+}
+
+__device__ inline void add_if(bool wanted, float2 *target, float2 pair)
 {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(target), "f"(first), "f"(second) : "memory");
+    PREDICATED("red.global.add.v2.f32 [%1], {%2, %3}", "f"(pair.x), "f"(pair.y));
 #else
-    atomicAdd(target, first);
-    atomicAdd(target + 1, second);
+    PREDICATED("red.global.add.f32 [%1], %2; @p red.global.add.f32 [%1 + 4], %3", "f"(pair.x), "f"(pair.y));
 #endif
 }
 
@@ -70,42 +90,53 @@ __device__ void write_output(const epilogue &out, const row_block &rows, int til
     float2 biases = out.biases(column, rows.expert);
     if (!out.gated)
         biases.y = out.biases(column + 1, rows.expert).x;
-    auto visit = [&](int i, float first, float second, auto store) {
+    /* Rows past the end are worked out too, so that only their stores depend on it. */
+    auto visit = [&](int i, float first, float second, auto finish, auto store) {
         int row = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-        if (row >= rows.row_count)
-            return;
         row_note note = notes[row];
-        store(note.output_start + column, first * scales.x * note.input_scale + biases.x,
-              second * scales.y * note.input_scale + biases.y, note.factor);
+        auto value = finish(first * (scales.x * note.input_scale) + biases.x,
+                            second * (scales.y * note.input_scale) + biases.y, note.factor);
+        store(note.output_start + column, value, row < rows.row_count);
     };
-    auto each_row = [&](auto store) {
+    auto each_row = [&](auto finish, auto store) {
 #pragma unroll
         for (int i = 0; i < 2 * TILES; i++)
-            visit(i, sums[i / 2][i % 2], sums[i / 2][2 + i % 2], store);
+            visit(i, sums[i / 2][i % 2], sums[i / 2][2 + i % 2], finish, store);
     };
-    bool is_bf16 = out.output.type == DTYPE_BF16;
-    auto narrow = [&](float first, float second) {
-        return is_bf16 ? pack<bf16>(first, second) : pack<f16>(first, second);
+    auto scaled = [](float first, float second, float factor) {
+        return float2{first * factor, second * factor};
     };
     uint16_t *halves = static_cast<uint16_t *>(out.output.data);
+    bool is_bf16 = out.output.type == DTYPE_BF16;
     bool uncapped = out.soft_cap == 0 && out.clip == INFINITY;
     bool linear = uncapped && !out.gated && out.activation == ACTIVATION_NONE && out.width % 2 == 0;
 
-    if (uncapped && out.gated && out.slope != 0 && out.output.type != DTYPE_F32) {
-        each_row([&](size_t at, float first, float second, float factor) {
-            halves[at] = narrow(out.gate(out.swish(first), second) * factor, 0);
-        });
+    auto store_gated = [&](size_t at, float value, bool exists) {
+        store_if(exists, halves + at,
+                 static_cast<uint16_t>(is_bf16 ? pack<bf16>(value, 0) : pack<f16>(value, 0)));
+    };
+    bool gates = uncapped && out.gated && out.slope != 0 && out.output.type != DTYPE_F32;
+
+    if (gates && out.activation == ACTIVATION_SILU && is_bf16) {
+        each_row(
+            [](float first, float second, float factor) { return first * sigmoid(first) * second * factor; },
+            [&](size_t at, float value, bool exists) {
+                store_if(exists, halves + at, static_cast<uint16_t>(pack<bf16>(value, 0)));
+            });
+    } else if (gates) {
+        each_row([&](float first, float second,
+                     float factor) { return out.gate(out.swish(first), second) * factor; },
+                 store_gated);
     } else if (linear && out.output.type != DTYPE_F32) {
-        each_row([&](size_t at, float first, float second, float factor) {
-            *reinterpret_cast<uint32_t *>(halves + at) = narrow(first * factor, second * factor);
+        each_row(scaled, [&](size_t at, float2 pair, bool exists) {
+            store_if(exists, reinterpret_cast<uint32_t *>(halves + at),
+                     is_bf16 ? pack<bf16>(pair.x, pair.y) : pack<f16>(pair.x, pair.y));
         });
     } else if (linear) {
-        each_row([&](size_t at, float first, float second, float factor) {
-            float *target = static_cast<float *>(out.output.data) + at;
-            if (out.accumulate)
-                add_pair(target, first * factor, second * factor);
-            else
-                *reinterpret_cast<float2 *>(target) = {first * factor, second * factor};
+        each_row(scaled, [&](size_t at, float2 pair, bool exists) {
+            float2 *target = reinterpret_cast<float2 *>(static_cast<float *>(out.output.data) + at);
+            add_if(exists && out.accumulate, target, pair);
+            store_if(exists && !out.accumulate, target, pair);
         });
     } else {
         /* The rare kinds go through local memory, to keep the code small. */
@@ -115,10 +146,14 @@ __device__ void write_output(const epilogue &out, const row_block &rows, int til
             spilled[i] = {sums[i / 2][i % 2], sums[i / 2][2 + i % 2]};
 #pragma unroll 1
         for (int i = 0; i < 2 * TILES; i++) {
-            visit(i, spilled[i].x, spilled[i].y, [&](size_t at, float first, float second, float factor) {
-                out.store(at, out.finish(first, second, factor));
-                if (!out.gated && column + 1 < out.width)
-                    out.store(at + 1, out.finish(second, 0, factor));
+            auto finish = [&](float first, float second, float factor) {
+                return float2{out.finish(first, second, factor), out.finish(second, 0, factor)};
+            };
+            visit(i, spilled[i].x, spilled[i].y, finish, [&](size_t at, float2 pair, bool exists) {
+                if (exists)
+                    out.store(at, pair.x);
+                if (exists && !out.gated && column + 1 < out.width)
+                    out.store(at + 1, pair.y);
             });
         }
     }

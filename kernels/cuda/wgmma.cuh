@@ -7,6 +7,13 @@
 constexpr int WARPGROUP = 4 * WARP;
 constexpr int PANEL_ROW_BYTES = 128;
 
+/* The shuffle shows the compiler that the whole warp agrees, so what depends on it stays in uniform
+ * registers. */
+__device__ inline int warpgroup_index()
+{
+    return __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
+}
+
 /* The second operand lies in panels: rows of 128 bytes, whose 16-byte chunks are swizzled within 8 rows. A
  * panel is aligned to 1,024. */
 __device__ inline uint32_t panel_offset(int row, int chunk)

@@ -58,6 +58,11 @@ static const command COMMANDS[] = {
     {"bench serve", "[URL]", "Put a load on an OpenAI-compatible server",
      "stoker bench serve http://127.0.0.1:8000 --request-rate 20 --max-concurrency 64", 0, 1,
      FLAGS_TRAFFIC | FLAGS_JSON, bench_serve_command},
+    {"bench kernels", "MODEL", "Time attention and experts at a model's shapes",
+     "stoker bench kernels qwen3-30b-a3b --load-format dummy", 1, 1, FLAGS_JSON | FLAGS_ENGINE,
+     bench_kernels_command},
+    {"tune", "MODEL", "Find the fastest kernels for a model's experts on this GPU",
+     "stoker tune Qwen/Qwen3-30B-A3B", 1, 1, FLAGS_ENGINE, tune_command},
 };
 
 static const command *const CONSOLE = &COMMANDS[0];

@@ -31,5 +31,7 @@ int perplexity_command(invocation *call);
 int bench_latency_command(invocation *call);
 int bench_throughput_command(invocation *call);
 int bench_serve_command(invocation *call);
+int bench_kernels_command(invocation *call);
+int tune_command(invocation *call);
 
 #endif

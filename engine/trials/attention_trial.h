@@ -1,0 +1,18 @@
+/* Attention over a paged cache of random keys and values, at a model's shape. */
+#ifndef STOKER_ENGINE_TRIALS_ATTENTION_TRIAL_H
+#define STOKER_ENGINE_TRIALS_ATTENTION_TRIAL_H
+
+#include "engine/trials/trial.h"
+
+typedef struct {
+    attention_shape shape;
+    dtype activation_type;
+    int sequence_count;
+    int context_length;
+    bool decodes; /* each sequence brings its last token; otherwise all of them */
+} attention_case;
+
+/* The time includes writing the new keys and values to the cache, and leaves out RoPE. */
+double attention_trial_time(trial *on, const attention_case *wanted);
+
+#endif
