@@ -81,7 +81,7 @@ static int take_best(float *merits, int count)
 static void keep_best_groups(const routing_rule *rule, float *merits, int expert_count)
 {
     int size = expert_count / rule->group_count;
-    float group_merits[MAX_EXPERT_GROUPS];
+    float group_merits[MAX_EXPERT_GROUPS] = {0};
     for (int group = 0; group < rule->group_count; group++) {
         float first = -INFINITY;
         float second = -INFINITY;
@@ -93,9 +93,9 @@ static void keep_best_groups(const routing_rule *rule, float *merits, int expert
     }
     for (int i = 0; i < rule->chosen_groups; i++)
         take_best(group_merits, rule->group_count);
-    for (int expert = 0; expert < expert_count; expert++)
-        if (!isnan(group_merits[expert / size]))
-            merits[expert] = -INFINITY;
+    for (int group = 0; group < rule->group_count; group++)
+        for (int i = 0; i < size && !isnan(group_merits[group]); i++)
+            merits[group * size + i] = -INFINITY;
 }
 
 static void route_row(const experts_job *job, int row)
@@ -103,8 +103,8 @@ static void route_row(const experts_job *job, int row)
     const routing_rule *rule = &job->args->routing;
     int count = job->args->up->expert_count;
     const float *logits = job->logits + (size_t)row * count;
-    float scores[MAX_EXPERTS];
-    float merits[MAX_EXPERTS];
+    float scores[MAX_EXPERTS] = {0};
+    float merits[MAX_EXPERTS] = {0};
     float total = 1;
     if (!rule->sigmoid)
         total = (float)job->kernels->exponentiate(logits, count, job->kernels->maximum(logits, count), 1,

@@ -1,5 +1,7 @@
 """Each family with experts against transformers."""
 
+import re
+
 import pytest
 import torch
 from checkpoints import edit_config
@@ -8,6 +10,7 @@ from loading import refusal
 from packers import edit_tensors
 from parity import DEVICE, ON_GPU, check_parity, device_flags, load_reference, random_prompts
 from rounded_parity import check_rounded_parity
+from terminal import Terminal
 
 check = check_rounded_parity if ON_GPU else check_parity
 
@@ -68,3 +71,22 @@ def test_granite_chats_in_8_bits(serve):
     reply = server.post("/v1/chat/completions", messages=messages, temperature=0, max_tokens=30)["choices"][0]
     assert "Canberra" in reply["message"]["content"]
     assert reply["finish_reason"] == "stop"
+
+
+@pytest.mark.skipif(ON_GPU, reason="the console is tested on the CPU")
+def test_the_engine_view_maps_the_loads(tmp_path):
+    """A router that always takes experts 0 to 2 of 8 gives each 2.7 times its share."""
+
+    def favour_the_first(tensors):
+        for layer in range(3):
+            tensors[f"model.layers.{layer}.mlp.router.bias"][:3] = 100
+
+    edit_tensors(write_experts(tmp_path / "model", "gpt_oss"), favour_the_first)
+    with Terminal(tmp_path) as console:
+        console.start(tmp_path / "model", *device_flags())
+        console.press("F2")
+        console.wait_for("8 in each of 3 layers")
+        console.press("t")
+        screen = console.wait_for("busiest 2.7x")
+    rows = re.findall(r"│ (▓+)(░+) │", screen)
+    assert [round(8 * len(busy) / len(busy + idle)) for busy, idle in rows] == [3] * 3

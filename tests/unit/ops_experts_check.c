@@ -72,9 +72,9 @@ static bool choose_groups(const routing_rule *rule, estimate *merits, int expert
         }
     }
     bool clear = choose_best(groups, rule->group_count, rule->chosen_groups, chosen);
-    for (int i = 0; i < expert_count; i++)
-        if (!chosen[i / size])
-            merits[i].value = -INFINITY;
+    for (int group = 0; group < rule->group_count; group++)
+        for (int i = 0; i < size && !chosen[group]; i++)
+            merits[group * size + i].value = -INFINITY;
     return clear;
 }
 

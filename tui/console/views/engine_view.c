@@ -14,6 +14,8 @@ enum {
     MEMORY_ROWS = 5,
     FEWEST_CACHE_ROWS = 7,
     FEWEST_SCHEDULER_ROWS = 6,
+    EXPERT_FRAME_ROWS = 3,
+    HEIGHT_FOR_EXPERTS = 16,
     PAGE_ROWS = 10
 };
 
@@ -31,6 +33,10 @@ static void draw(console *self, rect area)
             draw_latency_panel(self, cut_bottom(&side, LATENCY_ROWS));
         draw_cache_panel(self, side);
     }
+    const stk_model_stats *model = watched_model(self);
+    if (model->sparse_layer_count > 0 && area.height >= HEIGHT_FOR_EXPERTS)
+        draw_experts_panel(model, cut_bottom(&area, MIN(model->sparse_layer_count + EXPERT_FRAME_ROWS,
+                                                        area.height * 3 / 8)));
     draw_scheduler_panel(self, cut_top(&area, MAX(area.height * 9 / 20, FEWEST_SCHEDULER_ROWS)));
     draw_requests_panel(self, area, self->view_state);
 }

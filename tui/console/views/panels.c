@@ -19,8 +19,7 @@ static const struct {
                                    [STK_BLOCK_CACHED] = {"cached", L'▒', INK_BLUE},
                                    [STK_BLOCK_FREE] = {"free", L'░', INK_FAINT}};
 
-/* The console's own model, unless it is idle and another is at work. */
-static const stk_model_stats *watched_model(const console *self)
+const stk_model_stats *watched_model(const console *self)
 {
     static const stk_model_stats none = {.name = ""};
     const stk_stats *stats = self->watch.stats;

@@ -12,10 +12,15 @@ typedef struct {
     int first_shown;
 } request_selection;
 
+/* The console's own model, unless it is idle and another is at work. */
+const stk_model_stats *watched_model(const console *self);
+
 void draw_scheduler_panel(const console *self, rect area);
 void draw_cache_panel(const console *self, rect area);
 void draw_latency_panel(const console *self, rect area);
 void draw_memory_panel(const console *self, rect area);
+/* For a model with sparse layers. */
+void draw_experts_panel(const stk_model_stats *model, rect area);
 void draw_log_panel(const console *self, rect area);
 /* `selection` may be NULL. */
 void draw_requests_panel(const console *self, rect area, request_selection *selection);
