@@ -23,7 +23,7 @@ def through_fp8(values: Tensor) -> Tensor:
     return values.clamp(-448, 448).to(torch.float8_e4m3fn).to(values.dtype)
 
 
-class RoundedInputs(TorchFunctionMode):
+class RoundedInputs(TorchFunctionMode):  # type: ignore[misc]
     """Rounds to 8 bits the input of each product but the routers' and the head's, in blocks or by rows."""
 
     def __init__(self, codes: str, block: int = 0) -> None:
