@@ -30,7 +30,12 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libsupport.a $(BUILD)/lib
 	@$(LINK) $^ $(LIBS) -lcmocka -o $@
 
 # Each tests/drivers/NAME.c lets pytest call a part of the library. tests/e2e/drivers.py builds it.
-$(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/libstoker.a
+DRIVEN_SOURCES := $(filter base/% chat_templates/% mm/% engine/text/% engine/decode/grammar/%,$(LIBRARY_SOURCES))
+$(BUILD)/libdriven.a: $(call objects,$(DRIVEN_SOURCES))
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+$(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/libdriven.a
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(LIBS) -o $@
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,16 +34,21 @@ class Driver:
         return answer
 
 
-@contextmanager
-def open_driver(name: str, sanitized: bool = True) -> Iterator[Driver]:
-    """A sanitized driver exits with a failure if it leaked."""
+@cache
+def build(name: str, sanitized: bool) -> Path:
     program = f"build/address/drivers/{name}" if sanitized else f"build/drivers/{name}"
     options = ["SANITIZE=address,undefined"] if sanitized else []
     environment = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
     subprocess.run(["make", "-s", *options, program], cwd=ROOT, env=environment, check=True)
-    environment["SOURCE_DATE_EPOCH"] = "1736942400"  # noon on 15 January 2025
+    return ROOT / program
+
+
+@contextmanager
+def open_driver(name: str, sanitized: bool = True) -> Iterator[Driver]:
+    """A sanitized driver exits with a failure if it leaked."""
+    environment = os.environ | {"SOURCE_DATE_EPOCH": "1736942400"}  # noon on 15 January 2025
     with subprocess.Popen(
-        [ROOT / program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+        [build(name, sanitized)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
     ) as process:
         yield Driver(process)
     assert process.returncode == 0
