@@ -59,7 +59,9 @@ short_text format_counted(int64_t count, const char *noun)
 short_text format_duration(double seconds)
 {
     short_text out;
-    if (seconds < 0.9995)
+    if (seconds < 0.0009995)
+        snprintf(out.text, sizeof out.text, "%.0f µs", seconds * 1e6);
+    else if (seconds < 0.9995)
         snprintf(out.text, sizeof out.text, "%.*f ms", seconds < 0.00995, seconds * 1000);
     else if (seconds < MINUTE)
         snprintf(out.text, sizeof out.text, "%.1f s", seconds);

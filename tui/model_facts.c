@@ -28,8 +28,8 @@ void describe_model(const stk_model_info *info, buffer *out)
     buffer_printf(out, "model\t%s\n", info->name);
     if (*info->folder)
         buffer_printf(out, "folder\t%s\n", info->folder);
-    buffer_printf(out, "family\t%s, %d layers, a vocabulary of %s\n", info->family, info->layer_count,
-                  format_count(info->vocabulary_size).text);
+    buffer_printf(out, "family\t%s, %s, a vocabulary of %s\n", info->family,
+                  format_counted(info->layer_count, "layer").text, format_count(info->vocabulary_size).text);
     buffer_printf(out, "task\t%s\n", info->task);
     buffer_printf(out, "weights\t%s parameters in %s, %s\n",
                   format_amount((double)info->parameter_count).text, info->dtype,

@@ -64,12 +64,13 @@ class Terminal:
     def variable(self, name: str) -> str:
         return self.tmux("display-message", "-p", f"#{{{name}}}").strip()
 
-    def children(self) -> list[int]:
-        shell = self.variable("pane_pid")
+    def children(self, parent: int = 0) -> list[int]:
+        """Those of the shell, unless told."""
+        wanted = str(parent or self.variable("pane_pid"))
         found = []
         for status in Path("/proc").glob("[0-9]*/stat"):
             with suppress(OSError):
-                if status.read_text().rpartition(")")[2].split()[1] == shell:
+                if status.read_text().rpartition(")")[2].split()[1] == wanted:
                     found.append(int(status.parent.name))
         return found
 

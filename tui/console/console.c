@@ -58,6 +58,12 @@ void close_view(console *self)
     self->view = &chat_view;
 }
 
+void return_to_chat(console *self, const key_press *key)
+{
+    close_view(self);
+    chat_view.press(self, key);
+}
+
 void *open_view(console *self, const view *next, size_t state_bytes)
 {
     close_view(self);
@@ -91,6 +97,12 @@ static void toggle_view(console *self, const view *wanted, void (*open)(console 
         open(self);
 }
 
+/* Outside the chat Alt means nothing, so this is Esc and a key that followed it closely. */
+static bool is_escape_then_text(const key_press *key)
+{
+    return key->kind == PRESS_SEQUENCE && key->length == 2 && key->bytes[1] >= ' ' && key->bytes[1] <= '~';
+}
+
 static void press_key(console *self, const key_press *key)
 {
     if (key->kind == PRESS_DARK_BACKGROUND || key->kind == PRESS_LIGHT_BACKGROUND) {
@@ -112,6 +124,8 @@ static void press_key(console *self, const key_press *key)
     else if (self->view != &chat_view &&
              (key->kind == PRESS_ESCAPE || is_control(key, 'C') || is_control(key, 'D')))
         close_view(self);
+    else if (self->view != &chat_view && is_escape_then_text(key))
+        return_to_chat(self, &(key_press){PRESS_TEXT, key->bytes + 1, 1});
     else
         self->view->press(self, key);
 }

@@ -28,6 +28,20 @@ static void choose_source(console *self, const char *asked)
     stk_free(listed);
 }
 
+static void fail_load(console *self, stk_status status, const char *reason)
+{
+    model_state *models = &self->models;
+    if (models->current) /* in case /set asked for what cannot be */
+        self->chosen->model = models->good_options;
+    if (status == STK_CANCELLED)
+        say(self, BLOCK_NOTE, "stopped loading %s", models->load_source);
+    else if (models->current)
+        say(self, BLOCK_ERROR, "%s\nstill using %s", reason, models->current->name);
+    else
+        say(self, BLOCK_ERROR, "%s\nF3 lists other models", reason);
+    chat_recall_waiting(self);
+}
+
 void models_switch(console *self, const char *source)
 {
     model_state *models = &self->models;
@@ -46,21 +60,7 @@ void models_switch(console *self, const char *source)
     models->is_downloading = false;
     models->done_bytes = models->total_bytes = 0;
     if (!models->load)
-        say(self, BLOCK_ERROR, "%s", err.message);
-}
-
-static void fail_load(console *self, const stk_event *event)
-{
-    model_state *models = &self->models;
-    if (models->current) /* in case /set asked for what cannot be */
-        self->chosen->model = models->good_options;
-    if (event->status == STK_CANCELLED)
-        say(self, BLOCK_NOTE, "stopped loading %s", models->load_source);
-    else if (models->current)
-        say(self, BLOCK_ERROR, "%s\nstill using %s", event->message, models->current->name);
-    else
-        say(self, BLOCK_ERROR, "%s\nF3 lists other models", event->message);
-    chat_recall_waiting(self);
+        fail_load(self, err.status, err.message);
 }
 
 static void finish_load(console *self)
@@ -105,7 +105,7 @@ void models_handle(console *self, const stk_event *event)
     if (event->status == STK_OK)
         finish_load(self);
     else
-        fail_load(self, event);
+        fail_load(self, event->status, event->message);
 }
 
 void models_unload(console *self, const char *name)

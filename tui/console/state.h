@@ -162,6 +162,8 @@ void flash(console *self, const char *format, ...) __attribute__((format(printf,
  */
 void *open_view(console *self, const view *next, size_t state_bytes);
 void close_view(console *self);
+/* Closes the view, and types the key into the draft. */
+void return_to_chat(console *self, const key_press *key);
 bool open_port(console *self, int port, stk_error *err);
 
 /* ---- chat.c ---- */

@@ -59,7 +59,7 @@ static container *innermost(renderer *self)
 
 static void leave_gap(renderer *self)
 {
-    if (self->needs_gap) {
+    if (self->needs_gap && self->out->count > 0) {
         run_append_span(&self->out->cells, run_span(&self->prefix));
         lines_end(self->out);
     }

@@ -143,14 +143,14 @@ static void draw_menu(const completion_menu *menu, rect area)
     }
     bool overflows = menu->count > MIN(MENU_ROWS, area.height);
     area = cut_bottom(&area, MIN(menu->count, MENU_ROWS) + overflows);
-    cut_left(&area, 2);
-    area = cut_left(&area, MAX(text_columns + help_columns + 1, 14));
+    cut_left(&area, 1);
+    area = cut_left(&area, MAX(text_columns + help_columns + 2, 14));
     int rows = area.height - (overflows && area.height > 1);
     int first = keep_in_sight(0, MAX(menu->selected, 0), rows, menu->count);
     for (int row = 0; row < area.height; row++) {
         pen line = pen_at(area, row);
         pen_paint(&line, row < rows && first + row == menu->selected ? GROUND_SELECTED : GROUND_PANEL);
-        line.x++;
+        line.x += 2;
         if (row == rows) {
             pen_printf(&line, INK_SOFT, "%d in all", menu->count);
             continue;

@@ -53,6 +53,8 @@ static void press(console *self, const key_press *key)
         slash_load_test(self, self->load_test.unfinished > 0 ? "stop" : "");
     } else if (is_letter(key, 'q')) {
         close_view(self);
+    } else if (is_letter(key, '/')) {
+        return_to_chat(self, key);
     }
 }
 

@@ -57,6 +57,8 @@ static void press(console *self, const key_press *key)
     state->first = MAX(MIN(state->first + rows, state->lines.count), 0);
     if (is_letter(key, 'q') || key->kind == PRESS_ENTER)
         close_view(self);
+    else if (key->kind == PRESS_TEXT && !is_letter(key, ' '))
+        return_to_chat(self, key);
 }
 
 static void close_pager(console *self)

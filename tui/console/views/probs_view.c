@@ -136,6 +136,8 @@ static void press(console *self, const key_press *key)
     state->selected = (int)MAX(MIN(state->selected + step, chat->token_count - 1), 0);
     if (is_letter(key, 'q') || key->kind == PRESS_ENTER)
         close_view(self);
+    else if (key->kind == PRESS_TEXT && !is_letter(key, ' '))
+        return_to_chat(self, key);
 }
 
 static const view probs_view = {
