@@ -1,4 +1,5 @@
-# `make run` builds stoker and opens the console. `make test` runs every check that needs no GPU.
+# `make run` builds stoker and opens the console. `make test` runs every check that needs no GPU,
+# `make test-gpu` those that need one, and `make bench` the benchmarks.
 # Options: CUDA=1 or 0 (default: 1 where a GPU is present), SANITIZE=address,undefined or thread, WERROR=1.
 
 comma := ,

@@ -8,7 +8,7 @@ C_SOURCES := $(LIBRARY_SOURCES) $(PROGRAM_SOURCES) $(shell find tests -name '*.c
 FORMATTED := $(shell find $(LIBRARY_FOLDERS) $(wildcard tui) tests -regex '.*\.\(c\|h\|cu\|cuh\)')
 TYPED_PYTHON := $(shell find tests -name '*.py' ! -name 'test_*' ! -name conftest.py)
 
-.PHONY: test unit-programs venv lint lint-format lint-tidy lint-python format
+.PHONY: test test-gpu bench unit-programs venv lint lint-format lint-tidy lint-python format
 
 test:
 	@sh mk/packages.sh test
@@ -17,6 +17,15 @@ test:
 	@$(MAKE) WERROR=1 SANITIZE=address,undefined unit-programs
 	@$(MAKE) WERROR=1 SANITIZE=thread unit-programs
 	@$(VENV)/bin/python tests/run.py build build/address build/thread
+
+test-gpu:
+	@sh mk/packages.sh test
+	@$(MAKE) venv
+	@$(MAKE) CUDA=1 all unit-programs
+	@STOKER_TEST_DEVICE=cuda $(VENV)/bin/python tests/run.py build
+
+bench: all
+	@python3 tests/bench/figures.py $(if $(filter 1,$(CUDA)),cuda,cpu)
 
 unit-programs: $(UNIT_PROGRAMS)
 

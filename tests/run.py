@@ -1,4 +1,7 @@
-"""Runs the unit programs of each build folder named, then pytest, and prints one total."""
+"""Runs the unit programs of each build folder named, then pytest, and prints one total.
+
+With STOKER_TEST_DEVICE=cuda it runs only the tests that follow that variable, on the GPU.
+"""
 
 import re
 import subprocess
@@ -6,12 +9,14 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from os import cpu_count
+from os import cpu_count, environ
 from pathlib import Path
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
 UNIT_TIMEOUT_S = 900
+ON_GPU = environ.get("STOKER_TEST_DEVICE") == "cuda"
+GPU_TESTS = ("families", "experts", "quantized", "real_models", "sanitizer")
 
 
 def run_unit_program(program: Path) -> Counter[str]:
@@ -37,6 +42,7 @@ def run_pytest() -> Counter[str]:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.xml"
         command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}"]
+        command += [f"tests/e2e/test_{name}.py" for name in GPU_TESTS if ON_GPU]
         status = subprocess.run(command, cwd=ROOT, check=False).returncode
         cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
     counts: Counter[str] = Counter()
@@ -49,7 +55,9 @@ def run_pytest() -> Counter[str]:
 
 
 def main() -> int:
-    names = sorted(source.stem for source in (ROOT / "tests/unit").glob("test_*.c"))
+    names = sorted(
+        source.stem for source in (ROOT / "tests/unit").glob("test_ops*.c" if ON_GPU else "test_*.c")
+    )
     programs = [ROOT / build / "tests" / name for build in sys.argv[1:] for name in names]
     with ThreadPoolExecutor(cpu_count()) as pool:
         total = sum(pool.map(run_unit_program, programs), Counter[str]())
