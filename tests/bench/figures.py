@@ -22,7 +22,8 @@ ROWS = {
         "8B, 4,096 requests": f"throughput llama-3.1-8b {MANY}",
         "8B FP8, 4,096 requests": f"throughput llama-3.1-8b --quantization fp8 {MANY}",
         "8B FP8 with an FP8 cache, 1,000 in and out": "throughput llama-3.1-8b --quantization fp8 "
-        "--kv-cache-dtype fp8 --input-len 1000 --output-len 1000 --num-prompts 448 --num-iters 1 --num-iters-warmup 0",
+        "--kv-cache-dtype fp8 --input-len 1000 --output-len 1000 "
+        "--num-prompts 448 --num-iters 1 --num-iters-warmup 0",
     },
     "cpu": {
         "135M bf16": "latency smollm2-135m --input-len 512",
@@ -40,7 +41,8 @@ def describe(report: dict[str, Any]) -> str:
     if report["benchmark"] == "throughput":
         return f"{figure('output_tokens_per_second')} output tok/s, {report['preemptions']} preemptions"
     share = f"{report['bandwidth_share']['median']:.1%} of {report['read_bytes_per_second'] / 1e9:,.0f} GB/s"
-    return f"decode {figure('decode_tokens_per_second')} tok/s, {share}; prefill {figure('prefill_tokens_per_second')} tok/s"
+    decode, prefill = figure("decode_tokens_per_second"), figure("prefill_tokens_per_second")
+    return f"decode {decode} tok/s, {share}; prefill {prefill} tok/s"
 
 
 def main(device: str, word: str = "") -> None:
