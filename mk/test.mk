@@ -13,7 +13,7 @@ TYPED_PYTHON := $(shell find tests -name '*.py' ! -name 'test_*' ! -name conftes
 test:
 	@sh mk/packages.sh test
 	@$(MAKE) venv
-	@$(MAKE) WERROR=1 CUDA=$(if $(NVCC),1,0) all unit-programs lint
+	@$(MAKE) WERROR=1 CUDA=$(if $(NVCC),1,0) all unit-programs $(BUILD)/bench/scheduler lint
 	@$(MAKE) WERROR=1 SANITIZE=address,undefined unit-programs
 	@$(MAKE) WERROR=1 SANITIZE=thread unit-programs
 	@$(VENV)/bin/python tests/run.py build build/address build/thread

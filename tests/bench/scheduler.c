@@ -57,6 +57,11 @@ const model_info *model_describe(const model *self)
     return &self->info;
 }
 
+void model_survey(model *self, const char *folder)
+{
+    (void)self, (void)folder;
+}
+
 void model_free(model *self)
 {
     free(self);
