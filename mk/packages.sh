@@ -20,6 +20,9 @@ need_library ncursesw libncurses-dev
 need_library readline libreadline-dev
 need_library md4c libmd4c-dev
 need_library libpng libpng-dev
+need_library libjpeg libjpeg-dev
+need_library libwebpdemux libwebp-dev
+need_library libpng libpng-dev
 if [ "$1" = test ]; then
     need_library cmocka libcmocka-dev
     need_command clang-format clang-format

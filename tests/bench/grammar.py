@@ -18,6 +18,7 @@ from tokenizer_samples import LLAMA3_SPLIT
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 JSON_SCHEMA = 1
+REPEATS = 3  # each figure is the least of so many runs
 END_TOKEN = "<|im_end|>"
 
 
@@ -59,10 +60,14 @@ def main() -> None:
             instance = json.loads(line)
             if instance["valid"]:
                 schema = json.loads((schemas / instance["schema"]).with_suffix(".json").read_text())
-                compiles.append(driver(kind=JSON_SCHEMA, value=schema)["seconds"])
-                answer = driver(text=json.dumps(instance["data"], ensure_ascii=False))
-                assert answer["accepted"]
-                masks += answer["seconds"]
+                compiles.append(
+                    min(driver(kind=JSON_SCHEMA, value=schema)["seconds"] for _ in range(REPEATS))
+                )
+                answers = [
+                    driver(text=json.dumps(instance["data"], ensure_ascii=False)) for _ in range(REPEATS)
+                ]
+                assert answers[0]["accepted"]
+                masks += map(min, zip(*(answer["seconds"] for answer in answers), strict=True))
     print(f"{len(compiles)} compilations: {summary(compiles)}")
     print(f"{len(masks)} masks: {summary(masks)}")
 
