@@ -26,10 +26,16 @@ enum {
 };
 
 typedef struct {
-    uint32_t quads[CHUNK_COLUMNS / 4]; /* signed bytes */
     float scale;
     float group_sum; /* in a group's last chunk, of all its rounded values */
+    /* Signed bytes. Once widened, they are 16 bits each: the even columns, then the odd. */
+    uint32_t words[];
 } rounded_chunk;
+
+static inline size_t rounded_chunk_bytes(bool widened)
+{
+    return sizeof(rounded_chunk) + (widened ? 2 : 1) * CHUNK_COLUMNS;
+}
 
 typedef struct {
     const linear_args *args;
@@ -68,6 +74,7 @@ typedef struct {
     int lanes;
     int tile_rows;
     int rounded_tile_rows; /* no more than tile_rows */
+    bool widens_bytes;     /* for CODES_INT8, whose products it cannot otherwise sum */
 
     /* The input and the output may be the same row. */
     void (*normalize)(const norm_weights *norm, const float *input, int width, bool accumulate,

@@ -34,7 +34,8 @@ static int tile_rows(const device *dev, const matrix *weight)
 
 static size_t tile_bytes(const device *dev, const matrix *weight)
 {
-    size_t chunk_bytes = rounds_input(weight) ? sizeof(rounded_chunk) : CHUNK_COLUMNS * sizeof(float);
+    bool widened = dev->kernels->widens_bytes && weight->quantized.codes == CODES_INT8;
+    size_t chunk_bytes = rounds_input(weight) ? rounded_chunk_bytes(widened) : CHUNK_COLUMNS * sizeof(float);
     return CEIL_DIV(weight->columns, CHUNK_COLUMNS) * chunk_bytes * tile_rows(dev, weight);
 }
 

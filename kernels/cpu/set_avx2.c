@@ -4,7 +4,7 @@
 #define LANES 8
 #define TILE_ROWS 6
 #define INTEGER_ROWS 4
-#define BYTE_OFFSET 128
+#define WIDENS_BYTES true
 #include "kernels/cpu/vector/kernels.h"
 
 INLINE vector multiply_add(vector a, vector b, vector sum)
@@ -28,23 +28,19 @@ INLINE vector load_small_fp8(const void *source)
     return _mm256_cvtph_ps(_mm_andnot_si128(_mm_set1_epi16(0x4000), shifted));
 }
 
-INLINE lane_mask total_nibbles(lane_mask sum)
+INLINE lane_mask dot_bytes(lane_bits codes, lane_bits factors, lane_mask sum)
+{
+    return (lane_mask)_mm256_add_epi16((__m256i)sum, _mm256_maddubs_epi16((__m256i)codes, (__m256i)factors));
+}
+
+INLINE lane_mask total_bytes(lane_mask sum)
 {
     return (lane_mask)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1));
 }
 
-/* Pairs of products are summed in 16 bits, so the codes are centred and their signs moved to the factors. */
-INLINE lane_mask dot_bytes(lane_bits codes, lane_bits factors, lane_mask sum)
+INLINE lane_mask dot_halves(lane_bits codes, lane_bits factors, lane_mask sum)
 {
-    __m256i centred = (__m256i)(codes ^ 0x80808080);
-    __m256i pairs =
-        _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8((__m256i)factors, centred));
-    return sum + total_nibbles((lane_mask)pairs);
-}
-
-INLINE lane_mask dot_nibbles(lane_bits codes, lane_bits factors, lane_mask sum)
-{
-    return (lane_mask)_mm256_add_epi16((__m256i)sum, _mm256_maddubs_epi16((__m256i)codes, (__m256i)factors));
+    return sum + (lane_mask)_mm256_madd_epi16((__m256i)codes, (__m256i)factors);
 }
 
 INLINE lane_bits look_up(const uint8_t *table, lane_bits indices)

@@ -1,7 +1,7 @@
 /* The kernels for AVX-512 with bfloat16 and VNNI dot products. The input of a bfloat16 weight is rounded to
  * that type, as on a GPU; the other weight types stay in float32. */
 #define HAS_BFLOAT16_DOT
-#define BYTE_OFFSET 0
+#define WIDENS_BYTES false
 #include "kernels/cpu/vector/avx512.h"
 
 INLINE vector dot_pairs(vector a, uint32_t pair, vector sum)
@@ -19,12 +19,7 @@ INLINE lane_mask dot_bytes(lane_bits codes, lane_bits factors, lane_mask sum)
     return (lane_mask)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)codes, (__m512i)factors);
 }
 
-INLINE lane_mask dot_nibbles(lane_bits codes, lane_bits factors, lane_mask sum)
-{
-    return dot_bytes(codes, factors, sum);
-}
-
-INLINE lane_mask total_nibbles(lane_mask sum)
+INLINE lane_mask total_bytes(lane_mask sum)
 {
     return sum;
 }

@@ -2,10 +2,9 @@
 #define LANES 4
 #define TILE_ROWS 4
 #define INTEGER_ROWS 2
-#define BYTE_OFFSET 0
+#define WIDENS_BYTES true
 #include "kernels/cpu/vector/kernels.h"
 
-typedef int16_t short_lanes __attribute__((vector_size(LANES * 4)));
 typedef uint16_t half_bits __attribute__((vector_size(LANES * 2)));
 
 INLINE lane_bits widen(const void *source)
@@ -47,31 +46,21 @@ INLINE vector load_small_fp8(const void *source)
     return from_float16((codes & 0x80) << 8 | (codes & 0x7F) << 7);
 }
 
-INLINE lane_mask total_nibbles(lane_mask sum)
+INLINE lane_mask dot_bytes(lane_bits codes, lane_bits factors, lane_mask sum)
+{
+    lane_halves even = (lane_halves)(codes & 0x00FF00FF) * ((lane_halves)(factors << 8) >> 8);
+    lane_halves odd = (lane_halves)(codes >> 8 & 0x00FF00FF) * ((lane_halves)factors >> 8);
+    return (lane_mask)((lane_halves)sum + even + odd);
+}
+
+INLINE lane_mask total_bytes(lane_mask sum)
 {
     return ((lane_mask)((lane_bits)sum << 16) >> 16) + (sum >> 16);
 }
 
-/* The products of the low or the high bytes of each 16 bits. */
-INLINE short_lanes byte_products(lane_bits codes, lane_bits factors, bool high)
+INLINE lane_mask dot_halves(lane_bits codes, lane_bits factors, lane_mask sum)
 {
-    if (!high) {
-        codes <<= 8;
-        factors <<= 8;
-    }
-    return (short_lanes)(codes >> 8 & 0x00FF00FF) * ((short_lanes)factors >> 8);
-}
-
-INLINE lane_mask dot_bytes(lane_bits codes, lane_bits factors, lane_mask sum)
-{
-    return sum + total_nibbles((lane_mask)byte_products(codes, factors, false)) +
-           total_nibbles((lane_mask)byte_products(codes, factors, true));
-}
-
-INLINE lane_mask dot_nibbles(lane_bits codes, lane_bits factors, lane_mask sum)
-{
-    return (lane_mask)((short_lanes)sum + byte_products(codes, factors, false) +
-                       byte_products(codes, factors, true));
+    return sum + total_bytes((lane_mask)((lane_halves)codes * (lane_halves)factors));
 }
 
 INLINE lane_bits look_up(const uint8_t *table, lane_bits indices)

@@ -16,6 +16,7 @@
 typedef float vector __attribute__((vector_size(LANES * 4)));
 typedef int32_t lane_mask __attribute__((vector_size(LANES * 4)));
 typedef uint32_t lane_bits __attribute__((vector_size(LANES * 4)));
+typedef int16_t lane_halves __attribute__((vector_size(LANES * 4)));
 
 /* Each instruction set defines these. */
 INLINE vector multiply_add(vector a, vector b, vector sum);
@@ -23,11 +24,12 @@ INLINE vector load_bfloat16(const void *source);
 INLINE vector load_float16(const void *source);
 /* E4M3 codes moved into float16's fields, which gives their values over FP8_WIDENING. */
 INLINE vector load_small_fp8(const void *source);
-/* Adds to each lane the products of its four unsigned codes, each less BYTE_OFFSET, and four signed bytes. */
+/* Adds to each lane the products of its four unsigned codes and four signed bytes. With WIDENS_BYTES the sum
+ * is kept as two halves of 16 bits, which only small codes fit. total_bytes() reads it. */
 INLINE lane_mask dot_bytes(lane_bits codes, lane_bits factors, lane_mask sum);
-/* The same for codes below 16, without the offset, for up to 8 calls. total_nibbles() reads the sum. */
-INLINE lane_mask dot_nibbles(lane_bits codes, lane_bits factors, lane_mask sum);
-INLINE lane_mask total_nibbles(lane_mask sum);
+INLINE lane_mask total_bytes(lane_mask sum);
+/* Adds to each lane the products of its signed halves. Each product fits 16 bits. */
+INLINE lane_mask dot_halves(lane_bits codes, lane_bits factors, lane_mask sum);
 /* Each byte, which is below 16, becomes that entry of the table. */
 INLINE lane_bits look_up(const uint8_t *table, lane_bits indices);
 /* The lowest byte of each lane. */

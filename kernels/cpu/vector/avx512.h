@@ -30,6 +30,11 @@ INLINE vector load_small_fp8(const void *source)
     return _mm512_cvtph_ps(_mm256_andnot_si256(_mm256_set1_epi16(0x4000), shifted));
 }
 
+INLINE lane_mask dot_halves(lane_bits codes, lane_bits factors, lane_mask sum)
+{
+    return sum + (lane_mask)_mm512_madd_epi16((__m512i)codes, (__m512i)factors);
+}
+
 INLINE lane_bits look_up(const uint8_t *table, lane_bits indices)
 {
     __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));

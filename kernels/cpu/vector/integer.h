@@ -1,7 +1,7 @@
 /* Products with integer codes. Each chunk of the input is rounded to bytes under a scale of its own, and
  * multiplied by the codes as they are stored. A group's zero is taken off afterwards, through the sum of the
- * group's input. FP4 codes are looked up as bytes. Many rows are bound by the integer units, and a few by
- * memory. */
+ * group's input. FP4 codes are looked up as whole numbers. Many rows are bound by the integer units, and a
+ * few by memory. */
 #ifndef STOKER_KERNELS_CPU_VECTOR_INTEGER_H
 #define STOKER_KERNELS_CPU_VECTOR_INTEGER_H
 
@@ -9,15 +9,43 @@
 
 enum {
     CHUNK_VECTORS = CHUNK_COLUMNS / LANES,
-    FP4_ZERO = 128
+    QUADS = CHUNK_COLUMNS / 4,
+    FP4_ZERO = 12
 };
+
+typedef uint16_t unsigned_halves __attribute__((vector_size(LANES * 4)));
+
+INLINE bool is_widened(weight_codes codes)
+{
+    return WIDENS_BYTES && codes == CODES_INT8;
+}
+
+/* Moves on by so many rows of a tile. A whole tile's worth reaches a row's next chunk. */
+INLINE rounded_chunk *skip_rows(weight_codes codes, const rounded_chunk *chunk, ptrdiff_t count)
+{
+    return (rounded_chunk *)((const char *)chunk + count * (ptrdiff_t)rounded_chunk_bytes(is_widened(codes)));
+}
+
+INLINE void widen_bytes(uint32_t *words)
+{
+    int16_t pairs[CHUNK_COLUMNS / 2];
+    int16_t widened[CHUNK_COLUMNS];
+    memcpy(pairs, words, sizeof pairs);
+    for (int i = 0; i < CHUNK_COLUMNS / 2; i++) {
+        widened[i] = (int16_t)((int16_t)((uint16_t)pairs[i] << 8) >> 8);
+        widened[CHUNK_COLUMNS / 2 + i] = (int16_t)(pairs[i] >> 8);
+    }
+    memcpy(words, widened, sizeof widened);
+}
 
 static void pack_rounded(const product *job, int row)
 {
     const input_row input = open_input(job->args, row);
-    rounded_chunk *chunk = (rounded_chunk *)tile_of(job, row) + row % INTEGER_ROWS;
+    const weight_codes codes = job->args->weight->quantized.codes;
+    rounded_chunk *chunk = skip_rows(codes, tile_of(job, row), row % INTEGER_ROWS);
     vector group_sum = {0};
-    for (int index = 0, left = 0; index < job->chunk_count; index++, chunk += INTEGER_ROWS) {
+    for (int index = 0, left = 0; index < job->chunk_count;
+         index++, chunk = skip_rows(codes, chunk, INTEGER_ROWS)) {
         vector values[CHUNK_VECTORS];
         vector largest = {0};
         vector poison = {0}; /* carries a NaN or an infinity into the scale */
@@ -34,9 +62,11 @@ static void pack_rounded(const product *job, int row)
         for (int i = 0; i < CHUNK_VECTORS; i++) {
             const float rounder = 0x1.8p23f;
             vector shifted = multiply_add(values[i], splat(inverse), splat(rounder));
-            store_low_bytes((char *)chunk->quads + i * LANES, (lane_bits)shifted);
+            store_low_bytes((char *)chunk->words + i * LANES, (lane_bits)shifted);
             sum += shifted - rounder;
         }
+        if (is_widened(codes))
+            widen_bytes(chunk->words);
         chunk->scale = scale;
         if (left == 0) {
             left = job->group_chunks;
@@ -61,8 +91,7 @@ INLINE lane_mask pinned(lane_mask sum)
 INLINE lane_bits load_quad(weight_codes codes, const char *chunk, int quad, int half)
 {
     /* Twice each E2M1 value, above FP4_ZERO. */
-    static const uint8_t doubled[16] = {128, 129, 130, 131, 132, 134, 136, 140,
-                                        128, 127, 126, 125, 124, 122, 120, 116};
+    static const uint8_t doubled[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
     if (codes == CODES_INT8)
         return (lane_bits)load(chunk + (2 * quad + half) * sizeof(vector));
     lane_bits pairs = (lane_bits)load(chunk + (quad / 2 * 2 + half) * sizeof(vector));
@@ -70,28 +99,41 @@ INLINE lane_bits load_quad(weight_codes codes, const char *chunk, int quad, int 
     return codes == CODES_FP4 ? look_up(doubled, nibbles) : nibbles;
 }
 
+INLINE void add_quad(weight_codes codes, int row_count, const char *chunk, int quad,
+                     const rounded_chunk *input, lane_mask *sums)
+{
+    const lane_bits loaded[] = {load_quad(codes, chunk, quad, 0), load_quad(codes, chunk, quad, 1)};
+    UNROLLED
+    for (int odd = 0; odd <= is_widened(codes); odd++) {
+        UNROLLED
+        for (int i = 0; i < 2 * row_count; i++) {
+            lane_bits factors = skip_rows(codes, input, i / 2)->words[odd * QUADS + quad] + (lane_bits){0};
+            unsigned_halves pairs = (unsigned_halves)loaded[i % 2];
+            sums[i] = pinned(is_widened(codes)
+                                 ? dot_halves((lane_bits)(odd ? pairs >> 8 : pairs & 0xFF), factors, sums[i])
+                                 : dot_bytes(loaded[i % 2], factors, sums[i]));
+        }
+    }
+}
+
 INLINE void add_chunk(weight_codes codes, int row_count, const char *chunk, const rounded_chunk *input,
                       vector *group_sums)
 {
-    lane_mask sums[2 * INTEGER_ROWS];
+    const int run = WIDENS_BYTES && codes == CODES_FP4 ? QUADS / 2 : QUADS; /* as many as 16 bits can sum */
     UNROLLED
-    for (int i = 0; i < 2 * row_count; i++)
-        sums[i] = (lane_mask){0};
-    UNROLLED
-    for (int quad = 0; quad < CHUNK_COLUMNS / 4; quad++) {
-        const lane_bits weights[] = {load_quad(codes, chunk, quad, 0), load_quad(codes, chunk, quad, 1)};
+    for (int first = 0; first < QUADS; first += run) {
+        lane_mask sums[2 * INTEGER_ROWS];
+        UNROLLED
+        for (int i = 0; i < 2 * row_count; i++)
+            sums[i] = (lane_mask){0};
+        UNROLLED
+        for (int quad = first; quad < first + run; quad++)
+            add_quad(codes, row_count, chunk, quad, input, sums);
         UNROLLED
         for (int i = 0; i < 2 * row_count; i++) {
-            lane_bits factors = input[i / 2].quads[quad] + (lane_bits){0};
-            sums[i] = pinned(codes == CODES_INT4 ? dot_nibbles(weights[i % 2], factors, sums[i])
-                                                 : dot_bytes(weights[i % 2], factors, sums[i]));
+            vector sum = __builtin_convertvector(is_widened(codes) ? sums[i] : total_bytes(sums[i]), vector);
+            group_sums[i] = multiply_add(sum, splat(skip_rows(codes, input, i / 2)->scale), group_sums[i]);
         }
-    }
-    UNROLLED
-    for (int i = 0; i < 2 * row_count; i++) {
-        lane_mask sum = codes == CODES_INT4 ? total_nibbles(sums[i]) : sums[i];
-        group_sums[i] =
-            multiply_add(__builtin_convertvector(sum, vector), splat(input[i / 2].scale), group_sums[i]);
     }
 }
 
@@ -107,10 +149,11 @@ INLINE void add_group(weight_codes codes, int row_count, const char *header, con
             scale *= 0.5f;
             zero = FP4_ZERO + (lane_mask){0};
         }
-        vector offset = __builtin_convertvector((codes == CODES_INT4 ? 0 : BYTE_OFFSET) - zero, vector);
+        vector offset = __builtin_convertvector(-zero, vector);
         UNROLLED
         for (int row = 0; row < row_count; row++) {
-            vector sum = multiply_add(offset, splat(last[row].group_sum), group_sums[2 * row + half]);
+            vector sum = multiply_add(offset, splat(skip_rows(codes, last, row)->group_sum),
+                                      group_sums[2 * row + half]);
             results[2 * row + half] = multiply_add(sum, scale, results[2 * row + half]);
         }
     }
@@ -139,9 +182,9 @@ INLINE void sum_integer_tile(weight_codes codes, int row_count, const product *j
                 __builtin_prefetch(weights + line + PREFETCH_BYTES);
             add_chunk(codes, row_count, weights, input, group_sums);
             weights += chunk_bytes;
-            input += INTEGER_ROWS;
+            input = skip_rows(codes, input, INTEGER_ROWS);
         }
-        add_group(codes, row_count, header, input - INTEGER_ROWS, group_sums, results);
+        add_group(codes, row_count, header, skip_rows(codes, input, -INTEGER_ROWS), group_sums, results);
     }
 }
 
@@ -152,7 +195,8 @@ INLINE void sum_integer_rows(weight_codes codes, int row_count, const product *j
     int row = 0;
 #define RUN(rows)                                                                                            \
     if ((rows) <= INTEGER_ROWS && row + (rows) <= row_count) {                                               \
-        sum_integer_tile(codes, MIN(rows, INTEGER_ROWS), job, input + row, weights, results + 2 * row);      \
+        sum_integer_tile(codes, MIN(rows, INTEGER_ROWS), job, skip_rows(codes, input, row), weights,         \
+                         results + 2 * row);                                                                 \
         row += (rows);                                                                                       \
     }
     RUN(8)
@@ -160,7 +204,7 @@ INLINE void sum_integer_rows(weight_codes codes, int row_count, const product *j
     RUN(2)
 #undef RUN
     if (row < row_count)
-        sum_integer_tile(codes, 1, job, input + row, weights, results + 2 * row);
+        sum_integer_tile(codes, 1, job, skip_rows(codes, input, row), weights, results + 2 * row);
 }
 
 static void multiply_rounded(const product *job, int first_row, int row_count, int first_panel,

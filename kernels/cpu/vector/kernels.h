@@ -1,6 +1,6 @@
 /* All the inner loops. An instruction set's file defines LANES, TILE_ROWS (4 to 8), INTEGER_ROWS (2, 4 or 8)
- * and BYTE_OFFSET, includes this, defines the few primitives that arithmetic.h declares, and names its table.
- */
+ * and WIDENS_BYTES, includes this, defines the few primitives that arithmetic.h declares, and names its
+ * table. */
 #ifndef STOKER_KERNELS_CPU_VECTOR_KERNELS_H
 #define STOKER_KERNELS_CPU_VECTOR_KERNELS_H
 
@@ -11,9 +11,10 @@
 #define KERNEL_SET(set_name)                                                                                 \
     {                                                                                                        \
         .name = (set_name), .lanes = LANES, .tile_rows = TILE_ROWS, .rounded_tile_rows = INTEGER_ROWS,       \
-        .normalize = normalize, .rotate = rotate, .blend = blend, .pack = pack, .multiply = multiply,        \
-        .pack_rounded = pack_rounded, .multiply_rounded = multiply_rounded, .attend = attend,                \
-        .maximum = row_maximum, .exponentiate = exponentiate, .stream = stream                               \
+        .widens_bytes = WIDENS_BYTES, .normalize = normalize, .rotate = rotate, .blend = blend,              \
+        .pack = pack, .multiply = multiply, .pack_rounded = pack_rounded,                                    \
+        .multiply_rounded = multiply_rounded, .attend = attend, .maximum = row_maximum,                      \
+        .exponentiate = exponentiate, .stream = stream                                                       \
     }
 
 #endif
