@@ -1,12 +1,13 @@
 """Each family with experts against transformers."""
 
+import json
 import re
 
 import pytest
 import torch
 from checkpoints import edit_config
 from expert_families import FAMILIES, write_experts
-from loading import refusal
+from loading import refusal, run
 from packers import edit_tensors
 from parity import DEVICE, ON_GPU, check_parity, device_flags, load_reference, random_prompts
 from rounded_parity import check_rounded_parity
@@ -90,3 +91,12 @@ def test_the_engine_view_maps_the_loads(tmp_path):
         screen = console.wait_for("busiest 2.7x")
     rows = re.findall(r"│ (▓+)(░+) │", screen)
     assert [round(8 * len(busy) / len(busy + idle)) for busy, idle in rows] == [3] * 3
+
+
+def test_a_step_reads_only_the_chosen_experts():
+    overrides = '{"num_hidden_layers": 1, "num_experts": 32, "vocab_size": 500}'
+    flags = ("--load-format", "dummy", "--hf-overrides", overrides, "--input-len", 2, "--output-len", 2)
+    result = run("bench", "latency", "qwen3-30b-a3b", "--json", "--device", DEVICE, *flags)
+    assert result.returncode == 0, result.stderr
+    rows = 8 * 3 * 768 + (32 + 4 + 4 + 32) * 128 + 32 + 500  # experts, attention, router, head
+    assert json.loads(result.stdout)["step_read_bytes"] == pytest.approx(2 * 2048 * rows, rel=0.01)

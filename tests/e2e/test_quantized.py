@@ -1,7 +1,9 @@
 """Published quantised formats, --quantization and --kv-cache-dtype, against transformers."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import packers
 import pytest
@@ -10,7 +12,7 @@ from checkpoints import write_checkpoint
 from expert_families import write_experts
 from loading import describe, refusal
 from packers import WHOLE, edit_tensors, quantize_checkpoint
-from parity import ON_GPU, check_parity
+from parity import ON_GPU, check_parity, device_flags
 from rounded_parity import check_rounded_parity, fp8_cache, input_rounding
 
 # Several groups and blocks in each direction, the last of them short.
@@ -157,6 +159,29 @@ def test_fp8_cache(tmp_path):
     check_rounded_parity(tmp_path, "--kv-cache-dtype", "fp8", rounding=fp8_cache())
     sizes = [describe(tmp_path, "--dtype", "bfloat16", "--kv-cache-dtype", kind) for kind in ("auto", "fp8")]
     assert sizes[0]["kv_bytes_per_token"] == 2 * sizes[1]["kv_bytes_per_token"]
+
+
+def test_a_dummy_load_takes_the_format_of_its_config(serve):
+    overrides = {
+        "num_hidden_layers": 1,
+        "num_experts": 8,
+        "vocab_size": 500,
+        "quantization_config": BLOCK_FP8,
+    }
+    flags = ("--load-format", "dummy", "--hf-overrides", json.dumps(overrides))
+    server = serve("qwen3-30b-a3b", *device_flags(), *flags)
+    reply = server.post("/v1/completions", prompt=[5, 6, 7], max_tokens=3, logprobs=0, ignore_eos=True)
+    assert all(-20 < value < 0 for value in reply["choices"][0]["logprobs"]["token_logprobs"])
+    facts = describe("qwen3-30b-a3b", *flags)
+    assert facts["quantization"] == "fp8"
+    assert facts["weight_bytes"] == pytest.approx(facts["parameters"], rel=0.2)
+
+
+@pytest.mark.skipif(ON_GPU, reason="measures the host's memory with published weights")
+def test_quantizing_never_holds_the_plain_model(serve):
+    server = serve("HuggingFaceTB/SmolLM2-135M-Instruct", "--device", "cpu", "--quantization", "int4")
+    peak = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{server.process.pid}/status").read_text())
+    assert int(peak[1]) * 1024 < 0.7 * 2 * 135e6
 
 
 @pytest.fixture(scope="module")

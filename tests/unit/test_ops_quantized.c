@@ -115,6 +115,60 @@ static void random_cases(ops_rig *rig)
             check_random_rows(rig, FORMATS[i]);
 }
 
+/* The largest codes by the largest inputs, which is where a narrow sum would overflow. */
+static void check_extremes(ops_rig *rig, quantization format)
+{
+    enum {
+        ROWS = 16,
+        COLUMNS = 512,
+        INPUTS = 6
+    };
+    static const uint8_t codes[] = {
+        [CODES_FP8] = 0x7E, [CODES_INT8] = 255, [CODES_INT4] = 15, [CODES_FP4] = 7};
+    static const int values[] = {[CODES_FP8] = 448, [CODES_INT8] = 127, [CODES_INT4] = 15, [CODES_FP4] = 6};
+    test_weight full;
+    matrix shape = {.rows = ROWS, .columns = COLUMNS, .type = DTYPE_BF16, .quantized = format};
+    require(test_weight_describe(rig, &full, shape), "a weight was refused");
+    rig_level level = rig_begin(rig, "the largest codes of %s", full.name);
+    stk_error err;
+    full.weight.data = rig_filled(rig, rig->ops->matrix_bytes(rig->dev, &shape), RIG_POISON);
+    uploader *up = rig->ops->uploader_open(rig->dev, &err);
+    require(up, "%s", err.message);
+    coded_rows rows = matrix_coded_rows(&shape, rig->ops->upload_buffer(up), ROWS);
+    for (int i = 0; i < ROWS * matrix_group_count(&shape); i++) {
+        rows.scales[i] = 1;
+        rows.zeros[i] = format.codes == CODES_INT8 ? 128 : 0;
+    }
+    memset(rows.codes, codes[format.codes], ROWS * COLUMNS);
+    rig->ops->upload_rows(up, &full.weight, 0, ROWS);
+    require(rig->ops->uploader_close(up, &err), "%s", err.message);
+
+    float input[INPUTS * COLUMNS];
+    for (int i = 0; i < INPUTS * COLUMNS; i++)
+        input[i] = i / COLUMNS % 2 ? -1 : 1;
+    linear_args args = {
+        .row_count = INPUTS,
+        .input = {rig_put_floats(rig, input, COUNT_OF(input), full.activation_type), full.activation_type},
+        .weight = &full.weight,
+        .scale = 1,
+        .output = {rig_filled(rig, sizeof(float) * INPUTS * ROWS, RIG_POISON), DTYPE_F32},
+        .scratch = rig_filled(rig, rig->ops->linear_scratch_bytes(rig->dev, &shape, INPUTS), RIG_POISON),
+    };
+    rig->ops->linear(rig->dev, &args);
+    const float *output = rig_get_floats(rig, args.output.data, INPUTS * ROWS, DTYPE_F32);
+    double sum = (double)COLUMNS * values[format.codes];
+    for (int i = 0; i < INPUTS * ROWS; i++)
+        rig_expect_near(rig, output[i], i / ROWS % 2 ? -sum : sum, 2 * full.rounding * sum, i / ROWS,
+                        i % ROWS);
+    rig_end(rig, level);
+}
+
+static void extreme_cases(ops_rig *rig)
+{
+    for (size_t i = 0; i < COUNT_OF(FORMATS); i++)
+        check_extremes(rig, FORMATS[i]);
+}
+
 static void embed_cases(ops_rig *rig)
 {
     static const int32_t tokens[] = {0, 36, 9};
@@ -196,6 +250,12 @@ static void test_column_order(void **state)
     rig_run(reordered_cases);
 }
 
+static void test_sums_do_not_overflow(void **state)
+{
+    (void)state;
+    rig_run(extreme_cases);
+}
+
 static void test_random_rows(void **state)
 {
     (void)state;
@@ -207,6 +267,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_awkward_sizes),
         cmocka_unit_test(test_column_order),
+        cmocka_unit_test(test_sums_do_not_overflow),
         cmocka_unit_test(test_random_rows),
         cmocka_unit_test(test_embedding_reads_codes),
         cmocka_unit_test(test_fp8_rounds_to_nearest_even_and_saturates),
