@@ -128,9 +128,7 @@ def time_keys_under_load(session: Session, port: int) -> None:
         delays = [delay * 1000 for delay in session.type_marks(0.03)]
         assert running() == STREAMS, "the streams ended before the keys"
     cuts = statistics.quantiles(delays, n=100)
-    print(
-        f"a key, with {STREAMS} streams: median {cuts[49]:.1f} ms, p99 {cuts[98]:.1f}, worst {max(delays):.1f}"
-    )
+    print(f"a key, {STREAMS} streams: median {cuts[49]:.1f} ms, p99 {cuts[98]:.1f}, worst {max(delays):.1f}")
 
 
 def main() -> None:

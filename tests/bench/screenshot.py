@@ -1,18 +1,20 @@
-"""Chats with a real model under tmux, beside a load test, and draws the screen into a picture.
+"""Chats with a real model under tmux, beside a load test, and draws two of its screens as pictures.
 
-Usage: PYTHONPATH=tests/e2e python tests/bench/screenshot.py docs/console.png [MODEL]
+Usage: PYTHONPATH=tests/e2e python tests/bench/screenshot.py docs [MODEL]
 It needs the DejaVu fonts.
 """
 
 import re
 import sys
 import tempfile
+import time
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import terminal
+from console_driver import Console
 from PIL import Image, ImageDraw, ImageFont
 
 Colour = tuple[int, int, int]
@@ -31,6 +33,10 @@ BASIC = [
 SHADES = {"░": 0.3, "▒": 0.55, "▓": 0.8}
 DOTS = "⣀⣤⣶⣿"
 SIZE = (128, 38)
+QUESTIONS = [
+    "Name three uses of a hash table, as a short list.",
+    "Write a short Python function that counts how often each word occurs. Code only.",
+]
 
 
 @dataclass(frozen=True)
@@ -153,21 +159,29 @@ def render(
     return picture
 
 
+def save(picture: Image.Image, path: Path) -> None:
+    picture.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
+
+
 def main() -> None:
-    model = sys.argv[2] if len(sys.argv) > 2 else "smollm2-360m"
+    folder, model = Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else "smollm2-360m"
     terminal.TIMEOUT_S = 600
-    with tempfile.TemporaryDirectory() as home, terminal.Terminal(Path(home), SIZE) as screen:
-        screen.start(model, "--port", 8000, "--temperature", 0, "--kv-cache-tokens", 2048)
-        screen.enter("/clear")
-        screen.enter("In one sentence, what is a hash table?", " cached")
-        screen.enter("/load-test 12")
-        screen.wait_match(r"decode +\S+ +[4-9]\d")
-        screen.enter("/clear")
-        screen.enter("Write a short Python function that counts words with one.")
-        screen.wait_for("prefill ·")
-        screen.type("Now make it ignore case")
-        screen.wait_for("ignore case")
-        render(screen.screen(styled=True), SIZE[0]).save(sys.argv[1], optimize=True)
+    with tempfile.TemporaryDirectory() as home, Console(Path(home), SIZE) as console:
+        console.start(model, "--port", 8000, "--temperature", 0, "--kv-cache-tokens", 1024)
+        console.enter("/clear")
+        for question in QUESTIONS:
+            console.ask(question)
+        console.enter("/load-test 14")
+        console.type("Now return only the ten commonest")
+        styled = ""
+        while not re.search(r"load-test \S*preempted", styled):
+            assert "load test over" not in styled, "no request was preempted"
+            time.sleep(0.05)
+            styled = console.screen(styled=True)
+        save(render(styled, SIZE[0]), folder / "console.png")
+        console.press("F2")
+        console.wait_for("workspace")
+        save(render(console.screen(styled=True), SIZE[0]), folder / "console-engine.png")
 
 
 if __name__ == "__main__":

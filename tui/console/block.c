@@ -173,8 +173,7 @@ static void lay_out_reply_foot(text_lines *lines, const block_context *context)
     int width = context->width;
     int used = 0;
     char text[128];
-    if (context->is_streaming)
-        add_figure(lines, &used, width, INK_ACCENT, spinner());
+
     if (figures->output_tokens > 0)
         add_figure(lines, &used, width, INK_SOFT,
                    format_counted((int64_t)figures->output_tokens, "token").text);
@@ -192,7 +191,9 @@ static void lay_out_reply_foot(text_lines *lines, const block_context *context)
                  format_count((int64_t)figures->prompt_tokens).text);
         add_figure(lines, &used, width, INK_SOFT, text);
     }
-    if (!context->is_streaming && endings[context->source->ending])
+    if (context->is_streaming)
+        add_figure(lines, &used, width, INK_ACCENT, spinner());
+    else if (endings[context->source->ending])
         add_figure(lines, &used, width, INK_YELLOW, endings[context->source->ending]);
     if (used > 0)
         lines_end(lines);

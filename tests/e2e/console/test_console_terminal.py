@@ -61,7 +61,7 @@ def test_ctrl_z_and_back(console):
 
 def test_resizing_during_a_reply_keeps_the_draft_and_the_place(start):
     def chat_rows(screen):
-        return [row[:78].rstrip() for row in screen.splitlines()[1:36]]
+        return [row[:78].rstrip() for row in screen.splitlines()[2:36]]
 
     console = start(size=(120, 40))
     console.ask("numbers")

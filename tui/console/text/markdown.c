@@ -132,8 +132,11 @@ static void emit_code(renderer *self, const MD_BLOCK_CODE_DETAIL *detail)
     leave_gap(self);
     push_look(self, GROUND_PANEL);
     enter_container(self, *innermost(self), GROUND_PANEL, " ", true);
-    if (*language)
+    if (*language) {
+        run_repeat(&self->text, GROUND_PANEL, ' ',
+                   self->width - (int)self->prefix.count - text_width(language) - 1);
         run_printf(&self->text, INK_SOFT | GROUND_PANEL, "%s\n", language);
+    }
     highlight_code(&self->text, language, buffer_text(&self->code), GROUND_PANEL);
     emit(self, run_span(&self->text), true, GROUND_PANEL);
     leave_container(self);

@@ -17,6 +17,7 @@ enum {
     WIDE_PANE_COLUMNS = 60,
     FEWEST_PANE_ROWS = 12,
     HEIGHT_FOR_LATENCY = 40,
+    HEIGHT_FOR_MARGIN = 26,
     MENU_ROWS = 8,
     PROGRESS_CELLS = 20
 };
@@ -170,6 +171,7 @@ static void draw(console *self, rect area)
         draw_pane(self, cut_right(&area, MIN(MAX(area.width * 3 / 10, PANE_COLUMNS), WIDE_PANE_COLUMNS)));
     rect above_draft = area;
     draw_statuses(self, &area);
+    cut_top(&area, area.height >= HEIGHT_FOR_MARGIN);
     transcript_draw(&self->shown, inset(area, 1));
     draw_rule(self, rule, has_pane);
     if (self->menu.count > 0)

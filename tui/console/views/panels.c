@@ -104,7 +104,7 @@ static void draw_tile(pen *line, int state)
 static void draw_block_map(rect area, const stk_model_stats *model)
 {
     int count = model->block_map_cells;
-    int spacing = count <= (area.width + 1) / 2 * area.height ? 2 : 1;
+    int spacing = count <= area.width * area.height ? 2 : 1;
     int per_row = CEIL_DIV(area.width, spacing);
     int tile_count = MIN(count, per_row * area.height);
     for (int index = 0; index < per_row * area.height; index++) {
