@@ -1,5 +1,6 @@
 /* A model's chat template: finding it, and rendering a conversation into a prompt. A template may be rendered
- * by any number of threads at once. The JSON that is passed in is only read. */
+ * by any number of threads at once. The JSON that is passed in keeps its value, but its reference counts
+ * are used, so it belongs to the calling thread meanwhile. */
 #ifndef STOKER_CHAT_TEMPLATES_CHAT_H
 #define STOKER_CHAT_TEMPLATES_CHAT_H
 
@@ -14,8 +15,7 @@ typedef struct chat_template chat_template;
 typedef struct {
     const json_t *messages; /* an array, in OpenAI's shape */
     const json_t *tools;    /* an array, or NULL */
-    const json_t
-        *kwargs; /* an object of further variables, or NULL; they may replace bos_token and the like */
+    const json_t *kwargs;   /* an object of further variables, such as bos_token; or NULL */
     bool add_generation_prompt;
     bool continue_final_message; /* the prompt ends with the last message's text */
 } chat_input;

@@ -66,6 +66,12 @@ SCHEMAS = [
             {"const": 10},
         ]
     },
+    {
+        "oneOf": [
+            {"type": "object", "properties": {key: INTEGER}, "additionalProperties": False} for key in "ab"
+        ]
+    },
+    STRING | {"format": "ipv4", "minLength": 1, "maxLength": 2083},
     AB | {"dependentRequired": {"a": ["b"]}},
     AB
     | {"if": {"properties": {"a": {"const": 1}}}, "then": {"required": ["b"]}, "else": {"maxProperties": 1}},
@@ -145,6 +151,15 @@ def test_formats(driver, name):
     check_generated(driver, STRING | {"format": name}, 15)
     valid, invalid = FORMATS[name]
     assert [text for text in valid + invalid if accepts(driver, text)] == valid
+
+
+def test_large_but_common_schemas(driver):
+    driver(kind=JSON_SCHEMA, value=STRING | {"format": "uri", "minLength": 1, "maxLength": 2083})
+    assert accepts(driver, "https://example.org/" + "a" * 200) and not accepts(driver, "example")
+    many = {"oneOf": [{"type": "object", "required": [f"a{index}", f"b{index}"]} for index in range(12)]}
+    driver(kind=JSON_SCHEMA, value=many)
+    check_generated(driver, many, 5)
+    assert accepts(driver, {"a7": 1, "b7": 2}) and not accepts(driver, {"a7": 1, "b7": 2, "a8": 1, "b8": 2})
 
 
 def test_json_syntax_and_bounded_white_space(driver):
@@ -257,7 +272,7 @@ def test_forced_calls_are_read_back_as_valid_calls(driver, name):
         (
             JSON_SCHEMA,
             {"allOf": [{"anyOf": [{"title": "a"}, {"title": "b"}]} for _ in range(40)]},
-            "too large",
+            "anyOf.*too large",
         ),
         (REGEX, r"(a)\1", "back-reference"),
         (REGEX, "(a", "missing"),

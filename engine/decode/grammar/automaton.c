@@ -158,6 +158,15 @@ static void reach_by(builder *build, stepper *self, const state_set *from, uint3
     }
 }
 
+/* Such a state need not tell two sets apart. */
+static bool only_passes_on(const automaton_state *state)
+{
+    for (size_t i = 0; i < state->edge_count; i++)
+        if (state->edges[i].low != LABEL_FREE)
+            return false;
+    return !state->accepts;
+}
+
 static int compare_states(const void *first, const void *second)
 {
     return *(const int32_t *)first - *(const int32_t *)second;
@@ -174,8 +183,14 @@ static uint32_t step(builder *build, stepper *self, const state_set *from, uint3
     else
         reach(self, 0);
     reach_by(build, self, &self->reached, LABEL_FREE, &last_alike);
-    for (size_t i = 0; i < self->reached.count; i++)
-        self->is_reached[self->reached.members[i]] = false;
+    size_t kept_count = 0;
+    for (size_t i = 0; i < self->reached.count; i++) {
+        int32_t state = self->reached.members[i];
+        self->is_reached[state] = false;
+        if (!only_passes_on(&self->source->states[state]))
+            self->reached.members[kept_count++] = state;
+    }
+    self->reached.count = kept_count;
     qsort(self->reached.members, self->reached.count, sizeof(int32_t), compare_states);
     return last_alike;
 }
@@ -205,6 +220,7 @@ typedef struct {
     automaton *result;
     json_t *numbers;
     state_set *sets; /* for each of its states */
+    bool inverts;
 } subsets;
 
 static int32_t subset_state(builder *build, subsets *self, const stepper *walk)
@@ -217,24 +233,36 @@ static int32_t subset_state(builder *build, subsets *self, const stepper *walk)
         self->sets[state] =
             (state_set){memcpy(builder_allocate(build, bytes, 1), set->members, bytes), set->count};
         automaton_add_state(build, self->result);
-        self->result->states[state].accepts = !set_accepts(walk->source, set);
+        self->result->states[state].accepts = set_accepts(walk->source, set) != self->inverts;
     }
     return state;
 }
 
-automaton *automaton_complement(builder *build, const automaton *self)
+static automaton *construct_subsets(builder *build, const automaton *self, bool inverts)
 {
     stepper walk = stepper_new(build, self);
-    subsets made = {builder_allocate(build, 1, sizeof(automaton)), builder_own(build, json_object()), NULL};
+    subsets made = {builder_allocate(build, 1, sizeof(automaton)), builder_own(build, json_object()), NULL,
+                    inverts};
     step(build, &walk, NULL, 0);
     subset_state(build, &made, &walk);
     for (int32_t state = 0; made.sets && state < (int32_t)made.result->count; state++) {
         for (uint32_t low = 0; low <= LAST_CHARACTER;) {
             uint32_t high = step(build, &walk, &made.sets[state], low);
-            automaton_add_edge(build, made.result, state, low, high, subset_state(build, &made, &walk));
+            if (inverts || walk.reached.count > 0)
+                automaton_add_edge(build, made.result, state, low, high, subset_state(build, &made, &walk));
             low = high + 1;
         }
     }
     json_object_clear(made.numbers);
     return made.result;
+}
+
+automaton *automaton_determinize(builder *build, const automaton *self)
+{
+    return construct_subsets(build, self, false);
+}
+
+automaton *automaton_complement(builder *build, const automaton *self)
+{
+    return construct_subsets(build, self, true);
 }

@@ -46,6 +46,7 @@ void automaton_add_text(builder *build, automaton *self, const char *text, size_
 automaton *automaton_of_lengths(builder *build, size_t least, size_t most);
 /* `first` may be NULL, for all texts. */
 const automaton *automaton_intersect(builder *build, const automaton *first, const automaton *second);
+automaton *automaton_determinize(builder *build, const automaton *self);
 automaton *automaton_complement(builder *build, const automaton *self);
 bool automaton_accepts(builder *build, const automaton *self, const char *text, size_t length);
 

@@ -46,7 +46,7 @@
 #define EMAIL ATOM "(\\." ATOM ")*@" DOMAIN_PART "(\\." DOMAIN_PART ")+"
 #define URI_CHARACTER(more) "([A-Za-z0-9._~!$&'()*+,;=" more "-]|%" HEX HEX ")"
 #define SEGMENTS "(/" URI_CHARACTER(":@") "*)*"
-#define AUTHORITY "//(" URI_CHARACTER(":") "*@)?(" URI_CHARACTER("") "*|\\[" IPV6 "\\])(:\\d*)?" SEGMENTS
+#define AUTHORITY "//(" URI_CHARACTER(":") "*@)?" URI_CHARACTER("") "*(:\\d*)?" SEGMENTS
 #define URI_TAIL "(\\?" URI_CHARACTER(":@/?") "*)?(#" URI_CHARACTER(":@/?") "*)?"
 #define SCHEME "[A-Za-z][A-Za-z0-9+.-]*:"
 #define URI SCHEME "(" AUTHORITY "|/?(" URI_CHARACTER(":@") "+" SEGMENTS ")?)" URI_TAIL
@@ -81,6 +81,6 @@ const automaton *automaton_from_format(builder *build, const char *name)
         builder_fail(build, STK_UNSUPPORTED, "the format \"regex\" cannot be enforced");
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (strcmp(name, formats[i][0]) == 0)
-            return automaton_from_own_regex(build, formats[i][1]);
+            return automaton_determinize(build, automaton_from_own_regex(build, formats[i][1]));
     return NULL;
 }

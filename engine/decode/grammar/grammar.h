@@ -21,7 +21,7 @@ typedef enum {
     GRAMMAR_TOOL_CALL,   /* `value` is the request's array of tools */
 } grammar_kind;
 
-/* Everything here is read during grammar_compile and not kept. */
+/* Everything here belongs to the calling thread during grammar_compile, and is not kept. */
 typedef struct {
     grammar_kind kind;
     const json_t *value;
@@ -34,8 +34,8 @@ typedef struct {
     size_t prompt_length;
 } grammar_request;
 
-/* Indexes a model's tokens, which takes tens of milliseconds: make one on the first request that needs it.
- * Masks cover ids below `vocabulary_size`, and allow the end tokens wherever the grammar is complete. */
+/* Indexes a model's tokens, which takes about a tenth of a second: make one on the first request that needs
+ * it. Masks cover ids below `vocabulary_size`, and allow the end tokens wherever the grammar is complete. */
 grammar_vocabulary *grammar_vocabulary_create(const tokenizer *source, int32_t vocabulary_size,
                                               const int32_t *end_tokens, size_t end_token_count,
                                               stk_error *err);

@@ -14,7 +14,7 @@ enum {
     SPECIAL_TOKEN_BYTE = 0xFF,
     /* Most tokens are plain: at most so many whole characters, none of which JSON must escape. Inside a
      * string they are allowed all at once, without being read. */
-    PLAIN_MAX_CHARACTERS = 24,
+    PLAIN_MAX_CHARACTERS = 64,
 };
 
 typedef enum {

@@ -10,10 +10,16 @@
 
 enum {
     MAX_DEPTH = 100,
+    LETTER_COUNT = 26,
     MAX_COUNT = 1 << 24,
     MAX_QUOTED_BYTES = 200,
     NOT_ONE_CHARACTER = LAST_CHARACTER + 1,
 };
+
+typedef struct {
+    uint32_t (*ranges)[2];
+    size_t count;
+} character_class;
 
 typedef struct {
     builder *build;
@@ -22,17 +28,13 @@ typedef struct {
     const char *at;
     const char *end;
     int depth;
+    character_class categories[LETTER_COUNT * (LETTER_COUNT + 1)]; /* those read so far, by their letters */
 } regex_reader;
 
 typedef struct {
     int32_t entry;
     int32_t exit;
 } fragment;
-
-typedef struct {
-    uint32_t (*ranges)[2];
-    size_t count;
-} character_class;
 
 static _Noreturn void refuse(regex_reader *self, stk_status status, const char *fault)
 {
@@ -93,14 +95,20 @@ static void add_class(regex_reader *self, character_class *set, character_class 
 /* \p{L} or \p{Lu}: a general category of Unicode. */
 static character_class read_category(regex_reader *self)
 {
+    static const char unknown[] = "a property that is no general category cannot be enforced,";
     char name[3] = {0};
     bool is_braced = take(self, "{");
-    for (size_t i = 0; i < (is_braced ? 2U : 1U) && isalpha((uint8_t)peek(self)); i++)
+    for (size_t i = 0; i < (is_braced ? 2U : 1U) && (uint8_t)peek(self) < 0x80 && isalpha(peek(self)); i++)
         name[i] = *self->at++;
+    if ((is_braced && !take(self, "}")) || !isupper(name[0]) || isupper(name[1]))
+        refuse(self, STK_UNSUPPORTED, unknown);
+    character_class *known =
+        &self->categories[(name[0] - 'A') * (LETTER_COUNT + 1) + (name[1] ? name[1] - 'a' + 1 : 0)];
+    if (known->count > 0)
+        return *known;
     character_class set = {0};
-    bool is_closed = !is_braced || take(self, "}");
     builder_spend(self->build, LAST_CHARACTER);
-    for (uint32_t character = 0; is_closed && character <= LAST_CHARACTER; character++) {
+    for (uint32_t character = 0; character <= LAST_CHARACTER; character++) {
         const char *own = utf8proc_category_string((utf8proc_int32_t)character);
         if (own[0] != name[0] || (name[1] && own[1] != name[1]))
             continue;
@@ -110,7 +118,8 @@ static character_class read_category(regex_reader *self)
             add_range(self, &set, character, character);
     }
     if (set.count == 0)
-        refuse(self, STK_UNSUPPORTED, "a property that is no general category cannot be enforced,");
+        refuse(self, STK_UNSUPPORTED, unknown);
+    *known = set;
     return set;
 }
 
@@ -353,7 +362,8 @@ static automaton *anchor_places(builder *build)
 
 const automaton *automaton_from_regex(builder *build, const char *regex, size_t length, bool is_whole)
 {
-    regex_reader self = {build, automaton_new(build), regex, regex, regex + length, 0};
+    regex_reader self = {
+        .build = build, .result = automaton_new(build), .text = regex, .at = regex, .end = regex + length};
     fragment body = read_alternatives(&self);
     if (self.at < self.end)
         refuse(&self, STK_INVALID, "an unmatched )");

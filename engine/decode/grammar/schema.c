@@ -157,8 +157,13 @@ void schema_finish(schema_compiler *self)
     while (self->built_count < self->pending_count) {
         pending_rule next = self->pending[self->built_count++];
         conjunction all = conjunction_of(self, next.schemas);
+        const char *subject = self->build->subject;
+        if (all.choices.count > 0)
+            self->build->subject =
+                "the schema, with its \"anyOf\", \"oneOf\", \"not\" and \"if\" multiplied out,";
         conjunction_list cases = conjunction_cases(self, &all);
         for (size_t i = 0; i < cases.count; i++)
             junction_add(self->build, next.rule, schema_case(self, &cases.items[i]));
+        self->build->subject = subject;
     }
 }

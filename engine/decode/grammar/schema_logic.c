@@ -6,7 +6,8 @@
 #include "engine/decode/grammar/schema.h"
 
 enum {
-    MAX_DISCRIMINATOR_DEPTH = 2
+    MAX_DISCRIMINATOR_DEPTH = 2,
+    MAX_FULLY_NEGATED_BRANCHES = 3,
 };
 
 /* Packs a value onto the end of the array, and returns it borrowed. */
@@ -164,6 +165,33 @@ static bool is_contradiction(schema_compiler *self, json_list schemas, int depth
     return false;
 }
 
+/* Adds to `parts` what makes a value of the branch fail the other. The ways to fail multiply from one other
+ * branch to the next, so among many it is enough to leave out a property that only the other has and
+ * requires. */
+static void rule_out(schema_compiler *self, const json_t *branch, const json_t *other, bool among_many,
+                     json_t *parts)
+{
+    conjunction views[] = {{.types = TYPE_ANY}, {.types = TYPE_ANY}};
+    gather(self, &views[0], branch, 0);
+    gather(self, &views[1], other, 0);
+    json_t *own_names = schema_property_names(self, &views[0]);
+    json_t *other_names = schema_property_names(self, &views[1]);
+    const char *name;
+    json_t *is_required;
+    json_object_foreach (other_names, name, is_required) {
+        if (among_many && json_is_true(is_required) && !json_object_get(own_names, name)) {
+            append(self, parts, "{s:s, s:{s:b}}", "type", "object", "properties", name, false);
+            return;
+        }
+    }
+    json_t *ways = json_object_get(append(self, parts, "{s:[{s:O}]}", "anyOf", "not", other), "anyOf");
+    json_object_foreach (own_names, name, is_required) {
+        json_list demands = schema_property(self, &views[1], name, strlen(name));
+        if (demands.count == 1 && json_is_false(demands.items[0]))
+            append(self, ways, "{s:s, s:[s]}", "type", "object", "required", name);
+    }
+}
+
 /* Each branch must also fail those others that it could overlap. */
 static void rewrite_one_of(schema_compiler *self, const json_t *schema, const json_t *branches,
                            json_t *choices)
@@ -175,7 +203,8 @@ static void rewrite_one_of(schema_compiler *self, const json_t *schema, const js
         for (size_t j = 0; j < json_array_size(branches); j++) {
             const json_t *both[] = {schema, branch, json_array_get(branches, j)};
             if (j != i && !is_contradiction(self, (json_list){both, COUNT_OF(both)}, 0))
-                append(self, parts, "{s:O}", "not", both[2]);
+                rule_out(self, branch, both[2], json_array_size(branches) > MAX_FULLY_NEGATED_BRANCHES,
+                         parts);
         }
     }
 }

@@ -7,7 +7,11 @@
 
 enum {
     MAX_COUNTED_CHARACTERS = 100 * 1000, /* a greater maxLength is lowered to this */
-    MAX_PATTERNED_CHARACTERS = 2048,     /* and to this beside a pattern or a format */
+    /* Beside a pattern, each character that is counted copies the pattern's edges. maxLength is lowered until
+     * so many are enough, but not below so many characters. */
+    MAX_COPIED_EDGES = 200 * 1000,
+    MIN_PATTERNED_CHARACTERS = 256,
+    TYPICAL_EDGE_COUNT = 40, /* no pattern is counted as smaller */
     MAX_DIVISOR = 1000,
 };
 
@@ -105,7 +109,11 @@ static const automaton *narrow_by_length(schema_compiler *self, const conjunctio
         return texts;
     const char *subject = self->build->subject;
     self->build->subject = "\"minLength\" or \"maxLength\"";
-    most = most == UNLIMITED ? most : MIN(most, MAX(least, MAX_PATTERNED_CHARACTERS));
+    size_t edge_count = 1;
+    for (size_t i = 0; texts && i < texts->count; i++)
+        edge_count += texts->states[i].edge_count + 1;
+    size_t affordable = MAX(MAX_COPIED_EDGES / MAX(edge_count, TYPICAL_EDGE_COUNT), MIN_PATTERNED_CHARACTERS);
+    most = most == UNLIMITED ? most : MIN(most, MAX(least, affordable));
     texts = automaton_intersect(self->build, texts, automaton_of_lengths(self->build, least, most));
     self->build->subject = subject;
     return texts;
