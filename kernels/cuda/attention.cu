@@ -24,7 +24,7 @@ static int group_size(const attention_shape *shape)
 /* The narrow items that fill the card. Splitting adds at most so many. */
 static int filling_items(const device *dev, const attention_shape *shape)
 {
-    return std::max(tune("T_FILL", 2) * dev->properties.multiProcessorCount / shape->kv_head_count, 1);
+    return std::max(2 * dev->properties.multiProcessorCount / shape->kv_head_count, 1);
 }
 
 /* A split sequence has fewer than twice as many pieces as whole pieces fit in it. */
@@ -105,8 +105,7 @@ static int key_count(const attention_item &item)
 static int split_items(attention_item *items, int count, int filling)
 {
     constexpr int UNIT = 4 * KEY_TILE;
-    const int64_t MIN_KEYS =
-        tune("T_MIN_KEYS", 256); /* below this, merging costs more than splitting saves */
+    constexpr int64_t MIN_KEYS = 256; /* below this, merging costs more than splitting saves */
     int64_t total = 0;
     for (int i = 0; i < count; i++)
         total += key_count(items[i]);

@@ -36,7 +36,6 @@ struct attention_params {
     uint32_t *arrivals;   /* for each partial and key head; back at zero after each launch */
     float *partials;
     int stage_count;
-    unsigned long long *trace;
 
     /* A layer's part of a block is [key head][keys, values][token][element]. */
     template <class T>
@@ -122,4 +121,4 @@ void launch_attention_prepare(device *dev, const attention_params &params);
 void launch_narrow_attention(device *dev, attention_params params, bool prepares);
 void launch_wide_attention(device *dev, const attention_params &params);
 /* Does the same faster, or gives false if it has no kernel for the card and the shape. */
-bool launch_hopper_attention(device *dev, attention_params params);
+bool launch_hopper_attention(device *dev, const attention_params &params);

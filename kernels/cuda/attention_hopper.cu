@@ -139,14 +139,12 @@ struct hopper_block {
 
     __device__ void wait_for_turn() const
     {
-        if (params.stage_count)
-            sync_team<CONSUMERS>(1 + threadIdx.x / WARPGROUP);
+        sync_team<CONSUMERS>(1 + threadIdx.x / WARPGROUP);
     }
 
     __device__ void pass_turn() const
     {
-        if (params.stage_count)
-            asm volatile("bar.arrive %0, %1;" ::"r"(2 - threadIdx.x / WARPGROUP), "n"(CONSUMERS) : "memory");
+        asm volatile("bar.arrive %0, %1;" ::"r"(2 - threadIdx.x / WARPGROUP), "n"(CONSUMERS) : "memory");
     }
 
     __device__ void consume(const attention_item &item, int kv_head)
@@ -230,12 +228,12 @@ static __global__ void __launch_bounds__(THREADS, 1)
 #endif
 }
 
-bool launch_hopper_attention(device *dev, attention_params params)
+bool launch_hopper_attention(device *dev, const attention_params &params)
 {
     const attention_shape &shape = params.args.shape;
-    if (!dev->hopper || shape.head_size > 128 || shape.cache_type == DTYPE_FP8 || !tune("T_HOPPER", 1))
+    if (!dev->hopper || shape.head_size > 128 || shape.cache_type == DTYPE_FP8)
         return false;
-    params.stage_count = tune("T_TURNS", 1);
+
     bool small = shape.head_size <= 64;
     int blocks = std::min(params.item_count * shape.kv_head_count, dev->properties.multiProcessorCount);
     with_element_type(shape.cache_type, [&](auto element) {

@@ -106,7 +106,6 @@ static __device__ void prepare_heads(const attention_params &params, const atten
         fresh.norm_weights[1][i] = args.key_norm.kind != NORM_NONE ? args.key_norm.weight[i] : 0;
     }
     wait_for_earlier_kernels();
-    TRACE(params.trace, 1, threadIdx.x == 0);
 
     constexpr int CHUNKS = D / 8;
     for (int i = threadIdx.x; i < (params.group + 2) * CHUNKS; i += THREADS) {
@@ -268,7 +267,6 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
 {
     extern __shared__ __align__(128) char shared[];
     const attention_shape &shape = params.args.shape;
-    TRACE(params.trace, 0, threadIdx.x == 0);
     let_next_kernel_start();
     const attention_item item = params.items[blockIdx.x / shape.kv_head_count];
     int kv_head = blockIdx.x % shape.kv_head_count;
@@ -300,7 +298,6 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
     };
     warp.load_queries(query(row), query(row + 8), shape.head_size);
 
-    TRACE(params.trace, 2, threadIdx.x == 0);
     for (int index = 0, key; (key = stream.key_of(index)) < item.key_end; index++) {
         char *stage = stream.wait();
         if (PREPARES && item.first_position < key + KEY_TILE)
@@ -310,11 +307,9 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
         stream.fetch_next();
     }
     wait_for_copies<0>();
-    TRACE(params.trace, 4, threadIdx.x == 0);
     merge_warps(params, item, kv_head, warp, shared, ring_bytes);
     if (item.split_count > 1)
         merge_splits<T, D>(params, item, kv_head);
-    TRACE(params.trace, 3, threadIdx.x == 0);
 }
 
 void launch_narrow_attention(device *dev, attention_params params, bool prepares)
@@ -324,12 +319,11 @@ void launch_narrow_attention(device *dev, attention_params params, bool prepares
         using C = decltype(cached);
         constexpr int D = decltype(size)::value;
         constexpr size_t STAGE_BYTES = WARPS<D> * cache_tile<C, D>::BYTES;
-        params.trace = next_trace(dev);
+
         constexpr int FEWEST_STAGES = sizeof(C) == 1 ? 3 : 2; /* which hold a warp's results */
         size_t fresh_bytes = prepares ? sizeof(fresh_heads<T, D>) : 0;
         int fitting = static_cast<int>((shared_bytes_for(dev, 2) - fresh_bytes) / STAGE_BYTES);
-        params.stage_count =
-            std::clamp(fitting, FEWEST_STAGES, std::max(FEWEST_STAGES, tune("T_RING", MAX_RING_STAGES)));
+        params.stage_count = std::clamp(fitting, FEWEST_STAGES, MAX_RING_STAGES);
         launch_shape shape = {dim3(params.item_count * params.args.shape.kv_head_count), WARPS<D> * WARP,
                               params.stage_count * STAGE_BYTES + fresh_bytes};
         launch(dev, prepares ? narrow_kernel<T, C, D, true> : narrow_kernel<T, C, D, false>, shape, params);

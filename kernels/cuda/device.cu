@@ -1,17 +1,11 @@
 /* Opens the first visible card and chooses its kernel set. */
 #include <cstdio>
-#include <cstdlib>
+
 #include <cstring>
 #include <new>
 
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/entries.cuh"
-
-int tune(const char *name, int fallback)
-{
-    const char *value = getenv(name);
-    return value ? atoi(value) : fallback;
-}
 
 bool cuda_succeeded(cudaError_t status, const char *action, stk_error *err)
 {
@@ -75,8 +69,7 @@ static bool start(device *dev, const device_options *options, stk_error *err)
     dev->split_arrivals = static_cast<uint32_t *>(dev->split_sums) + SPLIT_SUM_BYTES / sizeof(uint32_t);
     note_status(dev, cudaMemsetAsync(dev->split_arrivals, 0, SPLIT_ARRIVAL_BYTES, dev->stream),
                 "clear a workspace");
-    cudaMalloc(&dev->trace, 128000);
-    cudaMemset(dev->trace, 0, 128000);
+
     dev->blas = blas_open(err);
     return dev->blas != nullptr;
 }

@@ -36,8 +36,6 @@ struct device {
     /* For a product that is split along its columns, ours or cuBLAS's. */
     void *split_sums;
     uint32_t *split_arrivals; /* back at zero after each launch */
-    unsigned long long *trace;
-    int trace_count;
 
     /* The step thread's. */
     cudaStream_t stream;
@@ -45,20 +43,6 @@ struct device {
     stk_error failure; /* the first since a fence reported one */
     std::unordered_set<const void *> prepared_kernels;
 };
-
-int tune(const char *name, int fallback);
-inline unsigned long long *next_trace(device *dev)
-{
-    return tune("T_TRACE", 0) && dev->trace_count < 1000 ? dev->trace + 16 * dev->trace_count++ : nullptr;
-}
-#define TRACE(t, i, c)                                                                                       \
-    if ((t) && (c)) {                                                                                        \
-        unsigned long long now;                                                                              \
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));                                              \
-        atomicMax((t) + (i), now);                                                                           \
-        if (blockIdx.x == 0)                                                                                 \
-            (t)[8 + (i)] = now;                                                                              \
-    }
 
 bool cuda_succeeded(cudaError_t status, const char *action, stk_error *err);
 /* For queued work: keeps a failure for the next fence. */

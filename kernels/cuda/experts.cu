@@ -178,7 +178,7 @@ void cuda_experts(device *dev, const experts_args *args)
     dtype type = args->up->type;
     /* Beyond this, rows share enough experts that reading each once is worth the sorting. */
     bool few =
-        args->row_count == 1 || (args->row_count <= tune("T_FEW", GEMV_MAX_ROWS) &&
+        args->row_count == 1 || (args->row_count <= GEMV_MAX_ROWS &&
                                  2 * args->row_count * args->routing.chosen_count <= args->router->rows);
     linear_args router = {
         .row_count = args->row_count,

@@ -96,7 +96,7 @@ static void launch_gemm(device *dev, const linear_args &args, const product_inpu
         .input = input,
         .row_count = args.row_count,
         .groups = groups,
-        .mapped = dev->hopper && !groups.input_rows && tune("T_MAP", 1),
+        .mapped = dev->hopper && !groups.input_rows,
         .weight_blocks = family.weight_blocks(),
         .group_m = tiling.group_m,
         .stage_count = tiling.stage_count,
@@ -133,21 +133,21 @@ static double estimate_cycles(const gemm_family &family, int row_count, int bloc
 void launch_dense_gemm(device *dev, const linear_args &args, const product_input &input)
 {
     constexpr int MAX_SPLITS = 8;
-    const int BAND_ROWS =
-        tune("T_BAND", 2048); /* of the input, that stay in the second-level cache while the weight passes */
+    /* Of the input, that stay in the second-level cache while the weight passes. */
+    constexpr int BAND_ROWS = 2048;
     gemm_family family(dev, args.weight);
     int best_rows = 0;
     int best_splits = 1;
     double best_cycles = INFINITY;
     for (int block_rows : BLOCK_ROW_CHOICES) {
         size_t blocks = ceil_div(args.row_count, block_rows) * family.weight_blocks();
-        for (int splits = 1; family.kernel(block_rows) &&
-                             splits <= std::min(tune("T_SPLITS", MAX_SPLITS), family.layout.unit_count);
+        for (int splits = 1;
+             family.kernel(block_rows) && splits <= std::min(MAX_SPLITS, family.layout.unit_count);
              splits++) {
             bool fits =
                 blocks * splits * block_rows * GEMM_WARPS * TILE_ROWS * sizeof(float) <= SPLIT_SUM_BYTES;
             double cycles = estimate_cycles(family, args.row_count, block_rows, splits);
-            if (cycles < best_cycles && (splits == 1 || fits) && block_rows <= tune("T_ROWS", 256)) {
+            if (cycles < best_cycles && (splits == 1 || fits)) {
                 best_cycles = cycles;
                 best_rows = block_rows;
                 best_splits = splits;

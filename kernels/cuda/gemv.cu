@@ -21,6 +21,7 @@ constexpr int THREADS = CONSUMERS + 2 * WARP;
 constexpr int ELEMENT_BYTES = 2;
 constexpr int PADDING_BYTES = 16; /* puts neighbouring rows in different banks */
 constexpr int PLAIN_ROW_BYTES = CONSUMER_WARPS * unit_columns(CODES_NONE) * ELEMENT_BYTES + PADDING_BYTES;
+constexpr int LEAD_STAGES = 3; /* the next kernel starts when so many are still to be asked for */
 static_assert(CONSUMERS == NORM_THREADS && GEMV_MAX_ROWS <= CONSUMER_WARPS);
 
 enum class work {
@@ -56,9 +57,6 @@ struct gemv_params {
     int stage_weight_bytes;
     int stage_bytes;
     int stage_count;
-    int trigger_lead;
-    int prefetch_stages;
-    unsigned long long *trace;
 
     __host__ __device__ bool resident() const
     {
@@ -125,16 +123,8 @@ struct gemv_block {
         int issued = 0;
         for (int item = blockIdx.x; item < params.item_count; item += gridDim.x) {
             for (int unit = 0; unit < params.unit_count; unit += CONSUMER_WARPS, ring.advance(), issued++) {
-                if (issued == max(total - 1 - params.trigger_lead, 0))
+                if (issued == max(total - 1 - LEAD_STAGES, 0))
                     let_next_kernel_start();
-                if (params.bulk && issued == params.stage_count && !params.tiled &&
-                    threadIdx.x % WARP < TILE_ROWS) {
-                    for (int ahead = issued; ahead < min(total, issued + params.prefetch_stages); ahead++) {
-                        int at = ahead % item_stages * CONSUMER_WARPS;
-                        prefetch_bulk(row_address(blockIdx.x + ahead / item_stages * gridDim.x, at),
-                                      stage_columns(at) * ELEMENT_BYTES);
-                    }
-                }
                 const char *piece =
                     params.tiled ? unit_address(item, unit + threadIdx.x % WARP) : row_address(item, unit);
                 barrier &full = ring.wait_until_empty();
@@ -148,7 +138,6 @@ struct gemv_block {
                                 stage_columns(unit) * ELEMENT_BYTES, full, reuse::once);
             }
         }
-        TRACE(params.trace, 4, threadIdx.x == CONSUMERS);
     }
 
     __device__ void stream_input()
@@ -189,13 +178,11 @@ struct gemv_block {
         }
         if (!params.resident()) {
             wait_for_earlier_kernels();
-            TRACE(params.trace, 1, threadIdx.x == 0);
             return;
         }
         row_norm norm(params.norm, params.columns);
         int first = params.input_rows ? params.input_rows[0] : 0;
         wait_for_earlier_kernels();
-        TRACE(params.trace, 1, threadIdx.x == 0);
         for (int i = 0; i < params.row_count; i++) {
             size_t row = i == 0 ? first : params.input_rows ? params.input_rows[i] : i;
             T *normed = reinterpret_cast<T *>(shared + params.resident_offset + i * params.input_row_bytes);
@@ -247,7 +234,6 @@ struct gemv_block {
                                                 : stage + params.stage_weight_bytes);
             int left = params.columns - (unit + warp) * COLUMNS;
             barrier &empty = ring.wait_until_full();
-            TRACE(params.trace, 2, threadIdx.x == 0 && unit == 0 && item == blockIdx.x);
             if (left > 0) {
 #pragma unroll
                 for (int half = 0; half < COLUMNS / 64; half++) {
@@ -332,7 +318,6 @@ struct gemv_block {
             out.store(static_cast<size_t>(row) * row_width + column,
                       column < out.width ? out.finish(total.x, total.y, factor) : 0);
         }
-        TRACE(params.trace, 3, threadIdx.x == 0);
     }
 };
 
@@ -342,7 +327,6 @@ static __global__ void __maxnreg__(72) gemv_kernel(const __grid_constant__ gemv_
     extern __shared__ __align__(128) char shared[];
     __shared__ ring_barriers barriers;
     __shared__ expert_choice choices[WORK == work::dense ? 1 : GEMV_MAX_ROWS * MAX_CHOSEN_EXPERTS];
-    TRACE(params.trace, 0, threadIdx.x == 0);
     barriers.init((params.resident() ? 1 : 2) * (params.bulk ? 1 : WARP), CONSUMER_WARPS);
     gemv_block<T, WORK> block = {params, {barriers, params.stage_count}, shared, choices};
     if (threadIdx.x < CONSUMERS) {
@@ -377,11 +361,6 @@ static gemv_params describe_product(device *dev, const linear_args *args)
         .input = args->input.data,
         .input_rows = args->input_rows,
         .norm = args->norm,
-        .trigger_lead = tune("T_LEAD", 3),
-        .prefetch_stages = args->accumulate && args->weight->columns <= 2 * args->weight->rows
-                               ? tune("T_PREFETCH_O", 0)
-                               : tune("T_PREFETCH", 0),
-        .trace = next_trace(dev),
     };
 }
 
@@ -399,12 +378,11 @@ static void launch_product(device *dev, gemv_params params, dtype type)
         params.tiled ? CONSUMER_WARPS * params.weight.unit_bytes : TILE_ROWS * PLAIN_ROW_BYTES;
     params.stage_bytes = round_up(
         params.stage_weight_bytes + (params.resident() ? 0 : params.item_rows * params.input_row_bytes), 128);
-    int budget = static_cast<int>(shared_bytes_for(dev, dev->hopper ? tune("T_SHARE", 2) : 1)) - STATIC_BYTES;
+    int budget = static_cast<int>(shared_bytes_for(dev, dev->hopper ? 2 : 1)) - STATIC_BYTES;
     /* As few blocks as finish in the least number of rounds, so that all end together. */
     int rounds = ceil_div(params.item_count, dev->properties.multiProcessorCount);
     int needed = rounds * ceil_div(params.unit_count, CONSUMER_WARPS);
-    params.stage_count = std::min({(budget - params.ring_offset) / params.stage_bytes,
-                                   tune("T_STAGES", MAX_STAGES), tune("T_TIGHT", 1) ? needed : 99});
+    params.stage_count = std::min({(budget - params.ring_offset) / params.stage_bytes, MAX_STAGES, needed});
     launch_shape shape = {dim3(ceil_div(params.item_count, rounds)), THREADS,
                           static_cast<size_t>(params.ring_offset + params.stage_count * params.stage_bytes)};
     with_element_type(
@@ -414,9 +392,9 @@ static void launch_product(device *dev, gemv_params params, dtype type)
 /* Every block repeats the norm, one row after another, so a kernel of its own soon costs less. */
 bool gemv_fuses_norm(const linear_args *args)
 {
+    constexpr int MAX_ROWS = 2;
     constexpr int MAX_ELEMENTS = 16384;
-    return args->row_count <= tune("T_NORM_ROWS", 2) &&
-           args->row_count * args->weight->columns <= MAX_ELEMENTS;
+    return args->row_count <= MAX_ROWS && args->row_count * args->weight->columns <= MAX_ELEMENTS;
 }
 
 void launch_gemv(device *dev, const linear_args *args)

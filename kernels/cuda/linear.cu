@@ -131,7 +131,7 @@ static void multiply_by_blas(device *dev, const linear_args &args)
 void cuda_linear(device *dev, const linear_args *given)
 {
     linear_args args = *given;
-    bool few = args.row_count <= tune("T_GEMV_ROWS", GEMV_MAX_ROWS);
+    bool few = args.row_count <= GEMV_MAX_ROWS;
     if (few && args.norm.kind != NORM_NONE && !args.weight->column_order && gemv_fuses_norm(&args)) {
         launch_gemv(dev, &args);
         return;

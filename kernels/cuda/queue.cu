@@ -1,6 +1,5 @@
 /* The step thread's stream: launches, copies, graphs and fences. */
 #include "kernels/cuda/entries.cuh"
-#include <cstdio>
 
 void note_status(device *dev, cudaError_t status, const char *action)
 {
@@ -91,7 +90,6 @@ void cuda_graph_begin(device *dev)
 {
     note_status(dev, cudaStreamBeginCapture(dev->stream, cudaStreamCaptureModeThreadLocal), "record a graph");
     dev->may_overlap = false;
-    dev->trace_count = 0;
 }
 
 graph *cuda_graph_end(device *dev, stk_error *err)
@@ -114,25 +112,8 @@ void cuda_graph_launch(device *dev, graph *recorded)
     dev->may_overlap = false;
 }
 
-void cuda_graph_free(device *dev, graph *recorded)
+void cuda_graph_free(device *, graph *recorded)
 {
-    if (tune("T_TRACE", 0)) {
-        static unsigned long long t[16000];
-        cudaMemcpy(t, dev->trace, sizeof t, cudaMemcpyDeviceToHost);
-        int n = dev->trace_count, per = tune("T_TRACE", 0);
-        for (int k = 0; k <= per; k++) {
-            printf("  k%d", k);
-            for (int e : {8, 0, 9, 1, 10, 2, 12, 4, 11, 3}) {
-                double s = 0;
-                int c = 0;
-                for (int l = 2; (l + 2) * per < n; l++, c++)
-                    s += (long long)(t[(l * per + k) * 16 + e] - t[(l * per - 1) * 16 + 3]);
-                printf(e >= 8 ? " | %6.1f" : " %6.1f", fmax(s / c / 1e3, -99));
-            }
-            printf("\n");
-        }
-        printf("  first wait to last end %.1f\n", (t[(n - 1) * 16 + 3] - t[1]) / 1e3);
-    }
     cudaGraphExecDestroy(reinterpret_cast<cudaGraphExec_t>(recorded));
 }
 

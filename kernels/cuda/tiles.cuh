@@ -15,8 +15,7 @@ constexpr int PIECE_COLUMNS = 32; /* the smallest group */
 
 inline bool is_tiled(const matrix *weight)
 {
-    return weight->quantized.codes != CODES_NONE || weight->expert_count > 0 ||
-           (tune("T_TILED", 0) && weight->rows < 100000);
+    return weight->quantized.codes != CODES_NONE || weight->expert_count > 0;
 }
 
 inline __host__ __device__ int output_width(const matrix &weight)
