@@ -36,7 +36,7 @@ scan_result call_read_name(call_reader *self, text_span *name)
 bool call_announce(call_reader *self, const char *name, size_t length)
 {
     self->call.properties = json_object_getn(self->tools, name, length);
-    if (length == 0 || (self->is_bare && !self->call.properties))
+    if (length == 0 || (!self->marker && !self->call.properties))
         return false;
     stream_emit(self->stream, REPLY_TOOL_NAME, name, length);
     self->call.is_announced = true;
@@ -90,11 +90,13 @@ static void begin_call(call_reader *self)
     self->call = (call_state){.pattern = self->format->call};
 }
 
-void call_reader_start(call_reader *self, bool is_bare)
+void call_reader_start(call_reader *self, const char *marker)
 {
     self->phase = CALLS_OPENING;
-    self->is_bare = is_bare;
+    self->marker = marker;
     self->fallback = self->stream->at;
+    if (marker && marker != self->format->marker)
+        self->stream->at += strlen(marker);
 }
 
 /* Leaves the phase at CALLS_BETWEEN if the closing matched. */
@@ -116,7 +118,8 @@ scan_result call_reader_run(call_reader *self)
     reply_stream *stream = self->stream;
     scan_result result = SCAN_MATCHED;
     if (self->phase == CALLS_OPENING) {
-        const char *opening = self->format->opening + (self->is_bare ? strlen(self->format->marker) : 0);
+        const char *opening =
+            self->format->opening + (self->marker != self->format->marker ? strlen(self->format->marker) : 0);
         result = stream_take_literal(stream, &opening);
         if (result == SCAN_MATCHED)
             begin_call(self);

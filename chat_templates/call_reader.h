@@ -53,13 +53,13 @@ typedef struct {
     json_t *tools; /* the properties of each tool's parameters, by its name */
     buffer scratch;
     call_phase phase;
-    bool is_bare;    /* no marker began the run, so only a declared tool's name makes a call */
-    size_t fallback; /* where text resumes if this call is none */
+    const char *marker; /* that began the run; with none, only a declared tool's name makes a call */
+    size_t fallback;    /* where text resumes if this call is none */
     call_state call;
 } call_reader;
 
-/* Starts at the stream's place, where the marker stands unless `is_bare`. */
-void call_reader_start(call_reader *self, bool is_bare);
+/* Starts at the stream's place, where one of the format's markers stands unless `marker` is NULL. */
+void call_reader_start(call_reader *self, const char *marker);
 /* Goes on until it needs more text or the run is over. Then the stream stands after the last thing that
  * belonged to a call, which is where it started if there was none. */
 scan_result call_reader_run(call_reader *self);

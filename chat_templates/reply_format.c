@@ -117,6 +117,7 @@ static const tool_format tool_formats[] = {
     {.name = "granite",
      .signs = {"<|start_of_role|>", "tool"},
      .marker = "<|tool_call|>",
+     .other_marker = "<tool_call>", /* what Granite 3.1 writes, whatever its template asks for */
      .marker_use = MARKER_USUAL,
      .opening = "<|tool_call|>[",
      .call = JSON_CALL,

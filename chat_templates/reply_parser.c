@@ -87,11 +87,11 @@ static bool read_reasoning(reply_parser *self)
     return found >= 0;
 }
 
-static void start_calls(reply_parser *self, bool is_bare)
+static void start_calls(reply_parser *self, const char *marker)
 {
     self->run_start = self->stream.at;
     self->phase = PHASE_CALLS;
-    call_reader_start(&self->calls, is_bare);
+    call_reader_start(&self->calls, marker);
 }
 
 static bool start_answer(reply_parser *self)
@@ -100,21 +100,22 @@ static bool start_answer(reply_parser *self)
                       PHASE_CONTENT))
         return false;
     if (self->calls.format && self->calls.format->marker_use != MARKER_REQUIRED)
-        start_calls(self, true);
+        start_calls(self, NULL);
     return true;
 }
 
 static bool read_content(reply_parser *self)
 {
     const char *markers[] = {self->calls.format ? self->calls.format->marker : NULL,
+                             self->calls.format ? self->calls.format->other_marker : NULL,
                              self->reasoning ? self->reasoning->answer_closing : NULL};
     int found;
     size_t end = stream_find(&self->stream, markers, COUNT_OF(markers), &found);
     pass_text(self, REPLY_CONTENT, end, markers[0] && (found >= 0 || !self->stream.has_ended));
-    if (found == 0)
-        start_calls(self, false);
-    else if (found == 1)
-        cross_marker(self, end + strlen(markers[1]), PHASE_CONTENT);
+    if (found == COUNT_OF(markers) - 1)
+        cross_marker(self, end + strlen(markers[found]), PHASE_CONTENT);
+    else if (found >= 0)
+        start_calls(self, markers[found]);
     return found >= 0;
 }
 
@@ -125,8 +126,8 @@ static bool read_calls(reply_parser *self)
     self->phase = PHASE_CONTENT;
     if (self->stream.at > self->run_start)
         cross_marker(self, self->stream.at, PHASE_CONTENT);
-    else if (!self->calls.is_bare)
-        pass_text(self, REPLY_CONTENT, self->run_start + strlen(self->calls.format->marker), false);
+    else if (self->calls.marker)
+        pass_text(self, REPLY_CONTENT, self->run_start + strlen(self->calls.marker), false);
     return true;
 }
 

@@ -29,8 +29,9 @@ typedef enum {
 /* Calls are written as: opening, call, separator, call, ..., closing. */
 struct tool_format {
     const char *name;
-    const char *signs[2]; /* a template that contains these uses the format */
-    const char *marker;   /* what the opening, or else a call, begins with */
+    const char *signs[2];     /* a template that contains these uses the format */
+    const char *marker;       /* what the opening, or else a call, begins with */
+    const char *other_marker; /* read as the marker of the opening, or NULL */
     marker_use marker_use;
     bool uses_channels;
     const char *opening;

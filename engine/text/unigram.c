@@ -1,6 +1,12 @@
 /* The Unigram model: the cut of a word whose scores have the highest sum. */
+#include <stdlib.h>
+
 #include "engine/text/characters.h"
 #include "engine/text/word_model.h"
+
+enum {
+    PREFIX_BITS = 1 << 22
+};
 
 /* The best way to reach one position of the word. */
 typedef struct {
@@ -10,6 +16,28 @@ typedef struct {
     int32_t id;
     bool is_reached;
 } position;
+
+bool unigram_index_prefixes(word_model *self, stk_error *err)
+{
+    self->prefix_bits = calloc(PREFIX_BITS / 8, 1);
+    if (!self->prefix_bits)
+        return FAIL_NO_MEMORY(err);
+    for (int32_t id = 0; id < self->tokens.size; id++) {
+        size_t length;
+        const char *spelling = vocabulary_spelling(&self->tokens, id, &length);
+        for (size_t end = character_size(*spelling); end < length; end += character_size(spelling[end])) {
+            size_t bit = spelling_hash(spelling, end) % PREFIX_BITS;
+            self->prefix_bits[bit / 8] |= 1 << bit % 8;
+        }
+    }
+    return true;
+}
+
+static bool may_continue(const word_model *self, const char *prefix, size_t length)
+{
+    size_t bit = spelling_hash(prefix, length) % PREFIX_BITS;
+    return length == 0 || self->prefix_bits[bit / 8] >> bit % 8 & 1;
+}
 
 static void offer(position *positions, size_t from, size_t to, int32_t id, double score)
 {
@@ -21,7 +49,7 @@ static void offer(position *positions, size_t from, size_t to, int32_t id, doubl
 static void find_best_path(const word_model *self, const char *word, size_t length, position *positions)
 {
     for (size_t start = 0; start < length; start += character_size(word[start])) {
-        for (size_t end = start; end < length && end - start <= self->tokens.longest_length;) {
+        for (size_t end = start; end < length && may_continue(self, word + start, end - start);) {
             bool is_one_character = end == start;
             end += character_size(word[end]);
             int32_t id = vocabulary_find_plain(&self->tokens, word + start, end - start);

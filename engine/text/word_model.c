@@ -160,7 +160,8 @@ bool word_model_read_rules(word_model *self, const json_t *settings, json_cursor
     }
     if (strcmp(type, "Unigram") == 0) {
         self->encode = unigram_encode;
-        return self->scores || FAIL(err, STK_INVALID, "a Unigram vocabulary must be a list with scores");
+        return self->scores ? unigram_index_prefixes(self, err)
+                            : FAIL(err, STK_INVALID, "a Unigram vocabulary must be a list with scores");
     }
     if (strcmp(type, "WordPiece") == 0)
         self->encode = wordpiece_encode;
@@ -175,5 +176,6 @@ void word_model_free(word_model *self)
 {
     vocabulary_free(&self->tokens);
     free(self->scores);
+    free(self->prefix_bits);
     free(self->merges);
 }

@@ -41,6 +41,7 @@ struct word_model {
     double *scores; /* Unigram */
     size_t score_capacity;
     double unknown_score;
+    uint8_t *prefix_bits; /* by hash: the texts that some longer token may start with */
 
     bpe_merge *merges; /* BPE */
     size_t merge_mask;
@@ -59,6 +60,7 @@ bool word_model_read_rules(word_model *self, const json_t *settings, json_cursor
 void word_model_free(word_model *self);
 
 bool bpe_read_merges(word_model *self, json_cursor text, stk_error *err);
+bool unigram_index_prefixes(word_model *self, stk_error *err);
 word_encoder bpe_encode;
 word_encoder unigram_encode;
 word_encoder wordpiece_encode;

@@ -16,7 +16,7 @@ REPEATS = 5
 
 def main() -> None:
     megabytes = len(PROSE.encode()) / 1e6
-    print(f"{megabytes:.2f} MB of prose, best of {REPEATS}")
+    print(f"{megabytes:.2f} MB of prose, processor time, best of {REPEATS}")
     with open_driver("tokenize", sanitized=False) as driver:
         for folder in sys.argv[1:]:
             load_s = min(driver(load=folder)["seconds"] for _ in range(REPEATS))
@@ -26,9 +26,9 @@ def main() -> None:
             for _ in range(REPEATS):
                 answer = driver(text=PROSE)
                 ours_s = min(ours_s, answer["seconds"])
-                start = time.perf_counter()
+                start = time.process_time()
                 (encoding,) = reference.encode_batch_fast([PROSE], add_special_tokens=False)
-                theirs_s = min(theirs_s, time.perf_counter() - start)
+                theirs_s = min(theirs_s, time.process_time() - start)
                 assert answer["ids"] == encoding.ids
             print(
                 f"{folder}: {reference.get_vocab_size()} tokens load in {load_s * 1e3:.0f} ms; "

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "base/clock.h"
 #include "base/hash.h"
 #include "engine/decode/grammar/grammar.h"
 #include "engine/text/detokenizer.h"
@@ -39,9 +38,9 @@ static json_t *load(session *self, const json_t *request, stk_error *err)
         return NULL;
     self->size = MIN(tokenizer_vocabulary_size(self->source) + 7, 32 * MAX_WORDS); /* as a padded head is */
     self->end_token = tokenizer_find(self->source, request_text(request, "end", NULL));
-    double start = clock_seconds();
+    double start = cpu_seconds();
     self->vocabulary = grammar_vocabulary_create(self->source, self->size, &self->end_token, 1, err);
-    return self->vocabulary ? json_pack("{s:f}", "seconds", clock_seconds() - start) : NULL;
+    return self->vocabulary ? json_pack("{s:f}", "seconds", cpu_seconds() - start) : NULL;
 }
 
 static json_t *compile(session *self, const json_t *request, stk_error *err)
@@ -55,9 +54,9 @@ static json_t *compile(session *self, const json_t *request, stk_error *err)
                                request_text(request, "reasoning", NULL), err))
         return NULL;
     grammar_free(self->rules);
-    double start = clock_seconds();
+    double start = cpu_seconds();
     self->rules = grammar_compile(self->vocabulary, &wanted, err);
-    return self->rules ? json_pack("{s:f}", "seconds", clock_seconds() - start) : NULL;
+    return self->rules ? json_pack("{s:f}", "seconds", cpu_seconds() - start) : NULL;
 }
 
 /* Feeds the text's tokens and then the end token. The mask and the matcher must agree on each. */
@@ -71,10 +70,10 @@ static json_t *check(session *self, grammar_matcher *matcher, const json_t *requ
     bool is_accepted = true;
     for (size_t i = 0; ok && is_accepted && i <= tokens.count; i++) {
         int32_t token = i < tokens.count ? tokens.ids[i] : self->end_token;
-        double start = clock_seconds();
+        double start = cpu_seconds();
         ok = grammar_matcher_fill_mask(matcher, self->mask, err);
         is_accepted = ok && grammar_matcher_accept(matcher, token, NULL);
-        json_array_append_new(times, json_real(clock_seconds() - start));
+        json_array_append_new(times, json_real(cpu_seconds() - start));
         if (ok && is_accepted != allows(self, token))
             ok = FAIL(err, STK_INVALID, "the mask and the matcher disagree on token %d", token);
     }

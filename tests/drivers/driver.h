@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/json.h"
 
@@ -21,6 +22,14 @@ static inline const char *request_text(const json_t *request, const char *key, s
 static inline bool request_flag(const json_t *request, const char *key)
 {
     return json_is_true(json_object_get(request, key));
+}
+
+/* The processor time of this thread, which other programs do not disturb. */
+static inline double cpu_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 static inline void driver_serve(driver_handler *handle, void *context)

@@ -2,7 +2,6 @@
  * {"out"}. */
 #include "tests/drivers/driver.h"
 
-#include "base/clock.h"
 #include "base/file.h"
 #include "mm/image.h"
 
@@ -39,13 +38,9 @@ static json_t *handle(void *context, const json_t *request, stk_error *err)
     image picture = {0};
     bool ok = file_read(request_text(request, "path", NULL), MAX_FILE_BYTES, &file, err) &&
               image_decode(buffer_text(&file), file.length, &picture, err);
-    double start = clock_seconds();
-    ok = ok && resize(&picture, request, err);
-    double seconds = clock_seconds() - start;
-    ok = ok && write_pixels(&picture, request_text(request, "out", NULL), err);
-    json_t *answer =
-        ok ? json_pack("{s:[i, i], s:f}", "size", picture.width, picture.height, "resize_seconds", seconds)
-           : NULL;
+    ok = ok && resize(&picture, request, err) &&
+         write_pixels(&picture, request_text(request, "out", NULL), err);
+    json_t *answer = ok ? json_pack("{s:[i, i]}", "size", picture.width, picture.height) : NULL;
     image_free(&picture);
     buffer_free(&file);
     return answer;

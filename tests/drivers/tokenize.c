@@ -1,7 +1,6 @@
 /* Drives the tokenizer: {"load"}, {"text"}, {"first"} or {"decode"}. */
 #include "tests/drivers/driver.h"
 
-#include "base/clock.h"
 #include "engine/text/detokenizer.h"
 
 static json_t *take_ids(token_list *list)
@@ -16,11 +15,11 @@ static json_t *take_ids(token_list *list)
 static json_t *load(tokenizer **current, const char *folder, stk_error *err)
 {
     tokenizer_free(*current);
-    double start = clock_seconds();
+    double start = cpu_seconds();
     *current = tokenizer_load(folder, err);
     if (!*current)
         return NULL;
-    return json_pack("{s:f, s:i, s:i, s:i}", "seconds", clock_seconds() - start, "size",
+    return json_pack("{s:f, s:i, s:i, s:i}", "seconds", cpu_seconds() - start, "size",
                      tokenizer_vocabulary_size(*current), "bos", tokenizer_bos_id(*current), "eos",
                      tokenizer_eos_id(*current));
 }
@@ -35,12 +34,12 @@ static json_t *encode(const tokenizer *source, const json_t *request, stk_error 
                              .plain_span_count = plain != NULL};
     input.text = request_text(request, "text", &input.length);
     token_list ids = {0};
-    double start = clock_seconds();
+    double start = cpu_seconds();
     if (!tokenizer_encode(source, &input, &ids, err)) {
         free(ids.ids);
         return NULL;
     }
-    double seconds = clock_seconds() - start;
+    double seconds = cpu_seconds() - start;
     return json_pack("{s:f, s:o}", "seconds", seconds, "ids", take_ids(&ids));
 }
 

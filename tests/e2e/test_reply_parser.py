@@ -132,6 +132,12 @@ def test_bare_values_take_their_type_from_the_schema(driver, key, written, meant
     assert parse(driver, reply, calls="qwen3_coder")[2] == [("f", {key: meant})]
 
 
+def test_granite_may_spell_its_marker_as_text(driver):
+    reply = REPLIES["granite"].replace("<|tool_call|>", "<tool_call>")
+    assert parse(driver, "So: " + reply, calls="granite") == ("", "So:", CALLS)
+    assert parse(driver, "<tool_call> no", calls="granite") == ("", "<tool_call> no", [])
+
+
 def test_arguments_may_come_inside_a_string(driver):
     reply = "<tool_call>" + json.dumps({"name": "f", "arguments": FIRST})
     assert parse(driver, reply, calls="hermes") == ("", "", CALLS[:1])
