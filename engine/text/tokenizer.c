@@ -260,13 +260,3 @@ int32_t tokenizer_eos_id(const tokenizer *self)
 {
     return self->eos_text ? tokenizer_find(self, self->eos_text) : NO_TOKEN;
 }
-
-const char *tokenizer_bos_text(const tokenizer *self)
-{
-    return self->bos_text;
-}
-
-const char *tokenizer_eos_text(const tokenizer *self)
-{
-    return self->eos_text;
-}

@@ -65,8 +65,5 @@ bool tokenizer_strips_leading_space(const tokenizer *self);
 /* NO_TOKEN where the folder names none. */
 int32_t tokenizer_bos_id(const tokenizer *self);
 int32_t tokenizer_eos_id(const tokenizer *self);
-/* NULL where the folder names none. */
-const char *tokenizer_bos_text(const tokenizer *self);
-const char *tokenizer_eos_text(const tokenizer *self);
 
 #endif
