@@ -7,9 +7,15 @@
 
 #include "kernels/cpu/kernel_set.h"
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+/* With a check on every access, the unrolled kernels take minutes to compile. */
+#define INLINE static inline
+#define UNROLLED
+#else
 #define INLINE static inline __attribute__((always_inline))
 /* For loops over registers, whose counts are constants once their function is inlined. */
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 #define FP8_WIDENING 256.0f
 
