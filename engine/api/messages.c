@@ -106,6 +106,7 @@ static void on_count(api_call *call, int work_index, const stk_event *event)
     (void)work_index;
     if (event->kind == STK_EVENT_ACCEPTED)
         call_reply(call, json_pack("{si}", "input_tokens", event->prompt_token_count));
+    call->complete = event->kind == STK_EVENT_END;
 }
 
 void handle_count_tokens(api_call *call)

@@ -13,6 +13,7 @@ static void on_tokens(api_call *call, int work_index, const stk_event *event)
                                    event->max_model_len, "tokens",
                                    tokens_to_json(call, event->prompt_tokens, event->prompt_token_count),
                                    "prompt", event->prompt_text, event->prompt_text_length));
+    call->complete = event->kind == STK_EVENT_END;
 }
 
 void handle_tokenize(api_call *call)

@@ -83,6 +83,16 @@ def test_reasoning_is_split_from_the_answer(ask):
     assert not hasattr(ask("thought", include_reasoning=False).choices[0].message, "reasoning")
 
 
+def test_markers_that_are_special_tokens_still_reach_the_parser(serve, puppet_folder, tmp_path):
+    folder = shutil.copytree(puppet_folder, tmp_path / "model")
+    tokenizer = folder / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace('"special": false', '"special": true'))
+    server = serve(folder)
+    message = server.post(PATH, say("thought"), messages=HELLO)["choices"][0]["message"]
+    assert (message["reasoning"], message["content"]) == ("One two three four", "So five")
+    assert "think" not in server.post("/v1/completions", say("thought"), prompt="Hi")["choices"][0]["text"]
+
+
 def test_the_parser_starts_from_the_prompts_state(ask):
     opened = ask("colours", chat_template_kwargs={"open_thinking": True}).choices[0].message
     assert (opened.reasoning, opened.content) == ("One two three four", "So five")

@@ -1,9 +1,11 @@
 """/v1/responses and /v1/messages, through the official openai and anthropic clients."""
 
 import json
+from contextlib import closing
 
 import pytest
 from puppet import say
+from serving import wait_until
 
 openai = pytest.importorskip("openai")
 anthropic = pytest.importorskip("anthropic")
@@ -144,6 +146,24 @@ def test_a_messages_calls_go_back_in_as_history(message, messages_client, puppet
 def test_a_last_message_from_the_assistant_is_continued(messages_client):
     messages = [*HELLO, {"role": "assistant", "content": "Well,"}]
     assert messages_client.messages.count_tokens(model="puppet", messages=messages).input_tokens == 21 + 5
+
+
+def test_a_stream_that_is_aborted_ends_with_each_dialects_error(serve, puppet_folder):
+    server = serve(puppet_folder, "--served-model-name", "puppet", "--max-num-seqs", 1)
+    long = say("endless") | {"prompt": "Hi", "n": 128, "max_tokens": 4000}
+    with (
+        closing(server.send("POST", "/v1/completions", long)),
+        openai.OpenAI(base_url=f"{server.url}/v1", api_key="none") as responses_client,
+        anthropic.Anthropic(base_url=server.url, api_key="none") as messages_client,
+    ):
+        wait_until(lambda: server.model_stats()["running"], "the only place to be taken")
+        response = responses_client.responses.create(model="puppet", input="Hi", stream=True)
+        message = messages_client.messages.create(model="puppet", messages=HELLO, max_tokens=9, stream=True)
+        server.post("/sleep")
+        *_, last = response
+        assert (last.type, last.response.error.message) == ("response.failed", "the engine went to sleep")
+        with pytest.raises(anthropic.APIStatusError, match="went to sleep"):
+            list(message)
 
 
 def test_errors_have_anthropics_shape(message):
