@@ -15,11 +15,13 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/user_folder.h"
+#include "base/utf8.h"
 #include "tui/console/store/private_file.h"
 
 #define HISTORY_FILE "stoker/history.jsonl"
 
 enum {
+    MAX_NESTED_STATES = 5,
     HISTORY_ENTRIES = 2000,
     HISTORY_READ_BYTES = 4 << 20
 };
@@ -54,8 +56,18 @@ static void draw_nothing(void)
 {
 }
 
+/* A command that takes the next key as its argument takes only the first byte of a character. */
+static void replace_stray_bytes(char *text)
+{
+    size_t length = strlen(text);
+    for (size_t at = 0; (at += utf8_valid_prefix(text + at, length - at)) < length;)
+        text[at] = '?';
+}
+
 static void take_line(char *line)
 {
+    if (line)
+        replace_stray_bytes(line);
     free(draft.sent);
     draft.sent = line;
     draft.wish = line ? DRAFT_SEND : DRAFT_NOTHING;
@@ -176,7 +188,7 @@ bool draft_open(stk_error *err)
     rl_variable_bind("input-meta", "on");
     rl_variable_bind("convert-meta", "off");
     rl_variable_bind("blink-matching-paren", "off");
-    rl_variable_bind("revert-all-at-newline", "on");
+
     return true;
 }
 
@@ -207,6 +219,17 @@ const char *draft_prompt(void)
     return is_asking && rl_display_prompt && *rl_display_prompt ? rl_display_prompt : NULL;
 }
 
+/* Readline 8.2 can leave one undo list with both the line and a history entry, and then frees it twice. So
+ * entries keep none, at the price of a few bytes that are never freed. A failed search can also leave the
+ * cursor past the end. */
+static void mend_readline(void)
+{
+    rl_point = MAX(MIN(rl_point, rl_end), 0);
+    replace_stray_bytes(rl_line_buffer);
+    for (HIST_ENTRY **entry = history_list(); entry && *entry; entry++)
+        (*entry)->data = NULL;
+}
+
 void draft_replace(size_t start, size_t end, const char *text)
 {
     rl_begin_undo_group();
@@ -218,13 +241,19 @@ void draft_replace(size_t start, size_t end, const char *text)
 
 void draft_set(const char *text)
 {
+    using_history();
     draft_replace(0, (size_t)rl_end, text);
+    if (rl_get_keymap() == vi_movement_keymap)
+        rl_vi_insertion_mode(1, 'i');
 }
 
 void draft_interrupt(void)
 {
-    rl_callback_sigcleanup();
+    /* Each call ends one state, and they nest. */
+    for (int i = 0; i < MAX_NESTED_STATES; i++)
+        rl_callback_sigcleanup();
     rl_clear_message();
+    mend_readline();
 }
 
 static bool is_continuation(int at)
@@ -262,6 +291,7 @@ static void feed(const char *bytes, size_t length)
     draft.queued = length;
     while (draft.queued > 0)
         rl_callback_read_char();
+    mend_readline();
 }
 
 /* Readline would type the tail of a sequence that it does not know. */
@@ -271,9 +301,27 @@ static bool is_unbound_sequence(const key_press *key)
     return is_sequence && !rl_function_of_keyseq(key->bytes, NULL, NULL);
 }
 
+static bool starts_longer_key(const key_press *key)
+{
+    int type = ISFUNC;
+    rl_function_of_keyseq_len(key->bytes, 1, NULL, &type);
+    return type == ISKMAP || key->bytes[0] == '\033';
+}
+
+/* Left to end these itself, readline's callback interface can crash, spin, or act a key late. */
+static bool ends_pending_command(const key_press *key)
+{
+    if (RL_ISSTATE(RL_STATE_NUMERICARG) && key->kind == PRESS_ENTER)
+        return true;
+    return RL_ISSTATE(RL_STATE_ISEARCH | RL_STATE_CHARSEARCH | RL_STATE_VIMOTION) &&
+           key->kind != PRESS_PASTE && starts_longer_key(key);
+}
+
 draft_wish draft_press(const key_press *key, char **sent)
 {
     draft.wish = DRAFT_NOTHING;
+    if (ends_pending_command(key))
+        draft_interrupt();
     bool is_searching = RL_ISSTATE(RL_STATE_ISEARCH);
     bool is_vertical = key->kind == PRESS_UP || key->kind == PRESS_DOWN;
     if (key->kind == PRESS_PASTE && is_searching) {
@@ -281,10 +329,9 @@ draft_wish draft_press(const key_press *key, char **sent)
     } else if (key->kind == PRESS_PASTE || key->kind == PRESS_NEW_LINE) {
         draft_interrupt();
         rl_insert_text(key->kind == PRESS_PASTE ? key->bytes : "\n");
-    } else if (key->kind == PRESS_ESCAPE && !is_searching && rl_editing_mode != 0) {
+    } else if (key->kind == PRESS_ESCAPE && rl_editing_mode != 0) {
         /* Outside vi mode a lone Esc would make a command of the next key. */
-    } else if (!(is_vertical && !is_searching && move_between_lines(key->kind == PRESS_UP)) &&
-               !is_unbound_sequence(key)) {
+    } else if (!(is_vertical && move_between_lines(key->kind == PRESS_UP)) && !is_unbound_sequence(key)) {
         feed(key->bytes, key->length);
     }
     *sent = draft.sent;
