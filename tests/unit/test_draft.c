@@ -22,7 +22,7 @@ static const char *const KEYS[] = {
     "\x1d",   "\x1f",   "\033",    "\033.", "\0333",  "\033p",  "\033r",  "\033<",  "\033>",
     "\033?",  "\033*",  "(",       ")",     "e",      "d",      "w",      "k",      "i",
     "u",      "/",      "f",       "c",     ".",      " ",      "海",     "é",      "\033[200~a\rb\033[201~",
-    "\x03",   "\x03"};
+    "\x18(",  "\x18)",  "\030e",   "\x03",  "\x03"};
 
 /* What draft.c leaves unfreed on purpose. */
 // NOLINTBEGIN(bugprone-reserved-identifier)

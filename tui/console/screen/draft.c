@@ -154,6 +154,10 @@ static void bind_defaults(void)
         rl_bind_keyseq_in_map(bindings[i].sequence, bindings[i].function, vi_insertion_keymap);
     }
     rl_bind_keyseq_in_map("\\C-x\\C-e", ask_editor, emacs_standard_keymap);
+    /* Playing back a recorded macro can crash the callback interface. An inputrc's macros are not affected.
+     */
+    rl_unbind_function_in_map(rl_start_kbd_macro, emacs_ctlx_keymap);
+    rl_unbind_function_in_map(rl_end_kbd_macro, emacs_ctlx_keymap);
 }
 
 /* Readline's own completion would ask questions on a terminal that it does not have. */
@@ -220,10 +224,12 @@ const char *draft_prompt(void)
 }
 
 /* Readline 8.2 can leave one undo list with both the line and a history entry, and then frees it twice. So
- * entries keep none, at the price of a few bytes that are never freed. A failed search can also leave the
- * cursor past the end. */
+ * entries keep none, at the price of a few bytes that are never freed. Some commands also leave the cursor,
+ * or the length, past the end of the text. */
 static void mend_readline(void)
 {
+    rl_end = (int)strnlen(rl_line_buffer, (size_t)MAX(rl_end, 0));
+    rl_line_buffer[rl_end] = '\0';
     rl_point = MAX(MIN(rl_point, rl_end), 0);
     replace_stray_bytes(rl_line_buffer);
     for (HIST_ENTRY **entry = history_list(); entry && *entry; entry++)
@@ -311,7 +317,7 @@ static bool starts_longer_key(const key_press *key)
 /* Left to end these itself, readline's callback interface can crash, spin, or act a key late. */
 static bool ends_pending_command(const key_press *key)
 {
-    if (RL_ISSTATE(RL_STATE_NUMERICARG) && key->kind == PRESS_ENTER)
+    if (RL_ISSTATE(RL_STATE_NUMERICARG) && (key->kind == PRESS_ENTER || is_control(key, 'J')))
         return true;
     return RL_ISSTATE(RL_STATE_ISEARCH | RL_STATE_CHARSEARCH | RL_STATE_VIMOTION) &&
            key->kind != PRESS_PASTE && starts_longer_key(key);
