@@ -4,6 +4,7 @@
 
 enum {
     ALTERNATIVE_COLUMNS = 22,
+    QUOTED_BYTES = 2 * TOKEN_TEXT_BYTES + 2,
     METER_CELLS = 40,
     FEWEST_ROWS_FOR_ALTERNATIVES = 12
 };
@@ -84,6 +85,19 @@ static void draw_reply(const chat_state *chat, probs_state *state, rect area)
     run_free(&run);
 }
 
+static void quote(char out[QUOTED_BYTES], const char *text)
+{
+    *out++ = '"';
+    for (; *text; text++) {
+        bool is_escaped = *text == '\n' || *text == '\t';
+        if (is_escaped)
+            *out++ = '\\';
+        *out++ = !is_escaped ? *text : *text == '\n' ? 'n' : 't';
+    }
+    *out++ = '"';
+    *out = '\0';
+}
+
 static void draw_alternatives(const chat_state *chat, int index, rect area)
 {
     const scored_token *token = &chat->tokens[index];
@@ -94,8 +108,8 @@ static void draw_alternatives(const chat_state *chat, int index, rect area)
     area = draw_box(area, title, detail);
     for (int i = 0; i < token->alternative_count; i++) {
         pen line = pen_at(area, i);
-        char quoted[TOKEN_TEXT_BYTES + 2];
-        snprintf(quoted, sizeof quoted, "\"%s\"", token->alternatives[i].text);
+        char quoted[QUOTED_BYTES];
+        quote(quoted, token->alternatives[i].text);
         float logprob = token->alternatives[i].logprob;
         pen_text(&line, INK_ACCENT, token->alternatives[i].is_chosen ? "▸ " : "  ");
         pen_column(&line, token->alternatives[i].is_chosen ? MARK_BOLD : INK_PLAIN, quoted,
