@@ -69,10 +69,11 @@ static float storable_scale(float scale)
     return MAX(scale, 0x1p-100f);
 }
 
-/* Spreads the codes evenly over the middle `share` of a range. */
-static grid cover(value_range range, float share, float last_code)
+/* For 8 bits: spreads the codes evenly over a range, with a step to spare for the rounding of the scale. */
+static grid cover(value_range range)
 {
-    float scale = storable_scale(share * (range.high - range.low) / last_code);
+    const float last_code = 255;
+    float scale = storable_scale(1.004f * (range.high - range.low) / last_code);
     float zero = nearest(last_code / 2 - (range.high + range.low) / 2 / scale);
     return (grid){scale, MIN(MAX(zero, 0), last_code), last_code};
 }
@@ -85,42 +86,40 @@ static float total(const float *run)
     return lanes[0] + lanes[1] + (lanes[2] + lanes[3]);
 }
 
-/* Fits a grid's scale to the codes that it gives, by least squares. Returns how much of the values' sum of
- * squares it then explains. */
-static float fit_scale(const float *values, int count, grid *tried)
+static float squared_error(const float *values, int count, grid tried)
 {
-    float inverse = 1 / tried->scale;
-    int16_t lowest = (int16_t)-tried->zero;
-    int16_t highest = (int16_t)(tried->last_code - tried->zero);
-    float products[RUN] = {0};
+    float inverse = 1 / tried.scale;
+    int16_t lowest = (int16_t)-tried.zero;
+    int16_t highest = (int16_t)(tried.last_code - tried.zero);
     float squares[RUN] = {0};
     for (const float *run = values; run < values + count; run += RUN) {
         for (int i = 0; i < RUN; i++) {
-            float step = nearest_step(run[i] * inverse, lowest, highest);
-            products[i] += step * run[i];
-            squares[i] += step * step;
+            float error = run[i] - tried.scale * nearest_step(run[i] * inverse, lowest, highest);
+            squares[i] += error * error;
         }
     }
-    float product = total(products);
-    tried->scale = product / MAX(total(squares), 1);
-    return product * tried->scale;
+    return total(squares);
 }
 
-/* With few codes it pays to try several grids, some of which cut off a group's extremes. */
+/* For 4 bits. A group's largest weight matters more than its share of the error, so each grid tried ends
+ * exactly there. They differ in how many steps lie between that end and the zero. */
 static grid search_grid(const float *values, int count, value_range range)
 {
-    static const float shares[] = {1.04f, 1, 0.96f, 0.92f, 0.88f};
+    const float last_code = 15;
+    float largest = MAX(range.high, -range.low);
+    float even_steps = nearest(last_code * largest / MAX(range.high - range.low, 0x1p-100f));
     grid best = {0};
-    float most = 0;
-    for (size_t i = 0; i < COUNT_OF(shares); i++) {
-        grid tried = cover(range, shares[i], 15);
-        float explained = fit_scale(values, count, &tried);
-        if (i == 0 || explained > most) {
+    float least = 0;
+    for (int change = -1; change <= 1; change++) {
+        float steps = MIN(MAX(even_steps + (float)change, 7), last_code);
+        grid tried = {storable_scale(largest / steps), range.high > -range.low ? last_code - steps : steps,
+                      last_code};
+        float error = squared_error(values, count, tried);
+        if (change == -1 || error < least) {
             best = tried;
-            most = explained;
+            least = error;
         }
     }
-    best.scale = storable_scale(best.scale);
     return best;
 }
 
@@ -165,8 +164,7 @@ bool quantize_row(const quantization *format, float *values, int columns, coded_
             *out.zeros = 0;
             continue;
         }
-        grid chosen = format->codes == CODES_INT8 ? cover(range, 1.004f, 255)
-                                                  : search_grid(values + start, count, range);
+        grid chosen = format->codes == CODES_INT8 ? cover(range) : search_grid(values + start, count, range);
         round_to_grid(values + start, count, chosen, out.codes + start);
         *out.scales = chosen.scale;
         *out.zeros = (uint8_t)chosen.zero;

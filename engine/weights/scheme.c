@@ -207,7 +207,7 @@ bool scheme_choose(const json_t *config, const char *requested, weight_scheme *s
     } at_load[] = {
         {"fp8", {.layers = {.codes = CODES_FP8, .rounds_input = true}}},
         {"int8", {.layers = {.codes = CODES_INT8, .group_columns = 128}, .tables = {.codes = CODES_INT8}}},
-        {"int4", {.layers = {.codes = CODES_INT4, .group_columns = 64}, .tables = {.codes = CODES_INT8}}},
+        {"int4", {.layers = {.codes = CODES_INT4, .group_columns = 32}, .tables = {.codes = CODES_INT8}}},
     };
     *scheme = (weight_scheme){0};
     const json_t *places[] = {config, json_member(config, "text_config")};

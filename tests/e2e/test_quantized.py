@@ -135,7 +135,7 @@ def test_quantizing_at_load_is_as_close_as_plain_rounding(codes, model_type, tmp
     by_rows = (
         packers.fp8(1, WHOLE, spread=0)
         if codes == "fp8"
-        else packers.compressed(int(codes[-1]), 64, False, spread=0)
+        else packers.compressed(int(codes[-1]), 32 if codes == "int4" else 128, False, spread=0)
     )
 
     def by_columns(weight):
