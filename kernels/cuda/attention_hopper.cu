@@ -90,6 +90,8 @@ struct hopper_block {
 
     __device__ void produce(const attention_item &item, int kv_head)
     {
+        if (item.key_end == 0)
+            return;
         stream_queries(item, kv_head);
         stream_cache(item, kv_head, item.key_start, false);
         for (int key = item.key_start; key < item.key_end; key += STAGE_ROWS) {
@@ -152,6 +154,11 @@ struct hopper_block {
         int lane = threadIdx.x % WARP;
         int warp_row = threadIdx.x / WARP * 16;
         running_softmax softmax(params, item, kv_head, warp_row + lane / 4, true);
+        float sums[D / 8][4] = {};
+        if (item.key_end == 0) { /* padding */
+            write_rows<T>(params, item, kv_head, warp_row + lane / 4, softmax, sums);
+            return;
+        }
         uint4 queries[D / 16];
         barrier &queries_empty = ring.wait_until_full();
 #pragma unroll
@@ -162,7 +169,6 @@ struct hopper_block {
         release(queries_empty);
         ring.advance();
 
-        float sums[D / 8][4] = {};
         float scores[STAGE_ROWS / 8][4] = {};
         uint4 weights[STAGE_TILES];
         float rescale[2];

@@ -337,6 +337,7 @@ static void awkward_cases(ops_rig *rig)
         {{7, 1, 6, 5, 1, 0}, 3, true, 0, mixed},
         {{2, 1, 20, 1, 4, 0}, 5, false, 0, mixed},
         {{1, 1, 80, 0, 128, 0}, 40, true, 0, mixed},
+        {{17, 1, 16, 0, 16, 0}, 8, false, 0, mixed},
         {{2, 1, 16, 0, 16, 0}, 8, false, 0, across_segments},
         {{5, 1, 16, 40, 16, 0}, 8, false, 2, windowed},
     };
