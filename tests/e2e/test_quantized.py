@@ -142,6 +142,8 @@ def test_quantizing_at_load_is_as_close_as_plain_rounding(codes, model_type, tmp
         return {}, by_rows(weight.T)[1].T
 
     chosen = {"experts": packers.stacked(by_columns), r"\.c_": by_columns, "_proj": by_rows}
+    if codes != "fp8" and not ON_GPU:
+        chosen["embed_tokens|wte|lm_head"] = packers.compressed(8, WHOLE, False, spread=0)
     shutil.copytree(plain, tmp_path / "rounded")
     quantize_checkpoint(tmp_path / "rounded", tmp_path / "unused", chosen, {})
     check_rounded_parity(
