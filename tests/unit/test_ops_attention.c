@@ -331,14 +331,10 @@ static void awkward_cases(ops_rig *rig)
     static const sequence_spec across_segments[] = {{250, 9}, {-1, 1}, {0, 0}};
     static const sequence_spec windowed[] = {{270, 3}, {3, 45}, {0, 0}};
     static const attention_case cases[] = {
-        {{3, 1, 64, 0, 16, 0}, 32, false, 0, mixed},
-        {{2, 2, 16, 0, 32, 0}, 0, false, 0, mixed},
-        {{4, 2, 32, 21, 16, 0}, 8, true, 3, mixed},
-        {{7, 1, 6, 5, 1, 0}, 3, true, 0, mixed},
-        {{2, 1, 20, 1, 4, 0}, 5, false, 0, mixed},
-        {{1, 1, 80, 0, 128, 0}, 40, true, 0, mixed},
-        {{17, 1, 16, 0, 16, 0}, 8, false, 0, mixed},
-        {{2, 1, 16, 0, 16, 0}, 8, false, 0, across_segments},
+        {{3, 1, 64, 0, 16, 0}, 32, false, 0, mixed},    {{2, 2, 16, 0, 32, 0}, 0, false, 0, mixed},
+        {{4, 2, 32, 21, 16, 0}, 8, true, 3, mixed},     {{7, 1, 6, 5, 1, 0}, 3, true, 0, mixed},
+        {{2, 1, 20, 1, 4, 0}, 5, false, 0, mixed},      {{1, 1, 80, 0, 128, 0}, 40, true, 0, mixed},
+        {{17, 1, 16, 0, 16, 0}, 8, false, 0, mixed},    {{2, 1, 16, 0, 16, 0}, 8, false, 0, across_segments},
         {{5, 1, 16, 40, 16, 0}, 8, false, 2, windowed},
     };
     for (dtype type = DTYPE_F32; type <= DTYPE_F16; type++)
