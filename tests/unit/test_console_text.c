@@ -68,6 +68,35 @@ static void test_tables_shrink_and_then_become_lists(void **state)
     assert_renders(source, 13, "n: 10\nwords: long\nenough to\nwrap\n");
 }
 
+static void test_loosely_written_tables(void **state)
+{
+    (void)state;
+#define TABLE "╭───┬───╮\n│ a │ b │\n├───┼───┤\n│ - │ - │\n╰───┴───╯\n"
+    assert_renders("Here:\n| a | b |\n|---|---|\n| - | - |", 20, "Here:\n\n" TABLE);
+    assert_renders("| a | b |\n|:--|--|\n| - | - |", 20, TABLE);
+    assert_renders("Here:\r\na | b\r\n- | -\r\n| - | - |\r\n", 20, "Here:\n\n" TABLE);
+    assert_renders("a|b\n-|-\n|-|-|\n```\nx\n```", 20, TABLE "\n x\n");
+    assert_renders("```\nx\na|b\n-|-\n```", 20, " x\n a|b\n -|-\n");
+    assert_renders("    x\n    a|b\n    -|-", 20, " x\n a|b\n -|-\n");
+}
+
+static void test_maths_stays_as_written(void **state)
+{
+    (void)state;
+    static const char *const formulas[] = {"2*3*4 = 24\n",
+                                           "x**2 + y**2\n",
+                                           "$a*b*c$ and $(a)*(b)*(c)$\n",
+                                           "\\(\\pi r^2\\)\n",
+                                           "\\[ x_1 = \\{a\\} \\\\ y \\]\n",
+                                           "$$\na \\\\\n- b\n=\n[c](d) &lt;\n$$\n"};
+    for (size_t i = 0; i < COUNT_OF(formulas); i++)
+        assert_renders(formulas[i], 40, formulas[i]);
+    assert_renders("**$a_1$** *b* **C**at \\*", 40, "$a_1$ b Cat *\n");
+    assert_renders("$5 or *less*, $6 or **more**, \\$7", 40, "$5 or less, $6 or more, $7\n");
+    assert_renders("`a*b` `$c` *d* `e$`\n```\n$f_1$*g\n```", 40, "a*b $c d e$\n\n $f_1$*g\n");
+    assert_renders("[a](http://b?c*d&e)", 40, "a (http://b?c*d&e)\n");
+}
+
 /* Every line fits, and a reply that streamed in looks as it would have whole. */
 static void test_random_markdown(void **state)
 {
@@ -90,6 +119,10 @@ static void test_random_markdown(void **state)
                                          "/* ",
                                          "\n|a|b|\n|-|-|\n",
                                          "|",
+                                         "$",
+                                         "$$",
+                                         "\\[",
+                                         "\\]",
                                          "\x1b",
                                          "&#0;",
                                          "> > > > > > > > > "};
@@ -168,6 +201,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_blocks),
         cmocka_unit_test(test_tables_shrink_and_then_become_lists),
+        cmocka_unit_test(test_loosely_written_tables),
+        cmocka_unit_test(test_maths_stays_as_written),
         cmocka_unit_test(test_random_markdown),
         cmocka_unit_test(test_keys_are_whole_however_they_arrive),
         cmocka_unit_test(test_what_is_held_back_comes_at_its_deadline),

@@ -9,6 +9,7 @@
 #include "base/array.h"
 #include "base/utf8.h"
 #include "tui/console/text/highlight.h"
+#include "tui/console/text/mend.h"
 #include "tui/console/text/table.h"
 
 enum {
@@ -27,6 +28,8 @@ typedef struct {
 typedef struct {
     text_lines *out;
     int width;
+    buffer source;
+    buffer masked;         /* the source, as md4c gets it */
     cell_run first_prefix; /* of the next line: has the bullets that have not been shown yet */
     cell_run prefix;
     container containers[MAX_DEPTH];
@@ -315,6 +318,9 @@ static void append_entity(renderer *self, const char *text, size_t size)
 static int add_text(MD_TEXTTYPE type, const MD_CHAR *text, MD_SIZE size, void *context)
 {
     renderer *self = context;
+    uintptr_t offset = (uintptr_t)text - (uintptr_t)self->masked.data;
+    if (offset < self->masked.length) /* md4c's line breaks and indents come from elsewhere */
+        text = self->source.data + offset;
     if (self->in_code_block && type == MD_TEXT_NULLCHAR)
         buffer_append_text(&self->code, "␀");
     else if (self->in_code_block)
@@ -337,35 +343,34 @@ void markdown_render(text_lines *out, const char *text, size_t length, int inden
     renderer self = {.out = out, .width = width, .needs_gap = out->count > 0};
     run_repeat(&self.first_prefix, INK_PLAIN, ' ', indent);
     run_repeat(&self.prefix, INK_PLAIN, ' ', indent);
-    out->cells.failed |= md_parse(text, (MD_SIZE)length, &parser, &self) != 0;
+    mend_tables(&self.source, text, length);
+    buffer_append(&self.masked, buffer_text(&self.source), self.source.length);
+    mask_maths(self.masked.data, self.masked.length);
+    out->cells.failed |=
+        self.source.failed || self.masked.failed ||
+        md_parse(buffer_text(&self.masked), (MD_SIZE)self.masked.length, &parser, &self) != 0;
     table_finish(&self.table, out, run_span(&self.prefix), width);
     run_free(&self.first_prefix);
     run_free(&self.prefix);
     run_free(&self.text);
     buffer_free(&self.code);
+    buffer_free(&self.source);
+    buffer_free(&self.masked);
 }
 
 size_t markdown_settled_length(const char *text, size_t length)
 {
     size_t settled = 0;
-    size_t fence_length = 0;
-    char fence = '\0';
+    code_fence fence = {0};
     bool after_blank = false;
     for (const char *line = text, *end; (end = memchr(line, '\n', length - (size_t)(line - text)));
          line = end + 1) {
         const char *start = line + strspn(line, " \t\r");
         /* An item may belong to the list before it, whose numbers and spacing it would then change. */
-        if (!fence && after_blank && start == line && start < end && !strchr("-+*0123456789", *start))
+        if (!fence.mark && after_blank && start == line && start < end && !strchr("-+*0123456789", *start))
             settled = (size_t)(line - text);
         after_blank = start == end;
-        size_t marks = *start == '`' ? strspn(start, "`") : strspn(start, "~");
-        if (marks >= 3 && !fence) {
-            fence = *start;
-            fence_length = marks;
-        } else if (fence && *start == fence && marks >= fence_length &&
-                   start + marks + strspn(start + marks, " \r") == end) {
-            fence = '\0';
-        }
+        fence_follow(&fence, line, end);
     }
     return settled;
 }
