@@ -193,6 +193,8 @@ static void lay_out_reply_foot(text_lines *lines, const block_context *context)
     }
     if (context->is_streaming)
         add_figure(lines, &used, width, INK_ACCENT, spinner());
+    else if (context->source->fills_context)
+        add_figure(lines, &used, width, INK_YELLOW, "cut short by the context");
     else if (endings[context->source->ending])
         add_figure(lines, &used, width, INK_YELLOW, endings[context->source->ending]);
     if (used > 0)

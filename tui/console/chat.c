@@ -50,25 +50,29 @@ void message_clear(message *target)
 }
 
 /* What is already in the draft stays, after it. */
-static void recall(console *self, const buffer *content, size_t typed_start, const char *files)
+static void recall_text(const char *text)
 {
-    message_add_files(&self->chat.attached, buffer_text(content), typed_start, files);
     if (*draft_text())
         draft_replace(0, 0, "\n");
-    draft_replace(0, 0, buffer_text(content) + typed_start);
+    draft_replace(0, 0, text);
 }
 
 void chat_recall_turn(console *self, int index)
 {
     const turn *source = &self->talk.turns[index];
-    recall(self, &source->content, source->typed_start, source->label);
+    const buffer *attached = &self->chat.attached.content;
+    const char *content = buffer_text(&source->content);
+    if (!memmem(buffer_text(attached), attached->length, content, source->typed_start))
+        message_add_files(&self->chat.attached, content, source->typed_start, source->label);
+    recall_text(content + source->typed_start);
 }
 
 void chat_recall_waiting(console *self)
 {
     while (self->chat.waiting_count > 0) {
         message *last = &self->chat.waiting[--self->chat.waiting_count];
-        recall(self, &last->content, last->typed_start, last->files);
+        message_add_files(&self->chat.attached, buffer_text(&last->content), last->typed_start, last->files);
+        recall_text(buffer_text(&last->content) + last->typed_start);
         buffer_free(&last->content);
     }
 }
@@ -131,7 +135,8 @@ void chat_send_waiting(console *self)
     if (chat->waiting_count == 0 || chat->request || is_loading)
         return;
     int index = chat->is_editing ? chat_last_message(self) : self->talk.count;
-    turn *added = models_require(self) ? conversation_put(&self->talk, index, true) : NULL;
+    bool can_go = models_require(self) && prompt_may_fit(self, "the message", chat->waiting->content.length);
+    turn *added = can_go ? conversation_put(&self->talk, index, true) : NULL;
     if (!added) {
         chat_recall_waiting(self);
         return;
@@ -161,6 +166,8 @@ static void begin_reply(console *self, const stk_event *event)
     conversation_store_turn(&self->talk);
     if (!chat->is_continuation)
         chat_changed(self, chat->reply_index);
+    else if (!transcript_has_turn(&self->shown, chat->reply_index))
+        transcript_show_turns(&self->shown, chat->reply_index);
     transcript_set_streaming(&self->shown, true);
     chat->is_accepted = true;
     chat->stored_content = reply->content.length;
@@ -246,6 +253,8 @@ void chat_handle(console *self, const stk_event *event)
     if (event->kind != STK_EVENT_END)
         return;
     end_reply(self, reply, event->status);
+    reply->fills_context =
+        reply->ending == ENDING_LENGTH && self->models.current && !prompt_can_continue(self);
     if (reply->ending == ENDING_FAILED)
         say(self, BLOCK_ERROR, "%s", event->message);
 }

@@ -130,7 +130,7 @@ static void press_key(console *self, const key_press *key)
         self->view->press(self, key);
 }
 
-static bool take_events(console *self)
+bool take_events(console *self)
 {
     bool any = false;
     for (const stk_event *event; (event = stk_queue_next(self->queue, 0)); any = true) {

@@ -11,21 +11,26 @@ const char *models_name_for(const console *self, const stk_local_model *model)
 }
 
 /* An alias and its id are one model, which must not be loaded twice. */
-static void choose_source(console *self, const char *asked)
+static void use_loaded_name(const console *self, const char *asked, char name[PATH_MAX])
 {
-    model_state *models = &self->models;
-    const char *served_name = self->chosen->model.served_name;
-    bool is_first = served_name && *models->first_source && strcmp(asked, served_name) == 0;
-    snprintf(models->load_source, PATH_MAX, "%s", is_first ? models->first_source : asked);
     stk_local_model **listed = self->watch.stats->model_count > 0 ? stk_local_list(NULL) : NULL;
     for (int i = 0; listed && listed[i]; i++) {
         const char *loaded = models_name_for(self, listed[i]);
         bool is_asked = strcmp(listed[i]->name, asked) == 0 ||
                         (listed[i]->alias && strcasecmp(listed[i]->alias, asked) == 0);
         if (is_asked && monitor_model(&self->watch, loaded))
-            snprintf(models->load_source, PATH_MAX, "%s", loaded);
+            snprintf(name, PATH_MAX, "%s", loaded);
     }
     stk_free(listed);
+}
+
+static void choose_source(console *self, const char *asked)
+{
+    model_state *models = &self->models;
+    const char *served_name = self->chosen->model.served_name;
+    bool is_first = served_name && *models->first_source && strcmp(asked, served_name) == 0;
+    snprintf(models->load_source, PATH_MAX, "%s", is_first ? models->first_source : asked);
+    use_loaded_name(self, asked, models->load_source);
 }
 
 static void fail_load(console *self, stk_status status, const char *reason)
@@ -108,9 +113,13 @@ void models_handle(console *self, const stk_event *event)
         fail_load(self, event->status, event->message);
 }
 
-void models_unload(console *self, const char *name)
+void models_unload(console *self, const char *asked)
 {
     model_state *models = &self->models;
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%s", asked);
+    if (!monitor_model(&self->watch, name))
+        use_loaded_name(self, asked, name);
     stk_error err;
     if (!monitor_model(&self->watch, name)) {
         say(self, BLOCK_ERROR, "%s is not loaded", name);
@@ -129,8 +138,19 @@ void models_unload(console *self, const char *name)
 
 bool models_require(console *self)
 {
-    if (!self->models.current)
-        say(self, BLOCK_ERROR,
-            self->models.load ? "the model is still loading" : "no model is loaded; F3 lists them");
-    return self->models.current != NULL;
+    if (self->models.current)
+        return true;
+    monitor_update(&self->watch, self->engine);
+    const stk_stats *stats = self->watch.stats;
+    const char *resident = NULL;
+    for (int i = 0; i < stats->model_count; i++)
+        if (stats->models[i]->state == STK_MODEL_READY)
+            resident = stats->models[i]->name;
+    if (self->models.load)
+        say(self, BLOCK_ERROR, "the model is still loading");
+    else if (resident)
+        say(self, BLOCK_ERROR, "no model is chosen; /model %s uses one that is loaded", resident);
+    else
+        say(self, BLOCK_ERROR, "no model is loaded; F3 lists them");
+    return false;
 }

@@ -5,7 +5,8 @@
 #include "tui/console/state.h"
 
 enum {
-    USUAL_REPLY_TOKENS = 1024
+    USUAL_REPLY_TOKENS = 1024,
+    MOST_BYTES_PER_TOKEN = 32 /* as a mean over a whole message; prose has about 4 */
 };
 
 /* Templates insist that roles alternate, so messages that got no reply are joined. */
@@ -76,6 +77,32 @@ static int count_tokens(const console *self, int first, int end, bool is_continu
     stk_free(prompt);
     free(text);
     return count;
+}
+
+bool prompt_can_continue(console *self)
+{
+    const stk_model_info *model = self->models.current;
+    int limit = model->max_request_tokens;
+    int last = chat_last_message(self);
+    bool has_older_turns = self->chat.first_sent < last;
+    if ((has_older_turns || self->chat.context_tokens < limit) &&
+        count_tokens(self, last, self->talk.count, true) < limit)
+        return true;
+    say(self, BLOCK_WARNING,
+        "the context of %s tokens is full, so this reply cannot go on; send a new message, or raise the "
+        "limit with /set %s",
+        format_count(limit).text, limit < model->max_model_len ? "kv-cache-tokens" : "max-model-len");
+    return false;
+}
+
+bool prompt_may_fit(console *self, const char *what, size_t bytes)
+{
+    int limit = self->models.current->max_request_tokens;
+    if (bytes <= (size_t)limit * MOST_BYTES_PER_TOKEN)
+        return true;
+    say(self, BLOCK_ERROR, "%s (%s) is too long for the context of %s tokens", what, format_bytes(bytes).text,
+        format_count(limit).text);
+    return false;
 }
 
 static int message_at_or_after(const conversation *talk, int index)

@@ -158,6 +158,8 @@ struct console {
 void say(console *self, block_kind kind, const char *format, ...) __attribute__((format(printf, 3, 4)));
 /* Shows a line in place of the hints, for a moment. */
 void flash(console *self, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Handles what the engine has sent, and gives whether there was any. */
+bool take_events(console *self);
 /* Closes the view that is open. Gives `state_bytes` of zeroed state, or NULL and the chat if memory ran out.
  */
 void *open_view(console *self, const view *next, size_t state_bytes);
@@ -195,12 +197,16 @@ void chat_free(console *self);
 char *prompt_fill(const console *self, int first, int end, bool is_continuation, stk_request *request);
 /* Leaves out old turns, and says so, if those up to `end` leave no room for a reply. */
 void prompt_make_room(console *self, int end, bool is_continuation);
+/* These two need a current model, and say why not. The first is about the last reply. The second goes by size
+ * alone, to spare storing and tokenizing a text that is far too long. */
+bool prompt_can_continue(console *self);
+bool prompt_may_fit(console *self, const char *what, size_t bytes);
 
 /* ---- models.c ---- */
 
 /* Loads in the background. The current model stays in use unless that succeeds. */
 void models_switch(console *self, const char *source);
-void models_unload(console *self, const char *name);
+void models_unload(console *self, const char *asked);
 void models_handle(console *self, const stk_event *event);
 /* The engine's name for a listed model, if it has loaded it; otherwise the name to load it by. */
 const char *models_name_for(const console *self, const stk_local_model *model);

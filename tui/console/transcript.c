@@ -42,6 +42,14 @@ void transcript_show_turns(transcript *self, int first)
         add_block(self, (block){.kind = BLOCK_TURN, .turn = index});
 }
 
+bool transcript_has_turn(const transcript *self, int index)
+{
+    for (int i = self->count - 1; i >= 0; i--)
+        if (self->blocks[i].kind == BLOCK_TURN && self->blocks[i].turn == index)
+            return true;
+    return false;
+}
+
 void transcript_set_streaming(transcript *self, bool is_streaming)
 {
     self->is_streaming = is_streaming;

@@ -33,6 +33,7 @@ typedef struct {
 void transcript_note(transcript *self, block_kind kind, const char *text);
 /* Catches up with a conversation that has changed from the turn `first` on. */
 void transcript_show_turns(transcript *self, int first);
+bool transcript_has_turn(const transcript *self, int index);
 void transcript_set_streaming(transcript *self, bool is_streaming);
 void transcript_show_reasoning(transcript *self, bool shows);
 void transcript_clear(transcript *self);

@@ -1,6 +1,7 @@
 """The conversation in the console, under tmux."""
 
 import base64
+import json
 import re
 
 from console_driver import FINISHED
@@ -212,7 +213,7 @@ def test_scrolling_and_searching(start):
     console.wait_until(
         lambda _: re.search(r"\x1b\[1;7m[^l]*line 0[^l]*m8", console.screen(styled=True)), "the one before"
     )
-    console.enter("/find absent", '"absent" is not in the conversation')
+    console.enter("/find absent", '"absent" is not on the screen')
 
 
 def test_new_and_clear(console):
@@ -223,3 +224,52 @@ def test_new_and_clear(console):
     console.enter("/new", "a new conversation")
     console.ask("Fresh")
     assert console.messages() == [("user", "Fresh"), COLOURS]
+
+
+def test_continue_brings_a_cleared_reply_back(start):
+    console = start("--max-tokens", 3)
+    console.ask("numbers", "line 02")
+    console.enter("/clear", "the screen is cleared")
+    console.enter("/find line", '"line" is not on the screen')
+    console.ask("/continue", "line 02")
+
+
+def test_a_reply_that_fills_the_context_says_so(start):
+    console = start("--max-model-len", 128)
+    full = "the context of 128 tokens is full"
+    assert "/continue goes on" not in console.ask("endless", full)
+    console.enter("/clear")
+    console.wait_gone(full)
+    assert "Please reduce" not in console.enter("/continue", full)
+    console.ask("Hi", "red green blue")
+
+
+def test_what_is_far_too_long_is_refused_before_it_is_stored(start, tmp_path):
+    console = start("--max-model-len", 128)
+    (tmp_path / "huge").write_text("word " * 1_400_000)
+    (tmp_path / "part").write_text("word " * 600)
+    console.enter("/file huge", "huge (7.0 MB) is too long for the context of 128 tokens")
+    console.enter("/file part", "+ [part]")
+    console.enter("/file part", "+ [part, part]")
+    console.enter("Read it", "the message (6.0 kB) is too long")
+    console.wait_draft("Read it")
+    assert console.saved_files() == []
+
+
+def test_edit_twice_attaches_the_file_once(console, tmp_path):
+    (tmp_path / "notes").write_text("one copy")
+    console.enter("/file notes", "+ [notes]")
+    console.ask("Hi")
+    for _ in range(2):
+        console.press("C-u")
+        console.wait_draft("")
+        console.enter("/edit", "editing your last message")
+        console.wait_draft("Hi")
+    console.ask(" again")
+    assert console.messages()[0] == ("user", "notes:\n```\none copy\n```\n\nHi again")
+
+
+def test_export_knows_a_suffix_in_capitals(console, tmp_path):
+    console.ask("Hi")
+    console.enter("/export o.JSON", "wrote o.JSON")
+    assert json.loads((tmp_path / "o.JSON").read_text())["messages"][0]["content"] == "Hi"

@@ -138,6 +138,47 @@ def test_an_http_request_is_seen_and_cancelled(start):
     console.wait_for("0 running")
 
 
+def test_the_engine_view_agrees_with_the_stats_route(start):
+    console = start("--port", 0, size=(160, 45))
+    port = port_of(console)
+    console.ask("A first message that fills several blocks of the cache")
+    console.ask("Again")
+    console.press("F2")
+    (model,) = json.load(request(port, "/stats"))["models"]
+    assert model["blocks"]["cached"] > 0 and model["prefix_hit_tokens"] > 0
+    for state, count in model["blocks"].items():
+        console.wait_for(f"■ {count:,} {state.replace('_', ' ')}")
+    console.wait_for(f" {100 * model['prefix_hit_tokens'] / model['prefix_queried_tokens']:.0f}% prefix hits")
+    console.wait_match(rf"weights +{model['weight_bytes'] / 1e6:.1f} MB")
+    duration = r" +[\d.]+ [µm]?s"
+    console.wait_match(rf"step{duration}")
+    for name in ("first token", "next token", "queue", "request"):
+        console.wait_match(rf"{name}({duration}){{3}}")
+    console.wait_match(rf"\d\d:\d\d:\d\d .*listening on \S+:{port}")
+
+
+def test_set_does_not_reload_under_a_request(start):
+    console = start("--port", 0, size=(160, 45))
+    body = {"messages": [{"role": "user", "content": "endless"}], "stream": True}
+    stream = request(port_of(console), "/v1/chat/completions", body)
+    console.wait_for("1 running")
+    console.enter("/set max-model-len 512", "the model has 1 unfinished request,")
+    console.enter("/set max-model-len", "max-model-len is default")
+    console.wait_for("1 running")
+    stream.close()
+    console.wait_for("0 running")
+    console.enter("/set max-model-len 512", "a context of 512")
+
+
+def test_unload_takes_the_id_of_an_alias_and_names_what_is_left(start, hub):
+    hub_id, answer = "HuggingFaceTB/SmolLM2-360M-Instruct", hub.answer
+    hub.answer = lambda path, *rest: answer(path.replace(hub_id, "org/model"), *rest)
+    console = start("--served-model-name", "first", env=hub.env)
+    console.enter("/model smollm2-360m", "smollm2-360m is ready")
+    console.enter(f"/unload {hub_id}", "unloaded smollm2-360m")
+    console.enter("/show", "no model is chosen; /model first")
+
+
 def test_a_load_test_shows_preemption_in_a_small_cache(console):
     console.enter("/load-test 16", "to see preemption, /set")
     console.wait_match(r"16 of 16 finished.* 0 preemptions")

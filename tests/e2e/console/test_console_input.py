@@ -2,6 +2,7 @@
 
 import pytest
 from console_driver import FLAGS
+from serving import wait_until
 from terminal import SHELL_PROMPT
 
 COMMANDS = """/help /model /models /pull /unload /system /set /show /file /think /regen /continue /edit /undo
@@ -101,6 +102,25 @@ def test_a_failing_editor_leaves_the_draft(start):
     console.type("kept")
     console.press("C-g")
     console.wait_for("the editor failed", "❯ kept")
+
+
+def test_a_reply_is_saved_while_the_editor_is_open(start, tmp_path):
+    editor = tmp_path / "editor"
+    editor.write_text('echo editor is open; read line; echo "$line" > "$1"')
+    console = start(env={"EDITOR": f"sh {editor}"})
+    console.enter("endless", "tock")
+    console.press("C-g")
+    console.wait_for("editor is open")
+    (saved,) = console.saved_files()
+    size = saved.stat().st_size
+    wait_until(lambda: saved.stat().st_size > size, "more of the reply")
+    console.enter("edited")
+    console.wait_draft("edited")
+
+
+def test_enter_runs_the_only_command_in_the_menu(console):
+    console.enter("/sta", "0 done, 0 running")
+    console.enter("/re", "there is no command /re")
 
 
 def test_completion_has_a_menu(console, tmp_path):

@@ -98,6 +98,19 @@ static void list_settings(console *self)
     add_table(self, &table);
 }
 
+/* Loading a model again would end its requests, HTTP clients' too. */
+static bool check_model_rests(console *self, const flag *entry, stk_error *err)
+{
+    monitor_update(&self->watch, self->engine);
+    const stk_model_stats *model = monitor_model(&self->watch, self->models.current->name);
+    int count = model ? model->running + model->waiting : 0;
+    if (count == 0 && self->chat.request && !self->chat.is_accepted)
+        count = 1;
+    return count == 0 || FAIL(err, STK_INVALID,
+                              "the model has %s, and setting %s loads it again; wait, or cancel with x in F2",
+                              format_counted(count, "unfinished request").text, entry->name);
+}
+
 void slash_set(console *self, const char *argument)
 {
     if (!*argument) {
@@ -112,6 +125,8 @@ void slash_set(console *self, const char *argument)
     const flag *entry = flag_find(name, ~0U, &err);
     bool ok = entry && (is_settable(entry) || FAIL(&err, STK_INVALID, "%s is chosen at the start, with --%s",
                                                    entry->name, entry->name));
+    bool reloads = ok && *value && reloads_model(entry) && self->models.current;
+    ok = ok && (!reloads || check_model_rests(self, entry, &err));
     if (ok && strcmp(value, "default") == 0)
         flag_reset(entry, self->chosen);
     else if (ok && *value)
@@ -120,7 +135,6 @@ void slash_set(console *self, const char *argument)
         say(self, BLOCK_ERROR, "%s", err.message);
         return;
     }
-    bool reloads = *value && reloads_model(entry) && self->models.current;
     say(self, BLOCK_NOTE, "%s is %s%s", entry->name, setting_value(self, entry).text,
         reloads ? "; loading the model again" : "");
     if (reloads)

@@ -63,7 +63,9 @@ void slash_file(console *self, const char *argument)
     char path[PATH_MAX];
     buffer text = {0};
     buffer wrapped = {0};
-    if (resolve_path(path, argument, &err) && read_attachment(path, &text, &err)) {
+    if (!resolve_path(path, argument, &err) || !read_attachment(path, &text, &err)) {
+        say(self, BLOCK_ERROR, "%s", err.message);
+    } else if (!self->models.current || self->models.load || prompt_may_fit(self, path, text.length)) {
         char name[LABEL_BYTES];
         label_set(name, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
         wrap_attachment(&wrapped, name, &text);
@@ -72,8 +74,6 @@ void slash_file(console *self, const char *argument)
             say(self, BLOCK_ERROR, "out of memory");
         else
             say(self, BLOCK_NOTE, "%s (%s) goes with the next message", name, format_bytes(text.length).text);
-    } else {
-        say(self, BLOCK_ERROR, "%s", err.message);
     }
     buffer_free(&text);
     buffer_free(&wrapped);
@@ -188,7 +188,7 @@ void slash_save(console *self, const char *argument)
     if (!is_name(argument) || self->talk.count == 0) {
         /* What /save writes, /load must be able to read. */
         char path[PATH_MAX];
-        bool has_format = strstr(argument, ".json") || strstr(argument, ".md");
+        bool has_format = strcasestr(argument, ".json") || strcasestr(argument, ".md");
         snprintf(path, sizeof path, "%s%s", argument, has_format ? "" : CONVERSATION_SUFFIX);
         slash_export(self, path);
         return;

@@ -39,7 +39,7 @@ void slash_continue(console *self, const char *argument)
     (void)argument;
     const turn *reply = require_reply(self);
     /* A template cannot go on from nothing, or from the middle of reasoning. */
-    if (reply && require_message(self) >= 0)
+    if (reply && require_message(self) >= 0 && (reply->content.length == 0 || prompt_can_continue(self)))
         chat_ask(self, self->talk.count - 1, reply->content.length > 0);
 }
 
@@ -164,7 +164,7 @@ void slash_copy(console *self, const char *argument)
 void slash_find(console *self, const char *argument)
 {
     if (!transcript_find(&self->shown, argument))
-        say(self, BLOCK_NOTE, "\"%s\" is not in the conversation", argument);
+        say(self, BLOCK_NOTE, "\"%s\" is not on the screen", argument);
 }
 
 void slash_prompt(console *self, const char *argument)

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/evp.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -20,11 +21,27 @@
 #define DRAFT_SUFFIX ".md"
 
 enum {
-    MAX_DRAFT_BYTES = 16 << 20
+    MAX_DRAFT_BYTES = 16 << 20,
+    SIDE_WORK_MILLISECONDS = 20
 };
 
+/* Gives the child's status, or -1. */
+static int wait_for(pid_t child, const side_work *meanwhile)
+{
+    int status = -1;
+    for (pid_t ended; (ended = waitpid(child, &status, meanwhile ? WNOHANG : 0)) != child;) {
+        if (ended < 0 && errno != EINTR)
+            return -1;
+        if (meanwhile) {
+            meanwhile->run(meanwhile->context);
+            poll(NULL, 0, SIDE_WORK_MILLISECONDS);
+        }
+    }
+    return status;
+}
+
 /* With an `input`, the program gets that and no terminal. Gives whether it succeeded. */
-static bool run_program(const char *const *arguments, int input)
+static bool run_program(const char *const *arguments, int input, const side_work *meanwhile)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -40,17 +57,15 @@ static bool run_program(const char *const *arguments, int input)
                posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) == 0 &&
                posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO) == 0);
     pid_t child;
-    int status = -1;
     ok = ok &&
          posix_spawnp(&child, arguments[0], &actions, &attributes, (char *const *)arguments, environ) == 0;
-    while (ok && waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
+    ok = ok && wait_for(child, meanwhile) == 0;
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
-    return status == 0;
+    return ok;
 }
 
-bool external_edit(const char *text, buffer *edited, stk_error *err)
+bool external_edit(const char *text, buffer *edited, const side_work *meanwhile, stk_error *err)
 {
     const char *folder = getenv("TMPDIR");
     char path[PATH_MAX];
@@ -69,7 +84,7 @@ bool external_edit(const char *text, buffer *edited, stk_error *err)
         sigaction(SIGTSTP, &(struct sigaction){.sa_handler = SIG_DFL}, &handler);
         ok = run_program((const char *const[]){"sh", "-c", "eval \"${VISUAL:-${EDITOR:-vi}}\" '\"$1\"'", "sh",
                                                path, NULL},
-                         -1) ||
+                         -1, meanwhile) ||
              FAIL(err, STK_IO, "the editor failed, so the draft is unchanged; check $VISUAL and $EDITOR");
         sigaction(SIGTSTP, &handler, NULL);
         terminal_return();
@@ -98,7 +113,7 @@ static const char *copy_by_helper(const char *text, size_t length)
     bool is_written = write(file, text, length) == (ssize_t)length;
     for (size_t i = 0; is_written && !used && i < COUNT_OF(helpers); i++) {
         const char *value = getenv(helpers[i].variable);
-        if (value && *value && lseek(file, 0, SEEK_SET) == 0 && run_program(helpers[i].arguments, file))
+        if (value && *value && lseek(file, 0, SEEK_SET) == 0 && run_program(helpers[i].arguments, file, NULL))
             used = helpers[i].arguments[0];
     }
     close(file);

@@ -43,6 +43,7 @@ typedef struct {
     char label[LABEL_BYTES]; /* the files' names, or the model's */
     reply_figures figures;
     reply_ending ending;
+    bool fills_context; /* so it cannot go on; not stored, since the next model may have more room */
 } turn;
 
 typedef struct {

@@ -210,15 +210,31 @@ static void interrupt(console *self)
     }
 }
 
+static void keep_up(void *context)
+{
+    take_events(context);
+}
+
+/* A message that is refused meanwhile comes back to the draft, and stays ahead of the edited text. */
 static void open_editor(console *self)
 {
+    char *before = strdup(draft_text());
+    if (!before) {
+        say(self, BLOCK_ERROR, "out of memory");
+        return;
+    }
+    draft_set("");
     stk_error err;
     buffer edited = {0};
-    if (external_edit(draft_text(), &edited, &err))
-        draft_set(buffer_text(&edited));
-    else
+    bool ok = external_edit(before, &edited, &(side_work){keep_up, self}, &err);
+    const char *text = ok ? buffer_text(&edited) : before;
+    if (*draft_text() && *text)
+        draft_replace(strlen(draft_text()), strlen(draft_text()), "\n");
+    draft_replace(strlen(draft_text()), strlen(draft_text()), text);
+    if (!ok)
         say(self, BLOCK_ERROR, "%s", err.message);
     buffer_free(&edited);
+    free(before);
 }
 
 static void enter(console *self, const char *line)
@@ -228,6 +244,9 @@ static void enter(console *self, const char *line)
             transcript_find_earlier(&self->shown);
         return;
     }
+    const completion_menu *menu = &self->menu;
+    if (menu->count == 1 && menu->start == 0 && strcmp(menu->word, line) == 0)
+        line = menu->candidates[0].text;
     draft_remember(line);
     transcript_find(&self->shown, "");
     self->shown.is_scrolled = false;
