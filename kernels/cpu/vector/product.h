@@ -60,6 +60,16 @@ INLINE vector add_product(vector a, vector b, vector sum)
 #endif
 }
 
+/* Panels that are taken several at a time are read only once, so they need not displace anything in the
+ * caches. */
+INLINE void prefetch_weights(const char *reading, int panel_count)
+{
+    if (panel_count == 1)
+        __builtin_prefetch(reading + PREFETCH_BYTES);
+    else
+        __builtin_prefetch(reading + PREFETCH_BYTES / panel_count, 0, 0);
+}
+
 /* Adds the products of columns 2 * `index` and 2 * `index` + 1 of a chunk. */
 INLINE void add_pair(dtype type, int row_count, const char *pair, const float *chunk, int index, vector *sums)
 {
@@ -103,7 +113,7 @@ INLINE void add_chunks(dtype type, int row_count, int panel_count, size_t panel_
             for (int panel = 0; panel < panel_count; panel++) {
                 UNROLLED
                 for (size_t line = 0; line < pair_bytes; line += LINE_BYTES)
-                    __builtin_prefetch(pair + panel * panel_bytes + line + PREFETCH_BYTES / panel_count);
+                    prefetch_weights(pair + panel * panel_bytes + line, panel_count);
                 add_pair(type, row_count, pair + panel * panel_bytes, chunk, index,
                          sums + 2 * row_count * panel);
             }
