@@ -26,10 +26,10 @@ ROWS = {
         "--num-prompts 448 --num-iters 1 --num-iters-warmup 0",
     },
     "cpu": {
-        "135M bf16": "latency smollm2-135m --input-len 512",
-        "135M bf16, short prompt": "latency smollm2-135m",
-        "135M 8-bit": "latency smollm2-135m --input-len 512 --quantization int8",
-        "135M 4-bit": "latency smollm2-135m --input-len 512 --quantization int4",
+        "135M bf16, 512 in": "latency smollm2-135m --input-len 512",
+        "135M bf16, 128 in": "latency smollm2-135m",
+        "135M 8-bit, 512 in": "latency smollm2-135m --input-len 512 --quantization int8",
+        "135M 4-bit, 512 in": "latency smollm2-135m --input-len 512 --quantization int4",
     },
 }
 
