@@ -8,6 +8,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/sort.h"
 
 enum {
     ALIGNMENT = 256,
@@ -112,12 +113,6 @@ static void queue_turns(trial_body *body, const void *context)
         body(context, turn);
 }
 
-static int ascending(const void *left, const void *right)
-{
-    return (*(const double *)left > *(const double *)right) -
-           (*(const double *)left < *(const double *)right);
-}
-
 double trial_time(trial *self, trial_body *body, const void *context)
 {
     graph *recorded = NULL;
@@ -142,6 +137,6 @@ double trial_time(trial *self, trial_body *body, const void *context)
     }
     if (recorded)
         self->ops->graph_free(self->dev, recorded);
-    qsort(seconds + 1, ROUNDS, sizeof *seconds, ascending);
+    qsort(seconds + 1, ROUNDS, sizeof *seconds, doubles_ascending);
     return seconds[1 + ROUNDS / 2];
 }

@@ -6,6 +6,7 @@
 
 #include "base/array.h"
 #include "base/hash.h"
+#include "base/sort.h"
 #include "engine/model/model.h"
 #include "engine/stoker.h"
 
@@ -150,12 +151,6 @@ static bool run_once(stk_engine *engine, stk_queue *queue, bool stream, double *
     return true;
 }
 
-static int ascending(const void *first, const void *second)
-{
-    return (*(const double *)first > *(const double *)second) -
-           (*(const double *)first < *(const double *)second);
-}
-
 static bool measure(stk_engine *engine, stk_queue *queue, int size, bool stream, stk_error *err)
 {
     stk_model_options options = STK_MODEL_OPTIONS_INIT;
@@ -171,7 +166,7 @@ static bool measure(stk_engine *engine, stk_queue *queue, int size, bool stream,
         if (!run_once(engine, queue, stream, &seconds[run], err))
             return false;
     }
-    qsort(seconds, RUNS, sizeof *seconds, ascending);
+    qsort(seconds, RUNS, sizeof *seconds, doubles_ascending);
     printf("%4d requests, %-9s %6.1f us a step (%.1f to %.1f)\n", size,
            stream ? "streamed:" : "whole:", seconds[RUNS / 2] * 1e6, seconds[0] * 1e6,
            seconds[RUNS - 1] * 1e6);

@@ -6,6 +6,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/sort.h"
 #include "engine/tools.h"
 #include "tui/cli/command.h"
 #include "tui/cli/output.h"
@@ -128,13 +129,6 @@ static bool run_once(benchmark *self, int count, double figures[FIGURE_COUNT], s
     return true;
 }
 
-static int ascending(const void *first, const void *second)
-{
-    double a = *(const double *)first;
-    double b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
 static bool measure(benchmark *self, stk_error *err)
 {
     const settings *chosen = self->chosen;
@@ -161,7 +155,7 @@ static bool measure(benchmark *self, stk_error *err)
             self->results[which][i] = figures[which];
     }
     for (figure which = 0; which < FIGURE_COUNT; which++)
-        qsort(self->results[which], (size_t)self->iteration_count, sizeof(double), ascending);
+        qsort(self->results[which], (size_t)self->iteration_count, sizeof(double), doubles_ascending);
     self->stats = stk_stats_take(self->engine, err);
     return self->stats != NULL;
 }

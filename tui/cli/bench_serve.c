@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/sort.h"
 #include "tui/cli/command.h"
 #include "tui/cli/output.h"
 #include "tui/cli/traffic.h"
@@ -30,13 +31,6 @@ typedef struct {
     double max;
 } summary;
 
-static int ascending(const void *first, const void *second)
-{
-    double a = *(const double *)first;
-    double b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
 /* By nearest rank. */
 static double percentile(const durations *sorted, size_t percent)
 {
@@ -49,7 +43,7 @@ static bool summarise(traffic_report *report, size_t measure, summary *out)
     durations *list = (durations *)((char *)report + measures[measure].offset);
     if (list->count == 0)
         return false;
-    qsort(list->seconds, list->count, sizeof *list->seconds, ascending);
+    qsort(list->seconds, list->count, sizeof *list->seconds, doubles_ascending);
     double sum = 0;
     for (size_t i = 0; i < list->count; i++)
         sum += list->seconds[i];
