@@ -148,6 +148,20 @@ typedef struct {
     /* END */
     stk_status status;
     const char *message; /* empty with STK_OK */
+
+    /* The one OUTPUT of a task that does not generate: rows of numbers, and for classes the name of each
+     * column. */
+    const float *values;
+    int value_rows;
+    int value_width;
+    const char *const *labels; /* or NULL */
+
+    /* OUTPUT of a beam search, whose choices come whole and best first. */
+    float beam_score;
+
+    /* The whole request so far, under speculation. */
+    int drafted_token_count;
+    int accepted_token_count;
 } stk_event;
 
 stk_queue *stk_queue_open(stk_error *err);
@@ -180,8 +194,12 @@ typedef struct {
     bool no_prefix_caching;
     bool enforce_eager;
     bool special_tokens_in_messages;
-    const char *quantization;   /* "fp8", "int8" or "int4", to quantise plain weights as they load */
-    const char *kv_cache_dtype; /* "auto" or "fp8" */
+    const char *quantization;       /* "fp8", "int8" or "int4", to quantise plain weights as they load */
+    const char *kv_cache_dtype;     /* "auto" or "fp8" */
+    const char *runner;             /* "auto", "generate" or "pooling" */
+    const char *convert;            /* "auto", "none", "embed" or "classify" */
+    const char *pooler_config;      /* a JSON object with vLLM's keys */
+    const char *speculative_config; /* the same */
 } stk_model_options;
 #define STK_MODEL_OPTIONS_INIT                                                                               \
     {                                                                                                        \
@@ -201,7 +219,7 @@ typedef struct {
     const char *folder; /* empty for a compiled-in shape */
     stk_model_state state;
     const char *family;
-    const char *task; /* "generate" */
+    const char *task; /* "generate", "embed", "classify" or "reward" */
     const char *dtype;
     uint64_t parameter_count;
     int layer_count;
@@ -229,6 +247,10 @@ typedef struct {
     float repetition_penalty;
     int max_tokens;           /* 0 is the rest of the context */
     const char *quantization; /* the weights' codes: "fp8", "int8", "int4", "fp4" or "none" */
+    bool takes_images;
+    const char *pooling;     /* "last", "cls", "mean", "all" or "none" */
+    int pooled_width;        /* of an embedding, or the number of classes */
+    const char *speculation; /* the method, or "none" */
 } stk_model_info;
 
 /* Changes run in the background, one at a time and in order. With a NULL queue the call waits for the
@@ -276,7 +298,8 @@ bool stk_local_remove(const char *name, stk_error *err);
 /* ---- Requests ---- */
 
 enum {
-    STK_MAX_CHOICES = 128
+    STK_MAX_CHOICES = 128, /* also of labels and of beams */
+    STK_MAX_IMAGES = 32    /* in a prompt */
 };
 
 typedef struct {
@@ -301,6 +324,10 @@ typedef enum {
 typedef enum {
     STK_TASK_GENERATE,
     STK_TASK_TOKENIZE, /* is accepted, whatever its length, and ends */
+    STK_TASK_EMBED,
+    STK_TASK_CLASSIFY, /* by the model's own head, or by a chat model among `labels` */
+    STK_TASK_SCORE, /* one number for a pair: a cross-encoder's, or the cosine of an embedder's two vectors */
+    STK_TASK_POOL,  /* whatever rows the model's pooler gives */
 } stk_task;
 
 typedef struct {
@@ -358,11 +385,29 @@ typedef struct {
     bool keep_special_tokens; /* their text is in the output */
     int logprobs;             /* alternatives for each token, up to 20; -1 is no logprobs */
     int prompt_logprobs;      /* the same for the prompt */
+
+    /* Messages may have image_url parts. Data URLs are always read; others only as these allow. */
+    const char *allowed_local_media_path; /* the folder under which file:// URLs may lie */
+    const char *allowed_media_domains;    /* the hosts of http(s):// URLs, with commas between them */
+
+    /* For the tasks that do not generate. Their truncate_prompt_tokens keeps the first tokens, and the
+     * special ones around them. */
+    const char *second_text;   /* what `text` is scored against */
+    size_t second_text_length; /* up to the NUL */
+    bool raw_values;           /* without the normalising, softmax or sigmoid */
+    int dimensions;            /* an embedding is cut to so many before it is normalised */
+    const char *const *labels; /* for a chat model, with `text` or `messages` as what is classified */
+    int label_count;
+    const char *instruction; /* with labels: the question that they answer */
+
+    bool beam_search;     /* with choice_count beams */
+    float length_penalty; /* 1 */
 } stk_request;
 #define STK_REQUEST_INIT                                                                                     \
     {                                                                                                        \
         .size = sizeof(stk_request), .reasoning_budget = -1, .max_tokens = -1, .temperature = NAN,           \
-        .top_p = NAN, .min_p = NAN, .repetition_penalty = NAN, .logprobs = -1, .prompt_logprobs = -1         \
+        .top_p = NAN, .min_p = NAN, .repetition_penalty = NAN, .logprobs = -1, .prompt_logprobs = -1,        \
+        .length_penalty = NAN                                                                                \
     }
 
 typedef struct {
@@ -467,6 +512,12 @@ typedef struct {
     const uint32_t *expert_loads;
     int sparse_layer_count; /* 0 for a dense model, and while the weights are away */
     int expert_count;
+    uint64_t encoded_tiles; /* runs of the vision tower */
+    uint64_t reused_tiles;  /* found among those already encoded, or covered by a prefix hit */
+    uint64_t feature_bytes; /* on the device now, for encoded images */
+    uint64_t drafts;        /* verified, each of one or more tokens */
+    uint64_t drafted_tokens;
+    uint64_t accepted_tokens;
 } stk_model_stats;
 
 typedef struct {

@@ -32,20 +32,24 @@ typedef enum {
     ACTIVATION_SILU,
     ACTIVATION_GELU,
     ACTIVATION_GELU_TANH,
+    ACTIVATION_GELU_QUICK, /* x * sigmoid(QUICK_GELU_SLOPE * x) */
     ACTIVATION_RELU,
+    ACTIVATION_TANH,
     ACTIVATION_SIGMOID,
     /* Only with a gate. The gate g is capped at CLAMPED_LIMIT and becomes g * sigmoid(CLAMPED_SLOPE * g).
      * What it multiplies is clamped to the same limit on both sides, and then raised by 1. */
     ACTIVATION_CLAMPED,
 } activation_kind;
 
+#define QUICK_GELU_SLOPE 1.702f
 #define CLAMPED_LIMIT 7.0f
 #define CLAMPED_SLOPE 1.702f
 
 /* A token that has been sampled and has not reached the host yet stands in a batch as this. */
 #define PENDING_TOKEN(slot) (-1 - (slot))
 
-/* output[i] = scale * table[tokens[i]] + position_table[positions[i]] */
+/* output[i] = scale * table[tokens[i]] + position_table[positions[i]]. Ids from table->rows on name the rows
+ * of `features`, which are not scaled. */
 typedef struct {
     int token_count;
     const int32_t *tokens;      /* an id, or PENDING_TOKEN(slot) for last_tokens[slot] */
@@ -54,8 +58,21 @@ typedef struct {
     float scale;
     const int32_t *positions;
     const matrix *position_table; /* or NULL */
+    const float *features;        /* as wide as the table; or NULL */
+    bool accumulate;              /* add to the output */
     float *output;
 } embed_args;
+
+/* Row i of the output is the mean of counts[i] rows of the input, from starts[i] on. The two do not overlap.
+ */
+typedef struct {
+    int row_count;
+    int width;
+    const float *input;
+    const int32_t *starts;
+    const int32_t *counts; /* each at least 1; or NULL for 1 each */
+    float *output;
+} pool_args;
 
 /* output = norm(input), or output += norm(input). The two may be the same rows. */
 typedef struct {
@@ -70,8 +87,8 @@ typedef struct {
 /* In order: pick rows, norm, multiply, add the bias, activate (and gate), scale, cap, clip, store or add. */
 typedef struct {
     int row_count;
-    activations input;         /* float32 if there is a norm, else the activation type */
-    const int32_t *input_rows; /* which rows to take, or NULL for the first row_count; needs a norm */
+    activations input;         /* float32, or without a norm also the activation type */
+    const int32_t *input_rows; /* which rows to take, or NULL for the first row_count; needs float32 */
     norm_weights norm;
     const matrix *weight;
     const float *bias; /* one for each row of the weight, or NULL */
@@ -139,7 +156,8 @@ typedef struct {
 typedef struct {
     int token_count;
     int pair_count;
-    const int32_t *positions;
+    const int32_t *positions; /* token_count of them for each axis */
+    const int32_t *pair_axes; /* whose positions each pair takes; or NULL for the first axis */
     const float *frequencies;
     float scale;
     float *output;
@@ -167,10 +185,14 @@ typedef struct {
     const int32_t *context_lengths;
     const int32_t *table_starts;
     const int32_t *blocks;
+    /* For each row, the last position that it sees: at least its own, within the context, and never less than
+     * that of the sequence's row before. NULL is each row's own. A window still reaches back from the row's
+     * own. */
+    const int32_t *last_visible;
     bool independent; /* a promise that each sequence has one row, and that none reads what another writes */
 } attention_batch;
 
-/* Norms each query and key head, rotates them, writes keys and values to the cache, and attends causally.
+/* Norms each query and key head, rotates them, writes keys and values to the cache, and attends.
  * The rotation pairs element j of a head with element j + rope_pair_count. All of the batch's keys and
  * values are written before any are read. */
 typedef struct {

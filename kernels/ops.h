@@ -90,6 +90,7 @@ typedef struct {
 
     /* Compute. What is launched depends on the arguments, never on the memory that they point to. */
     void (*embed)(device *dev, const embed_args *args);
+    void (*pool)(device *dev, const pool_args *args);
     void (*norm)(device *dev, const norm_args *args);
     void (*linear)(device *dev, const linear_args *args);
     void (*experts)(device *dev, const experts_args *args);

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "kernels/backend.h"
+#include "mm/tile.h"
 
 enum {
     MAX_CACHE_GROUPS = 4,
@@ -11,6 +12,9 @@ enum {
 };
 
 typedef struct model model;
+
+/* The id of a token of the vocabulary, or -1. */
+typedef int32_t token_lookup(const void *context, const char *token);
 
 typedef struct {
     const char *dtype;        /* "auto" or NULL, "bfloat16", "float16", "half", "float32", "float" */
@@ -21,6 +25,13 @@ typedef struct {
     int max_batch_tokens;     /* in a step */
     int block_size;
     bool eager; /* no graphs */
+    /* The rest decide the task, and are read only during model_create. Each may be NULL. */
+    const char *folder;        /* for sentence-transformers' modules */
+    const char *runner;        /* "auto", "generate" or "pooling" */
+    const char *convert;       /* "auto", "none", "embed" or "classify" */
+    const char *pooler_config; /* a JSON object with vLLM's keys */
+    token_lookup *find_token;  /* for classifier_from_token */
+    const void *find_context;
 } model_options;
 
 /* Layers that keep the same positions, and so share a block table. */
@@ -28,6 +39,46 @@ typedef struct {
     int window;         /* a query sees this many positions, its own included; 0 is all */
     size_t block_bytes; /* for all of the group's layers */
 } cache_group_info;
+
+typedef enum {
+    MODEL_GENERATES,
+    MODEL_EMBEDS,
+    MODEL_CLASSIFIES,
+    MODEL_REWARDS, /* a classifier of each token */
+} model_task;
+
+typedef enum {
+    POOLING_LAST,
+    POOLING_FIRST,
+    POOLING_MEAN,
+    POOLING_ALL, /* a row for each token */
+} pooling_kind;
+
+/* What the caller does to a pooled row, unless the request asks for it raw. */
+typedef enum {
+    POOLED_AS_IS,
+    POOLED_NORMALIZE,
+    POOLED_SOFTMAX,
+    POOLED_SIGMOID,
+} pooled_activation;
+
+/* Of a model that does not generate. */
+typedef struct {
+    pooling_kind kind;
+    pooled_activation activation;
+    int width;
+    const char *const *labels; /* a classifier's, `width` of them; they last as long as the model */
+    /* An encoder. It has no cache groups, and each sequence is a whole prompt, so max_batch_tokens is raised
+     * to hold max_length. */
+    bool whole_prompts;
+} pooling_info;
+
+/* Of a model that takes images; otherwise zeros. */
+typedef struct {
+    size_t feature_row_bytes; /* what the encoder leaves for one token */
+    int max_encoded_tokens;   /* in one model_encode; a single tile may have more */
+    bool attends_both_ways;   /* among a tile's tokens, so that no step may begin or end within them */
+} vision_info;
 
 typedef struct {
     const char *family; /* the config's model_type */
@@ -45,6 +96,9 @@ typedef struct {
     size_t workspace_bytes; /* the most that the largest step needs; taken only as steps grow */
     int group_count;
     cache_group_info groups[MAX_CACHE_GROUPS];
+    model_task task;
+    pooling_info pooling;
+    vision_info vision;
 } model_info;
 
 /* Understands the config and sizes everything. Quick, and takes no device memory. Any thread. */
@@ -79,13 +133,41 @@ size_t model_workspace_bytes(const model *self);
  * that pad a recorded step count too. NULL for a dense model. */
 const uint32_t *model_expert_loads(const model *self);
 
+/* Gives the store of encoded images rows 0 to row_count - 1, on the terms of model_resize_cache. */
+bool model_resize_features(model *self, int row_count, stk_error *err);
+
+typedef struct {
+    const image_tile *tile;
+    int first_row; /* of the store, from which it takes tile->token_count rows */
+} encoder_item;
+
+/* Queues the vision tower, whose results the next model_forward and all later ones can read. It copies the
+ * pixels before it returns. At most once a step, just before that step's model_forward. */
+bool model_encode(model *self, const encoder_item *items, int item_count, stk_error *err);
+
+/* A run of a prompt's tokens that stands for one tile. */
+typedef struct {
+    int start;
+    int token_count;
+    int width; /* the tile's, in pixels */
+    int height;
+    int first_row; /* of the store; read only if the step has some of these tokens */
+} image_span;
+
 typedef struct {
     const int32_t *tokens; /* ids, or PENDING_TOKEN(slot) for what an earlier step sampled */
     int token_count;
     int computed_count; /* positions already in the cache, or put there by earlier steps in flight */
-    int output_count;   /* logits are wanted for this many of the last tokens */
+    /* Logits are wanted for this many of the last tokens. A model that pools gives that many rows instead:
+     * with POOLING_ALL one for each of them, and otherwise it is 0 or 1, for the first, the last or the mean
+     * of the step's tokens. What follows a mean is linear unless whole_prompts is set, so the caller may
+     * weigh the chunks' rows together. */
+    int output_count;
     /* Indexed by position / block_size. Entries wholly before the first token's window are not read. */
     const int32_t *blocks[MAX_CACHE_GROUPS];
+    const image_span *images; /* all of the prompt's, in order, since they can shift later positions */
+    int image_count;
+    int second_segment; /* the position at which a pair's second segment starts, or 0 */
 } step_sequence;
 
 typedef struct {
@@ -107,5 +189,8 @@ bool model_sample(model *self, const step_sampling *sampling, stk_error *err);
 bool model_step_finished(model *self);
 /* `results` has one entry for each row, and lasts until the next model_forward. */
 bool model_collect(model *self, const sample_result **results, stk_error *err);
+/* For a model that pools, whose steps sample no rows: those of the step just collected, each pooling.width
+ * wide. They last until the next model_forward. */
+const float *model_pooled_rows(const model *self);
 
 #endif
