@@ -160,7 +160,9 @@ void cpu_attention_plan(const device *dev, const attention_shape *shape, const a
                             .position = batch->context_lengths[sequence] - token_count + offset,
                             .first_segment = (int32_t)segments};
             work->start = shape->window ? MAX(work->position + 1 - shape->window, 0) : 0;
-            work->end = work->position + work->token_count;
+            work->end = batch->last_visible && work->position >= 0
+                            ? batch->last_visible[work->first_row + work->token_count - 1] + 1
+                            : work->position + work->token_count;
             segments += segment_count(work);
         }
     }
@@ -179,7 +181,8 @@ static void rope_row(const void *context, int token, int thread)
     const rope_table_args *args = context;
     float *cosines = args->output + (size_t)token * 2 * args->pair_count;
     for (int pair = 0; pair < args->pair_count; pair++) {
-        float angle = (float)args->positions[token] * args->frequencies[pair];
+        int axis = args->pair_axes ? args->pair_axes[pair] : 0;
+        float angle = (float)args->positions[axis * args->token_count + token] * args->frequencies[pair];
         cosines[pair] = args->scale * cosf(angle);
         cosines[args->pair_count + pair] = args->scale * sinf(angle);
     }
@@ -259,6 +262,7 @@ static void load_queries(const attention_job *job, const piece *work, int kv_hea
     tile->kv_head = kv_head;
     tile->row_count = work->token_count * tile->group_size;
     tile->query_position = work->position;
+    tile->last_visible = args->batch.last_visible ? args->batch.last_visible + work->first_row : NULL;
     tile->queries = space->queries;
     for (int row = 0; row < tile->row_count; row++)
         norm_and_rotate(job, &args->query_norm, work->first_row + row / tile->group_size,

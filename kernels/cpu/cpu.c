@@ -161,6 +161,7 @@ const op_table cpu_ops = {
     .attention_plan_bytes = cpu_attention_plan_bytes,
     .attention_plan = cpu_attention_plan,
     .embed = cpu_embed,
+    .pool = cpu_pool,
     .norm = cpu_norm,
     .linear = cpu_linear,
     .experts = cpu_experts,

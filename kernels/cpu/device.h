@@ -42,7 +42,10 @@ size_t cpu_linear_scratch_bytes(const device *dev, const matrix *weight, int row
 void cpu_linear(device *dev, const linear_args *args);
 /* Up to MAX_EXPERTS products with weights of one shape, none without rows, each with scratch of its own. */
 void cpu_run_products(device *dev, const linear_args *list, int count);
+
+/* rows.c */
 void cpu_norm(device *dev, const norm_args *args);
+void cpu_pool(device *dev, const pool_args *args);
 
 /* experts.c */
 size_t cpu_experts_scratch_bytes(const device *dev, const experts_args *args);

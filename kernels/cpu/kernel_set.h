@@ -61,7 +61,8 @@ typedef struct {
     int kv_head;
     int group_size; /* consecutive rows that belong to one token */
     int row_count;
-    int query_position; /* of the first row */
+    int query_position;          /* of the first row */
+    const int32_t *last_visible; /* for each token, or NULL */
     int padded_size;
     const float *queries; /* padded rows */
     float *keys;          /* room for head_size x STAGE_POSITIONS */

@@ -1,11 +1,10 @@
-/* Shares out products and norms among the threads. A product's task is a block of rows by a run of panels. */
+/* Shares out products among the threads. A product's task is a block of rows by a run of panels. */
 #include "kernels/cpu/panels.h"
 
 enum {
     BLOCK_ROWS = 96, /* enough to hide the reading of a panel, and few enough to stay in a core's cache */
     TASKS_PER_THREAD = 16,
-    MIN_TASK_WEIGHT_BYTES = 32 << 10,
-    NORM_TASK_ROWS = 16
+    MIN_TASK_WEIGHT_BYTES = 32 << 10
 };
 
 typedef struct {
@@ -119,27 +118,4 @@ void cpu_linear(device *dev, const linear_args *args)
 {
     if (args->row_count > 0)
         cpu_run_products(dev, args, 1);
-}
-
-typedef struct {
-    const kernel_set *kernels;
-    const norm_args *args;
-} norm_job;
-
-static void norm_rows(const void *context, int task, int thread)
-{
-    (void)thread;
-    const norm_job *job = context;
-    const norm_args *args = job->args;
-    for (int row = task * NORM_TASK_ROWS; row < MIN((task + 1) * NORM_TASK_ROWS, args->row_count); row++) {
-        size_t offset = (size_t)row * args->width;
-        job->kernels->normalize(&args->norm, args->input + offset, args->width, args->accumulate,
-                                args->output + offset);
-    }
-}
-
-void cpu_norm(device *dev, const norm_args *args)
-{
-    thread_pool_run(dev->pool, norm_rows, &(norm_job){dev->kernels, args},
-                    CEIL_DIV(args->row_count, NORM_TASK_ROWS));
 }

@@ -161,9 +161,15 @@ static void embed_token(const void *context, int index, int thread)
     int32_t token = args->tokens[index];
     if (token < 0)
         token = args->last_tokens[PENDING_TOKEN(token)];
-    float *output = args->output + (size_t)index * args->table->columns;
-    memset(output, 0, (size_t)args->table->columns * sizeof *output);
-    add_row(job->dev, args->table, token, args->scale, output);
+    int width = args->table->columns;
+    float *output = args->output + (size_t)index * width;
+    if (!args->accumulate)
+        memset(output, 0, (size_t)width * sizeof *output);
+    if (token < args->table->rows)
+        add_row(job->dev, args->table, token, args->scale, output);
+    else
+        job->dev->kernels->blend(output, 1, args->features + (size_t)(token - args->table->rows) * width, 1,
+                                 width);
     if (args->position_table)
         add_row(job->dev, args->position_table, args->positions[index], 1, output);
 }

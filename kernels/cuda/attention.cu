@@ -91,7 +91,10 @@ static attention_item describe_rows(const attention_shape *shape, const attentio
     if (shape->window)
         item.key_start =
             std::max(item.first_position + first_row / group - shape->window + 1, 0) / KEY_TILE * KEY_TILE;
-    item.key_end = item.first_position + (first_row + item.row_count - 1) / group + 1;
+    int last_token = (first_row + item.row_count - 1) / group;
+    item.key_end = 1 + (batch->last_visible && item.first_position >= 0
+                            ? batch->last_visible[item.first_token + last_token]
+                            : item.first_position + last_token);
     return item;
 }
 

@@ -62,7 +62,7 @@ struct attention_params {
                (static_cast<size_t>(token) * (shape.head_count + 2 * shape.kv_head_count) + head) *
                    shape.head_size;
     }
-    /* These three take a row of the item. */
+    /* These take a row of the item. */
     template <class T>
     __device__ const T *query(const attention_item &item, int kv_head, int row) const
     {
@@ -80,6 +80,11 @@ struct attention_params {
     __device__ int position(const attention_item &item, int row) const
     {
         return item.first_position + (item.first_row + row) / group;
+    }
+    __device__ int last_visible(const attention_item &item, int row) const
+    {
+        const int32_t *given = args.batch.last_visible;
+        return given ? given[item.first_token + (item.first_row + row) / group] : position(item, row);
     }
 };
 

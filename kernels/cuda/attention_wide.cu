@@ -43,7 +43,8 @@ static __global__ void __launch_bounds__(THREADS) wide_kernel(attention_params p
     warp.load_queries(row < item.row_count ? params.query<T>(item, kv_head, row) : nullptr,
                       row + 8 < item.row_count ? params.query<T>(item, kv_head, row + 8) : nullptr,
                       shape.head_size);
-    int warp_key_end = warp_row < item.row_count ? params.position(item, warp_row + 15) + 1 : 0;
+    int warp_key_end =
+        warp_row < item.row_count ? params.last_visible(item, min(warp_row + 15, item.row_count - 1)) + 1 : 0;
     for (int key = item.key_start, side = 0; key < item.key_end; key += STAGE_KEYS, side ^= 1) {
         wait_for_copies<0>();
         __syncthreads();

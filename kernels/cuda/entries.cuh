@@ -45,6 +45,9 @@ bool cuda_uploader_close(uploader *up, stk_error *err);
 void cuda_embed(device *dev, const embed_args *args);
 void cuda_rope_table(device *dev, const rope_table_args *args);
 
+/* pool.cu */
+void cuda_pool(device *dev, const pool_args *args);
+
 /* norm.cu */
 void cuda_norm(device *dev, const norm_args *args);
 

@@ -49,6 +49,8 @@ struct epilogue {
         } else if (activation == ACTIVATION_GELU_TANH) {
             slope = 1.59576912f;
             bend = slope * 0.044715f;
+        } else if (activation == ACTIVATION_GELU_QUICK) {
+            slope = QUICK_GELU_SLOPE;
         } else if (activation == ACTIVATION_CLAMPED) {
             slope = CLAMPED_SLOPE;
             limit = CLAMPED_LIMIT;
@@ -90,6 +92,8 @@ struct epilogue {
             value = 0.5f * value * (1 + erff(value * 0.70710678f));
         else if (activation == ACTIVATION_SIGMOID)
             value = sigmoid(value);
+        else if (activation == ACTIVATION_TANH)
+            value = fast_tanh(value);
         else if (activation == ACTIVATION_RELU)
             value = value < 0 ? 0 : value;
         value = (gated ? gate(value, second) : value) * factor;

@@ -9,7 +9,7 @@
 constexpr int RUN_COLUMNS = 16;
 
 struct input_params {
-    const void *input;
+    activations input;
     const int32_t *input_rows;
     int width;
     norm_weights norm;
@@ -76,17 +76,17 @@ static __global__ void __launch_bounds__(NORM_THREADS) input_kernel(input_params
     T *elements = reinterpret_cast<T *>(chunks);
     size_t width = params.width;
     let_next_kernel_start();
-    if (params.norm.kind != NORM_NONE) {
+    if (params.input.type == DTYPE_F32) {
         row_norm norm(params.norm, params.width);
         size_t row = params.input_rows ? params.input_rows[blockIdx.x] : blockIdx.x;
         wait_for_earlier_kernels();
-        norm.apply(static_cast<const float *>(params.input) + row * width,
+        norm.apply(static_cast<const float *>(params.input.data) + row * width,
                    [&](int column, float4 value) { store4(elements + column, value); });
     } else {
         wait_for_earlier_kernels();
         for (int i = threadIdx.x; i < params.width / 8; i += NORM_THREADS)
             copy_async(shared_address(chunks + i),
-                       static_cast<const T *>(params.input) + blockIdx.x * width + i * 8);
+                       static_cast<const T *>(params.input.data) + blockIdx.x * width + i * 8);
         commit_copies();
         wait_for_copies<0>();
     }
@@ -126,7 +126,7 @@ product_input prepare_input(device *dev, const linear_args &args, bool rounds, v
     const matrix *weight = args.weight;
     int row_bytes = weight->columns * dtype_bytes(weight->type);
     if (!rounds && !weight->column_order) {
-        if (args.norm.kind == NORM_NONE)
+        if (args.input.type != DTYPE_F32)
             return {args.input.data, row_bytes, nullptr};
         launch_input_norm(dev, &args, memory);
         return {memory, row_bytes, nullptr};
@@ -134,7 +134,7 @@ product_input prepare_input(device *dev, const linear_args &args, bool rounds, v
     float *scales = rounds ? reinterpret_cast<float *>(static_cast<char *>(memory) +
                                                        row_memory_bytes(weight, args.row_count))
                            : nullptr;
-    input_params params = {args.input.data,      args.input_rows,         weight->columns, args.norm,
+    input_params params = {args.input,           args.input_rows,         weight->columns, args.norm,
                            weight->column_order, weight->quantized.codes, memory,          scales};
     with_element_type(weight->type, [&](auto element) {
         launch(dev, input_kernel<decltype(element)>,

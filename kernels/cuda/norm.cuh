@@ -21,6 +21,8 @@ struct row_norm {
     /* Reads only weights, so it may come before the wait for earlier kernels. */
     __device__ row_norm(const norm_weights &given, int row_width) : norm(given), width(row_width)
     {
+        if (norm.kind == NORM_NONE)
+            return;
 #pragma unroll
         for (int i = 0; i < HELD; i++)
             weights[i] = column(i) < width ? load4(norm.weight + column(i)) : splat(0);
@@ -59,6 +61,11 @@ struct row_norm {
     template <class Emit>
     __device__ void apply(const float *row, Emit emit) const
     {
+        if (norm.kind == NORM_NONE) {
+            for (int at = column(0); at < width; at += STRIDE)
+                emit(at, load4(row + at));
+            return;
+        }
         float4 held[HELD];
 #pragma unroll
         for (int i = 0; i < HELD; i++)

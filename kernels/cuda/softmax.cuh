@@ -18,8 +18,9 @@ struct running_softmax {
     {
         const attention_args &args = params.args;
         for (int half = 0; half < 2; half++) {
-            int position = params.position(item, min(row + 8 * half, item.row_count - 1));
-            last_key[half] = min(position, item.key_end - 1);
+            int own_row = min(row + 8 * half, item.row_count - 1);
+            int position = params.position(item, own_row);
+            last_key[half] = min(params.last_visible(item, own_row), item.key_end - 1);
             first_key[half] = args.shape.window ? position - args.shape.window + 1 : 0;
             if (args.sinks && takes_sink) {
                 highest[half] =

@@ -39,6 +39,7 @@ extern "C" __attribute__((visibility("default"))) const op_table stoker_cuda_ops
     .attention_plan_bytes = cuda_attention_plan_bytes,
     .attention_plan = cuda_attention_plan,
     .embed = cuda_embed,
+    .pool = cuda_pool,
     .norm = cuda_norm,
     .linear = cuda_linear,
     .experts = cuda_experts,

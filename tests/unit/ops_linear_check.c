@@ -20,6 +20,7 @@ typedef struct {
     bool picks_rows;
     bool has_bias;
     bool accumulate;
+    bool float_input;
     bool float_output;
 } variation;
 
@@ -38,6 +39,12 @@ static const variation PLAIN_VARIATIONS[] = {
     {.norm = NORM_LAYER, .scale = 1, .clip = 0.75f},
     {.scale = 0.5f, .scales_rows = true, .accumulate = true},
     {.norm = NORM_RMS, .activation = ACTIVATION_SIGMOID, .scale = 1, .float_output = true},
+    {.float_input = true, .has_bias = true, .activation = ACTIVATION_GELU_QUICK, .scale = 1},
+    {.float_input = true,
+     .picks_rows = true,
+     .activation = ACTIVATION_TANH,
+     .scale = 1,
+     .float_output = true},
 };
 
 static const variation GATED_VARIATIONS[] = {
@@ -79,7 +86,7 @@ static uint64_t check_product(ops_rig *rig, const test_weight *loaded, int row_c
     int width = weight->gated ? weight->rows / 2 : weight->rows;
     size_t output_count = (size_t)row_count * width;
     int input_count = how->picks_rows ? row_count + 3 : row_count;
-    dtype input_type = how->norm == NORM_NONE ? loaded->activation_type : DTYPE_F32;
+    dtype input_type = how->norm == NORM_NONE && !how->float_input ? loaded->activation_type : DTYPE_F32;
     dtype output_type = how->accumulate || how->float_output ? DTYPE_F32 : loaded->activation_type;
 
     float *input = rig_random(rig, input_count * columns, 2, input_type);

@@ -252,6 +252,10 @@ static double activate(activation_kind kind, double x)
         return 0.5 * x * (1 + erf(x / sqrt(2)));
     case ACTIVATION_GELU_TANH:
         return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case ACTIVATION_GELU_QUICK:
+        return x / (1 + exp(-1.702 * x));
+    case ACTIVATION_TANH:
+        return tanh(x);
     case ACTIVATION_RELU:
         return fmax(x, 0);
     case ACTIVATION_SIGMOID:

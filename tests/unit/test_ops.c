@@ -4,26 +4,29 @@
 #include "tests/unit/check.h"
 #include "tests/unit/ops_rig.h"
 
-static void check_embed(ops_rig *rig, dtype type, int width, bool has_positions)
+static void check_embed(ops_rig *rig, dtype type, int width, bool has_positions, bool accumulate)
 {
     enum {
         TOKENS = 19,
-        POSITIONS = 11
+        POSITIONS = 11,
+        FEATURES = 20
     };
     matrix table = {.rows = 53, .columns = width, .type = type};
     matrix position_table = {.rows = POSITIONS, .columns = width, .type = type};
     if (!rig->ops->activation_type(type, &(dtype){0}, NULL) || !rig->ops->check_matrix(&table, NULL))
         return;
-    rig_level level =
-        rig_begin(rig, "embed %s, width %d, positions %d", dtype_name(type), width, has_positions);
+    rig_level level = rig_begin(rig, "embed %s, width %d, positions %d, accumulate %d", dtype_name(type),
+                                width, has_positions, accumulate);
     /* Small enough for float16's subnormals. */
     const float *rows = rig_put_matrix(rig, &table, 3e-4f);
     const float *position_rows = rig_put_matrix(rig, &position_table, 3e-4f);
+    const float *features = rig_random(rig, (size_t)FEATURES * width, 3e-4f, DTYPE_F32);
+    const float *before = rig_random(rig, (size_t)TOKENS * width, 3e-4f, DTYPE_F32);
     const int32_t last_tokens[] = {7, table.rows - 1};
     int32_t tokens[TOKENS] = {PENDING_TOKEN(1), PENDING_TOKEN(0)};
     int32_t positions[TOKENS] = {POSITIONS - 1};
     for (int i = 3; i < TOKENS; i++) {
-        tokens[i] = (int32_t)rig_draw(rig, (uint32_t)table.rows);
+        tokens[i] = (int32_t)rig_draw(rig, (uint32_t)table.rows + FEATURES);
         positions[i] = (int32_t)rig_draw(rig, POSITIONS);
     }
     embed_args args = {.token_count = TOKENS,
@@ -33,13 +36,19 @@ static void check_embed(ops_rig *rig, dtype type, int width, bool has_positions)
                        .scale = 12,
                        .positions = rig_put(rig, positions, sizeof positions),
                        .position_table = has_positions ? &position_table : NULL,
+                       .features = rig_put(rig, features, (size_t)FEATURES * width * sizeof *features),
+                       .accumulate = accumulate,
                        .output = rig_filled(rig, (size_t)TOKENS * width * sizeof(float), RIG_POISON)};
+    if (accumulate)
+        rig_write(rig, args.output, before, (size_t)TOKENS * width * sizeof *before);
     rig->ops->embed(rig->dev, &args);
     const float *output = rig_get_floats(rig, args.output, (size_t)TOKENS * width, DTYPE_F32);
     for (int i = 0; i < TOKENS; i++) {
         int token = i < 2 ? last_tokens[1 - i] : tokens[i];
         for (int column = 0; column < width; column++) {
-            double expected = 12.0 * rows[token * width + column];
+            double expected = token < table.rows ? 12.0 * rows[token * width + column]
+                                                 : features[(token - table.rows) * width + column];
+            expected += accumulate ? before[i * width + column] : 0;
             expected += has_positions ? position_rows[positions[i] * width + column] : 0;
             rig_expect_near(rig, output[i * width + column], expected, 1e-9, i, column);
         }
@@ -52,7 +61,44 @@ static void embed_cases(ops_rig *rig)
     static const int widths[] = {1, 8, 33, 72, 4096};
     for (dtype type = DTYPE_F32; type <= DTYPE_F16; type++)
         for (size_t i = 0; i < COUNT_OF(widths); i++)
-            check_embed(rig, type, widths[i], (i + type) % 2);
+            check_embed(rig, type, widths[i], (i + type) % 2, i == 2 || i == 3);
+}
+
+static void check_pool(ops_rig *rig, int width, bool has_counts)
+{
+    enum {
+        INPUT_ROWS = 300
+    };
+    static const int32_t starts[] = {299, 0, 7, 7, 100};
+    static const int32_t counts[] = {1, INPUT_ROWS, 3, 16, 37};
+    rig_level level = rig_begin(rig, "pooling rows of %d, counts %d", width, has_counts);
+    const float *input = rig_random(rig, (size_t)INPUT_ROWS * width, 1, DTYPE_F32);
+    size_t output_count = COUNT_OF(starts) * width;
+    pool_args args = {.row_count = COUNT_OF(starts),
+                      .width = width,
+                      .input = rig_put(rig, input, (size_t)INPUT_ROWS * width * sizeof *input),
+                      .starts = rig_put(rig, starts, sizeof starts),
+                      .counts = has_counts ? rig_put(rig, counts, sizeof counts) : NULL,
+                      .output = rig_filled(rig, output_count * sizeof(float), RIG_POISON)};
+    rig->ops->pool(rig->dev, &args);
+    const float *output = rig_get_floats(rig, args.output, output_count, DTYPE_F32);
+    for (int row = 0; row < args.row_count; row++) {
+        int count = has_counts ? counts[row] : 1;
+        for (int column = 0; column < width; column++) {
+            double sum = 0;
+            for (int i = starts[row]; i < starts[row] + count; i++)
+                sum += input[i * width + column];
+            rig_expect_near(rig, output[row * width + column], sum / count, 1e-6, row, column);
+        }
+    }
+    rig_end(rig, level);
+}
+
+static void pool_cases(ops_rig *rig)
+{
+    static const int widths[] = {1, 35, 128, 392};
+    for (size_t i = 0; i < 2 * COUNT_OF(widths); i++)
+        check_pool(rig, widths[i / 2], i % 2);
 }
 
 static void check_norm(ops_rig *rig, norm_kind kind, int width, bool accumulate, bool in_place)
@@ -94,18 +140,24 @@ static void norm_cases(ops_rig *rig)
 
 static void rope_cases(ops_rig *rig)
 {
-    static const int32_t positions[] = {0, 1, 2, 511, 4096, 131071, 1000003};
+    static const int32_t positions[] = {0, 1, 2, 511, 4096, 131071, 1000003, 9, 77};
     static const int pair_counts[] = {1, 3, 48, 128};
     for (size_t i = 0; i < COUNT_OF(pair_counts); i++) {
         int pairs = pair_counts[i];
-        rig_level level = rig_begin(rig, "a rope table of %d pairs", pairs);
+        int axis_count = i % 2 ? 3 : 1;
+        rig_level level = rig_begin(rig, "a rope table of %d pairs on %d axes", pairs, axis_count);
+        int32_t *axes = rig_host(rig, (size_t)pairs * sizeof *axes);
+        for (int pair = 0; pair < pairs; pair++)
+            axes[pair] = pair % axis_count;
         float *frequencies = rig_host(rig, (size_t)pairs * sizeof *frequencies);
         for (int pair = 0; pair < pairs; pair++)
             frequencies[pair] = powf(10000, -(float)pair / (float)pairs);
-        size_t count = COUNT_OF(positions) * 2 * pairs;
-        rope_table_args args = {.token_count = COUNT_OF(positions),
+        size_t count = COUNT_OF(positions) / axis_count * 2 * pairs;
+        rope_table_args args = {.token_count = (int)COUNT_OF(positions) / axis_count,
                                 .pair_count = pairs,
                                 .positions = rig_put(rig, positions, sizeof positions),
+                                .pair_axes =
+                                    axis_count > 1 ? rig_put(rig, axes, (size_t)pairs * sizeof *axes) : NULL,
                                 .frequencies = rig_put(rig, frequencies, (size_t)pairs * sizeof *frequencies),
                                 .scale = 1.2f,
                                 .output = rig_filled(rig, count * sizeof(float), RIG_POISON)};
@@ -113,7 +165,7 @@ static void rope_cases(ops_rig *rig)
         const float *output = rig_get_floats(rig, args.output, count, DTYPE_F32);
         for (int row = 0; row < args.token_count; row++) {
             for (int pair = 0; pair < pairs; pair++) {
-                double angle = (float)positions[row] * frequencies[pair];
+                double angle = (float)positions[axes[pair] * args.token_count + row] * frequencies[pair];
                 rig_expect_near(rig, output[row * 2 * pairs + pair], 1.2 * cos(angle), 1e-6, row, pair);
                 rig_expect_near(rig, output[(row * 2 + 1) * pairs + pair], 1.2 * sin(angle), 1e-6, row, pair);
             }
@@ -241,13 +293,15 @@ static void test_an_unknown_kernel_set_is_named(void **state)
 
 int main(void)
 {
-    void (*cases[])(ops_rig *) = {embed_cases, norm_cases, rope_cases, loading_cases, region_cases};
+    void (*cases[])(ops_rig *) = {embed_cases,   norm_cases,   rope_cases,
+                                  loading_cases, region_cases, pool_cases};
     const struct CMUnitTest tests[] = {
         {.name = "test_embed", .test_func = test_cases, .initial_state = &cases[0]},
         {.name = "test_norm", .test_func = test_cases, .initial_state = &cases[1]},
         {.name = "test_rope_table", .test_func = test_cases, .initial_state = &cases[2]},
         {.name = "test_loading", .test_func = test_cases, .initial_state = &cases[3]},
         {.name = "test_regions", .test_func = test_cases, .initial_state = &cases[4]},
+        {.name = "test_pool", .test_func = test_cases, .initial_state = &cases[5]},
         cmocka_unit_test(test_graphs),
         cmocka_unit_test(test_an_unknown_kernel_set_is_named),
     };

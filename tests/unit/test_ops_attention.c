@@ -44,6 +44,7 @@ typedef struct {
     attention_args args;
     dtype activation_type;
     const float *sinks; /* or NULL */
+    int span;           /* runs of so many positions attend both ways, as far as the step has them; or 0 */
     size_t row_width;
     int sequence_count;
     sequence_state sequences[MAX_SEQUENCES];
@@ -70,8 +71,13 @@ static void prepare_head(const attention_run *run, const norm_weights *norm, int
     }
 }
 
+static int last_visible(const attention_run *run, int position, int context_length)
+{
+    return run->span ? MIN(ROUND_UP(position + 1, run->span), context_length) - 1 : position;
+}
+
 static void check_head(ops_rig *rig, const attention_run *run, const sequence_state *sequence, int position,
-                       int head, const float *output)
+                       int last, int head, const float *output)
 {
     const attention_shape *shape = &run->args.shape;
     size_t size = (size_t)shape->head_size;
@@ -82,7 +88,7 @@ static void check_head(ops_rig *rig, const attention_run *run, const sequence_st
     double total = run->sinks ? exp((double)run->sinks[head]) : 0;
     double squares = 0;
     double expected[MAX_HEAD_SIZE] = {0};
-    for (int seen = first; seen <= position; seen++) {
+    for (int seen = first; seen <= last; seen++) {
         size_t row = (size_t)sequence->start + seen;
         const double *key = run->keys + (row * shape->kv_head_count + kv_head) * size;
         const float *value =
@@ -131,8 +137,13 @@ static attention_batch build_batch(ops_rig *rig, const attention_run *run, const
             blocks[sequence->table_start + block] = run->blocks[sequence->table_start + block];
         count++;
     }
+    int32_t *visible = run->span ? rig_host(rig, query_starts[count] * sizeof *visible) : NULL;
+    for (int i = 0; visible && i < count; i++)
+        for (int row = query_starts[i]; row < query_starts[i + 1]; row++)
+            visible[row] =
+                last_visible(run, context_lengths[i] - (query_starts[i + 1] - row), context_lengths[i]);
     return (attention_batch){query_starts[count], count,  query_starts, context_lengths,
-                             table_starts,        blocks, false};
+                             table_starts,        blocks, visible,      false};
 }
 
 static const float *launch(ops_rig *rig, const attention_run *run, const attention_batch *batch,
@@ -169,6 +180,8 @@ static const float *launch(ops_rig *rig, const attention_run *run, const attenti
     args.batch.context_lengths = rig_put(rig, batch->context_lengths, sequence_bytes);
     args.batch.table_starts = rig_put(rig, batch->table_starts, sequence_bytes);
     args.batch.blocks = rig_put(rig, batch->blocks, (size_t)(run->block_count + 1) * sizeof(int32_t));
+    if (batch->last_visible)
+        args.batch.last_visible = rig_put(rig, batch->last_visible, tokens * sizeof(int32_t));
     args.qkv = (activations){rig_put_floats(rig, qkv, tokens * run->row_width, type), type};
     args.rope_table = angle_width ? rig_put(rig, angles, tokens * angle_width * sizeof *angles) : NULL;
     args.output = (activations){rig_filled(rig, output_count * dtype_bytes(type), RIG_POISON), type};
@@ -182,10 +195,10 @@ static void check_step(ops_rig *rig, attention_run *run, const char *name, const
     rig_level level = rig_begin(
         rig,
         "%s step, %s, %s cache, %d/%d heads of %d, window %d, blocks of %d, %d pairs, norms %d, cap %g, "
-        "sinks %d, %d sequences from %d+%d",
+        "sinks %d, spans of %d, %d sequences from %d+%d",
         name, dtype_name(run->activation_type), dtype_name(shape->cache_type), shape->head_count,
         shape->kv_head_count, shape->head_size, shape->window, shape->block_size, run->spec->rope_pair_count,
-        run->spec->has_norms, run->spec->soft_cap, run->sinks != NULL, run->sequence_count,
+        run->spec->has_norms, run->spec->soft_cap, run->sinks != NULL, run->span, run->sequence_count,
         run->spec->sequences->history, run->spec->sequences->added);
     int owners[MAX_SEQUENCES] = {0};
     attention_batch batch = build_batch(rig, run, counts, owners);
@@ -203,7 +216,9 @@ static void check_step(ops_rig *rig, attention_run *run, const char *name, const
         for (int index = 0; index < count * shape->head_count; index++, output += shape->head_size) {
             int position = sequence->computed + index / shape->head_count;
             if (sequence->length && hash_mix(0, (uint64_t)index) % stride == 0)
-                check_head(rig, run, sequence, position, index % shape->head_count, output);
+                check_head(rig, run, sequence, position,
+                           last_visible(run, position, batch.context_lengths[i]), index % shape->head_count,
+                           output);
             for (int element = 0; element < shape->head_size; element++)
                 rig_expect_near(rig, output[element], 0, sequence->length ? 1.05 : 0, position, element);
         }
@@ -271,9 +286,9 @@ static void prepare_run(ops_rig *rig, attention_run *run)
 
 /* Returns a hash of the first sequence's last output. */
 static uint64_t check_variant(ops_rig *rig, const attention_case *spec, dtype type, dtype cache_type,
-                              bool has_sinks)
+                              bool has_sinks, int span)
 {
-    attention_run run = {.spec = spec, .args.shape = spec->shape};
+    attention_run run = {.spec = spec, .span = span, .args.shape = spec->shape};
     run.args.shape.cache_type = cache_type;
     if (!rig->ops->activation_type(type, &run.activation_type, NULL) ||
         !rig->ops->check_attention(&run.args.shape, NULL))
@@ -308,7 +323,7 @@ static uint64_t check_variant(ops_rig *rig, const attention_case *spec, dtype ty
 
 static uint64_t check_case(ops_rig *rig, const attention_case *spec, dtype type)
 {
-    return check_variant(rig, spec, type, type, false);
+    return check_variant(rig, spec, type, type, false, 0);
 }
 
 /* One context, reached in two ways: alone it is split among the threads, and among others it is not. */
@@ -395,9 +410,34 @@ static void variant_cases(ops_rig *rig)
     };
     for (size_t i = 0; i < (rig->is_gpu ? COUNT_OF(cases) : 4); i++) {
         dtype type = i % 4 == 3 ? DTYPE_F16 : DTYPE_BF16;
-        check_variant(rig, &cases[i], type, type, true);
-        check_variant(rig, &cases[i], type, DTYPE_FP8, i % 2);
+        check_variant(rig, &cases[i], type, type, true, 0);
+        check_variant(rig, &cases[i], type, DTYPE_FP8, i % 2, 0);
     }
+}
+
+/* Images within a prompt, and whole sequences as encoders have them. */
+static void span_cases(ops_rig *rig)
+{
+    static const sequence_spec mixed[] = {{0, 1}, {3, 7}, {17, 37}, {0, 140}, {-1, 1}, {0, 0}};
+    static const sequence_spec tiles[] = {{0, 1024}, {0, 729}, {0, 5}, {0, 0}};
+    static const attention_case cases[] = {
+        {{2, 2, 32, 0, 16, 0}, 0, false, 0, mixed},
+        {{4, 2, 72, 21, 16, 0}, 16, true, 0, mixed},
+        /* The rest are for the GPU. */
+        {{12, 12, 64, 0, 16, 0}, 0, false, 0, tiles},
+        {{16, 16, 80, 0, 64, 0}, 40, false, 0, tiles},
+        {{8, 4, 256, 512, 16, 0}, 128, true, 0, tiles},
+    };
+    for (size_t i = 0; i < (rig->is_gpu ? COUNT_OF(cases) : 2); i++) {
+        check_variant(rig, &cases[i], DTYPE_BF16, DTYPE_BF16, false, 30);
+        check_variant(rig, &cases[i], DTYPE_F16, DTYPE_F16, false, 4096);
+    }
+}
+
+static void test_spans_that_attend_both_ways(void **state)
+{
+    (void)state;
+    rig_run(span_cases);
 }
 
 static void test_sinks_and_the_fp8_cache(void **state)
@@ -422,8 +462,8 @@ static void test_real_shapes(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_awkward_sizes),
-                                       cmocka_unit_test(test_sinks_and_the_fp8_cache),
-                                       cmocka_unit_test(test_real_shapes)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_awkward_sizes), cmocka_unit_test(test_sinks_and_the_fp8_cache),
+        cmocka_unit_test(test_spans_that_attend_both_ways), cmocka_unit_test(test_real_shapes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -185,6 +185,10 @@ INLINE vector activate(activation_kind kind, vector x)
         return x * normal_distribution(x);
     case ACTIVATION_GELU_TANH:
         return x / (1 + exponential(-1.5957691216f * x * (1 + 0.044715f * x * x)));
+    case ACTIVATION_GELU_QUICK:
+        return x / (1 + exponential(-QUICK_GELU_SLOPE * x));
+    case ACTIVATION_TANH:
+        return soft_cap(x, 1);
     case ACTIVATION_RELU:
         return larger(splat(0), x);
     case ACTIVATION_SIGMOID:

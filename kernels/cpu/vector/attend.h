@@ -185,8 +185,10 @@ static void attend(const attention_tile *tile, int start, int end, const softmax
                                  .result = tile->scores};
         multiply_small(scoring, tile->row_count, first, last);
         for (int row = 0; row < tile->row_count; row++) {
-            int seen_end = tile->query_position + row / tile->group_size + 1 - base;
-            int seen_start = shape->window ? MAX(seen_end - shape->window, first) : first;
+            int token = row / tile->group_size;
+            int own_end = tile->query_position + token + 1 - base;
+            int seen_start = shape->window ? MAX(own_end - shape->window, first) : first;
+            int seen_end = tile->last_visible ? tile->last_visible[token] + 1 - base : own_end;
             weigh_row(tile, row, seen_start, MIN(seen_end, last), state);
         }
         small_product mixing = {.left = tile->scores + first,
