@@ -16,8 +16,8 @@ typedef struct {
     buffer text; /* replaces the placeholder; its image tokens are those of the tiles, in order */
 } prepared_image;
 
-/* `config` is config.json. A NULL folder gives the family's defaults. A family without images is
- * STK_NOT_FOUND. */
+/* `config` is config.json, where an object `mm_processor_kwargs` overrides the processor's files. A NULL
+ * folder gives the family's defaults. A family without images is STK_NOT_FOUND. */
 image_processor *image_processor_load(const char *folder, const json_t *config, stk_error *err);
 void image_processor_free(image_processor *self);
 /* What the chat template writes for an image. */

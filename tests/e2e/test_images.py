@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 import pytest
 from drivers import CORPUS, NO_CORPUS, DriverError, open_driver
+from pictures import noise, saved
 from PIL import Image, ImageOps
 
 FILTERS = [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS]
@@ -26,16 +27,6 @@ def decode(tmp_path_factory):
             return np.fromfile(folder / "out", np.uint8).reshape(height, width, 3)
 
         yield run
-
-
-def noise(width, height, mode="RGB"):
-    return Image.frombytes(mode, (width, height), random.Random(width).randbytes(width * height * len(mode)))
-
-
-def saved(picture, kind, **options):
-    file = io.BytesIO()
-    picture.save(file, kind, **options)
-    return file.getvalue()
 
 
 def reference(data):
