@@ -23,25 +23,8 @@ const char *model_state_name(stk_model_state state)
     return names[state];
 }
 
-void describe_model(const stk_model_info *info, buffer *out)
+static void describe_generation(const stk_model_info *info, buffer *out)
 {
-    buffer_printf(out, "model\t%s\n", info->name);
-    if (*info->folder)
-        buffer_printf(out, "folder\t%s\n", info->folder);
-    buffer_printf(out, "family\t%s, %s, a vocabulary of %s\n", info->family,
-                  format_counted(info->layer_count, "layer").text, format_count(info->vocabulary_size).text);
-    buffer_printf(out, "task\t%s\n", info->task);
-    buffer_printf(out, "weights\t%s parameters in %s, %s\n",
-                  format_amount((double)info->parameter_count).text, info->dtype,
-                  format_bytes(info->weight_bytes).text);
-    if (strcmp(info->quantization, "none") != 0)
-        buffer_printf(out, "codes\t%s\n", info->quantization);
-    buffer_printf(out, "context\t%s tokens\n", format_count(info->max_model_len).text);
-    buffer_printf(out, "step\tup to %s requests and %s tokens\n", format_count(info->max_num_seqs).text,
-                  format_count(info->max_num_batched_tokens).text);
-    buffer_printf(out, "cache\t%s a token, up to %s tokens, in blocks of %d\n",
-                  format_bytes(info->kv_bytes_per_token).text, format_count(info->kv_cache_tokens).text,
-                  info->block_size);
     if (info->has_chat_template)
         buffer_printf(out, "chat\ttool calls: %s; reasoning: %s\n", info->tool_format,
                       info->reasoning_format);
@@ -50,6 +33,35 @@ void describe_model(const stk_model_info *info, buffer *out)
     buffer_printf(out, "sampling\ttemperature %g, top-p %g, top-k %d, min-p %g, repetition-penalty %g\n",
                   info->temperature, info->top_p, info->top_k > 0 ? info->top_k : 0, info->min_p,
                   info->repetition_penalty);
+    if (info->speculation && strcmp(info->speculation, "none") != 0)
+        buffer_printf(out, "drafts\t%s\n", info->speculation);
+}
+
+void describe_model(const stk_model_info *info, buffer *out)
+{
+    buffer_printf(out, "model\t%s\n", info->name);
+    if (*info->folder)
+        buffer_printf(out, "folder\t%s\n", info->folder);
+    buffer_printf(out, "family\t%s, %s, a vocabulary of %s\n", info->family,
+                  format_counted(info->layer_count, "layer").text, format_count(info->vocabulary_size).text);
+    buffer_printf(out, "task\t%s%s\n", info->task, info->takes_images ? ", from text and images" : "");
+    buffer_printf(out, "weights\t%s parameters in %s, %s\n",
+                  format_amount((double)info->parameter_count).text, info->dtype,
+                  format_bytes(info->weight_bytes).text);
+    if (strcmp(info->quantization, "none") != 0)
+        buffer_printf(out, "codes\t%s\n", info->quantization);
+    buffer_printf(out, "context\t%s tokens\n", format_count(info->max_model_len).text);
+    buffer_printf(out, "step\tup to %s requests and %s tokens\n", format_count(info->max_num_seqs).text,
+                  format_count(info->max_num_batched_tokens).text);
+    if (info->kv_bytes_per_token > 0)
+        buffer_printf(out, "cache\t%s a token, up to %s tokens, in blocks of %d\n",
+                      format_bytes(info->kv_bytes_per_token).text, format_count(info->kv_cache_tokens).text,
+                      info->block_size);
+    if (strcmp(info->task, "generate") == 0)
+        describe_generation(info, out);
+    else
+        buffer_printf(out, "pooling\t%s, to %s\n", info->pooling,
+                      format_counted(info->pooled_width, "number").text);
     buffer_printf(out, "fits\t%s: it needs %s of %s\n", info->fits ? "yes" : "no",
                   format_bytes(info->needed_bytes).text, format_bytes(info->budget_bytes).text);
 }

@@ -39,7 +39,34 @@ settings settings_defaults(void)
 void settings_free(settings *self)
 {
     json_decref(self->config);
+    free(self->merged_overrides);
     self->config = NULL;
+    self->merged_overrides = NULL;
+}
+
+static json_t *parse_object(const char *name, const char *text, stk_error *err)
+{
+    json_t *value = json_parse(text, strlen(text), err);
+    if (json_is_object(value))
+        return value;
+    if (value)
+        error_set(err, STK_INVALID, "expected a JSON object");
+    error_prefix(err, "--%s", name);
+    json_decref(value);
+    return NULL;
+}
+
+bool settings_finish(settings *self, stk_error *err)
+{
+    if (!self->mm_processor_kwargs)
+        return true;
+    json_t *overrides =
+        parse_object("hf-overrides", self->model.hf_overrides ? self->model.hf_overrides : "{}", err);
+    json_t *added = overrides ? parse_object("mm-processor-kwargs", self->mm_processor_kwargs, err) : NULL;
+    if (added && json_object_set_new(overrides, "mm_processor_kwargs", added) == 0)
+        self->model.hf_overrides = self->merged_overrides = json_dumps(overrides, 0);
+    json_decref(overrides);
+    return added && (self->merged_overrides || FAIL_NO_MEMORY(err));
 }
 
 const flag *flag_find(const char *name, unsigned groups, stk_error *err)

@@ -40,6 +40,7 @@ typedef struct {
     stk_model_options model;
     http_options http; /* the port may be NOT_GIVEN */
     sampling_settings sampling;
+    const char *mm_processor_kwargs;
     const char *system;
     bool json;
 
@@ -61,6 +62,7 @@ typedef struct {
 
     const char *default_model; /* or NULL */
     json_t *config;
+    char *merged_overrides;
 } settings;
 
 typedef enum {
@@ -106,6 +108,8 @@ extern const flag flag_table[];
 settings settings_defaults(void);
 /* Applies $XDG_CONFIG_HOME/stoker/config.json, if there is one. */
 bool settings_read_config(settings *self, stk_error *err);
+/* Once all is read: puts mm_processor_kwargs among the overrides of config.json, where the engine looks. */
+bool settings_finish(settings *self, stk_error *err);
 void settings_free(settings *self);
 
 /* Finds a flag among `groups`. An underscore stands for a dash. A failure suggests the nearest name. */

@@ -34,8 +34,14 @@ typedef struct {
     void *context;
 } api_responder;
 
-/* `source` labels the session's requests in the engine's table. */
-api_session *api_session_open(stk_engine *engine, const char *source, stk_error *err);
+/* Where images may come from, beside data URLs. Either may be NULL. */
+typedef struct {
+    const char *local_path; /* --allowed-local-media-path */
+    const char *domains;    /* --allowed-media-domains */
+} api_media;
+
+/* `source` labels the session's requests in the engine's table. The texts of `media` must outlive it. */
+api_session *api_session_open(stk_engine *engine, const char *source, api_media media, stk_error *err);
 /* Abandons the calls that are left. Accepts NULL. */
 void api_session_close(api_session *session);
 /* For poll(): readable when the engine has sent something. A call may also be answerable as soon as it has

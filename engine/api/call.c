@@ -50,6 +50,15 @@ void call_fail_as_engine(api_call *call, stk_status status, const char *message)
     call_fail(call, status_of(status), json_object_get(call->body, word) ? word : NULL, "%s", message);
 }
 
+void call_fail_work(api_call *call, int work_index, stk_status status, const char *message)
+{
+    if (call_failed(call))
+        return;
+    call_fail_as_engine(call, status, message);
+    if (call->works_name && call->work_count > 1 && call->status == STATUS_BAD_REQUEST && !call->param[0])
+        snprintf(call->param, sizeof call->param, "%s[%d]", call->works_name, work_index);
+}
+
 bool call_check(api_call *call, bool allocated)
 {
     if (!allocated)
@@ -77,7 +86,7 @@ void call_started(api_call *call, int work_index, stk_id id, const stk_error *pr
     if (id != 0)
         call->unended_count++;
     else
-        call_fail_as_engine(call, problem->status, problem->message);
+        call_fail_work(call, work_index, problem->status, problem->message);
 }
 
 void call_submit(api_call *call, int work_index, stk_request *request)
@@ -86,6 +95,8 @@ void call_submit(api_call *call, int work_index, stk_request *request)
         return;
     stk_error problem;
     request->source = call->source;
+    request->allowed_local_media_path = call->media.local_path;
+    request->allowed_media_domains = call->media.domains;
     stk_id id = stk_submit(call->engine, request, call->queue, &call->works[work_index], &problem);
     call_started(call, work_index, id, &problem);
 }
@@ -98,6 +109,13 @@ void call_put(api_call *call, json_t *object, const char *key, json_t *value)
 void call_push(api_call *call, json_t *array, json_t *value)
 {
     call_check(call, json_array_append_new(array, value) == 0);
+}
+
+void push_to_field(api_call *call, json_t *object, const char *key, json_t *value)
+{
+    if (!json_is_array(json_object_get(object, key)))
+        call_put(call, object, key, json_array());
+    call_push(call, json_object_get(object, key), value);
 }
 
 static int append_json(const char *bytes, size_t length, void *context)

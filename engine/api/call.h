@@ -40,6 +40,7 @@ struct api_call {
     stk_engine *engine;
     stk_queue *queue;
     const char *source;
+    api_media media;
     char *path;
     const char *query; /* after the "?", or empty */
     json_t *body;      /* an object; empty if there was none */
@@ -52,6 +53,7 @@ struct api_call {
     call_handler *write_stream_error;
     call_work *works;
     int work_count;
+    const char *works_name; /* the list that they come from, so that a refusal can name its item; or NULL */
     int unended_count;
     api_usage usage;
 
@@ -82,6 +84,8 @@ void call_fail(api_call *call, int status, const char *param, const char *format
     __attribute__((format(printf, 4, 5)));
 #define call_refuse(call, param, ...) call_fail(call, STATUS_BAD_REQUEST, param, __VA_ARGS__)
 void call_fail_as_engine(api_call *call, stk_status status, const char *message);
+/* The same for one piece of work. */
+void call_fail_work(api_call *call, int work_index, stk_status status, const char *message);
 /* Fails the call unless `allocated`, which it returns. */
 bool call_check(api_call *call, bool allocated);
 
@@ -94,6 +98,8 @@ void call_submit(api_call *call, int work_index, stk_request *request);
 /* These take over the value that they are given. */
 void call_put(api_call *call, json_t *object, const char *key, json_t *value);
 void call_push(api_call *call, json_t *array, json_t *value);
+/* Adds to a list in an object, which is made if need be. */
+void push_to_field(api_call *call, json_t *object, const char *key, json_t *value);
 void call_reply(api_call *call, json_t *body);
 /* One server-sent event; `name` may be NULL. */
 void call_send(api_call *call, const char *name, json_t *data);

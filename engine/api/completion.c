@@ -138,22 +138,6 @@ static void free_completion(void *state)
     free(self);
 }
 
-static void submit(api_call *call, int index, stk_request request, const json_t *prompt)
-{
-    int32_t *tokens = NULL;
-    if (json_is_string(prompt)) {
-        request.text = json_string_value(prompt);
-        request.text_length = json_string_length(prompt);
-    } else if (json_is_array(prompt)) {
-        request.tokens = tokens = value_tokens(call, prompt, "prompt");
-        request.token_count = (int)json_array_size(prompt);
-    } else {
-        call_refuse(call, "prompt", "prompt must be a string or a list of token ids, or a list of either");
-    }
-    call_submit(call, index, &request);
-    free(tokens);
-}
-
 static void read_fields(completion *self, api_call *call, parameters *params)
 {
     const json_t *body = call->body;
@@ -192,7 +176,7 @@ static void start(completion *self, api_call *call, stk_request *request)
     envelope_open(&self->envelope, call, "cmpl-", "text_completion", (int)total);
     request->return_prompt = self->echo || self->envelope.return_token_ids;
     for (size_t i = 0; i < prompt_count; i++)
-        submit(call, (int)i, *request, is_list ? json_array_get(prompt, i) : prompt);
+        submit_prompt(call, (int)i, *request, is_list ? json_array_get(prompt, i) : prompt, "prompt");
 }
 
 void handle_completion(api_call *call)

@@ -41,6 +41,7 @@ void envelope_open(envelope *self, api_call *call, const char *id_prefix, const 
         .continuous_usage = field_flag(call, options, "continuous_usage_stats", false),
         .return_token_ids = field_flag(call, call->body, "return_token_ids", false),
         .tokens_as_ids = field_flag(call, call->body, "return_tokens_as_token_ids", false),
+        .has_beams = field_flag(call, call->body, "use_beam_search", false),
     };
     call_check(call, self->head && self->choices);
     for (int i = 0; !self->stream && i < choice_count; i++)
@@ -102,6 +103,8 @@ static void add_ending(api_call *call, json_t *choice, const stk_event *event)
 void envelope_add(envelope *self, api_call *call, int index, json_t *choice, const stk_event *event)
 {
     add_ending(call, choice, event);
+    if (self->has_beams && event->finish != STK_FINISH_NONE && isfinite(event->beam_score))
+        call_put(call, choice, "beam_score", json_real(event->beam_score));
     if (self->return_token_ids && event->kind == STK_EVENT_OUTPUT)
         call_put(call, choice, "token_ids", tokens_to_json(call, event->tokens, event->token_count));
     if (!self->stream) {

@@ -17,6 +17,7 @@ typedef struct {
     bool continuous_usage;
     bool return_token_ids;
     bool tokens_as_ids;
+    bool has_beams;
     int accepted_count;
 } envelope;
 

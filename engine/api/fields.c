@@ -81,7 +81,8 @@ void field_require(api_call *call, const json_t *object, const char *name)
 void field_forbid(api_call *call, const json_t *object, const char *name, const char *reason)
 {
     const json_t *value = json_member(object, name);
-    bool empty = (json_is_array(value) && json_array_size(value) == 0) || value_is(value, "");
+    bool empty = (json_is_array(value) && json_array_size(value) == 0) ||
+                 (json_is_object(value) && json_object_size(value) == 0) || value_is(value, "");
     if (value && !json_is_false(value) && !empty)
         call_refuse(call, name, "%s is not supported: %s", name, reason);
 }

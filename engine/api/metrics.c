@@ -6,6 +6,7 @@ typedef enum {
     VALUE_INT,
     VALUE_COUNT,
     VALUE_REAL,
+    VALUE_TILES, /* encoded and reused together */
     VALUE_FINISHES,
     VALUE_HISTOGRAM,
 } value_kind;
@@ -28,6 +29,12 @@ static const metric metrics[] = {
      "Prompt tokens looked for in the prefix cache."},
     {"prefix_cache_hits_total", "counter", VALUE_COUNT, AT(prefix_hit_tokens),
      "Prompt tokens found in the prefix cache."},
+    {"mm_cache_queries_total", "counter", VALUE_TILES, AT(encoded_tiles), "Tiles of images in prompts."},
+    {"mm_cache_hits_total", "counter", VALUE_COUNT, AT(reused_tiles), "Tiles that needed no encoding."},
+    {"spec_decode_num_drafts_total", "counter", VALUE_COUNT, AT(drafts), "Drafts verified."},
+    {"spec_decode_num_draft_tokens_total", "counter", VALUE_COUNT, AT(drafted_tokens), "Tokens drafted."},
+    {"spec_decode_num_accepted_tokens_total", "counter", VALUE_COUNT, AT(accepted_tokens),
+     "Drafted tokens accepted."},
     {"num_preemptions_total", "counter", VALUE_COUNT, AT(preemptions),
      "Times that a sequence was preempted."},
     {"prompt_tokens_total", "counter", VALUE_COUNT, AT(prompt_tokens), "Prompt tokens read."},
@@ -97,6 +104,7 @@ static void write_samples(buffer *out, const metric *which, const stk_model_stat
         write_finishes(out, which, stats->name, value);
     } else {
         double number = which->kind == VALUE_INT     ? *(const int *)value
+                        : which->kind == VALUE_TILES ? (double)(stats->encoded_tiles + stats->reused_tiles)
                         : which->kind == VALUE_COUNT ? (double)*(const uint64_t *)value
                                                      : *(const double *)value;
         begin_sample(out, which, "", stats->name);

@@ -121,13 +121,11 @@ static void read_format(parameters *self, api_call *call, const json_t *body)
 
 static void refuse_what_is_lacking(const parameters *self, api_call *call, const json_t *body)
 {
-    field_forbid(call, body, "use_beam_search", "sample several choices with n");
     field_forbid(call, body, "bad_words", "forbid their tokens with logit_bias");
     field_forbid(call, body, "allowed_token_ids", "use logit_bias or structured_outputs");
     field_forbid(call, body, "logits_processors", "use logit_bias or structured_outputs");
-    if (field_number(call, body, "length_penalty", 1) != 1)
-        call_refuse(call, "length_penalty",
-                    "length_penalty is not supported: it applies only to beam search");
+    if (!self->request.beam_search && field_number(call, body, "length_penalty", 1) != 1)
+        call_refuse(call, "length_penalty", "length_penalty applies only with use_beam_search");
     if (field_integer(call, body, "best_of", 1, self->request.choice_count) != self->request.choice_count)
         call_refuse(call, "best_of", "best_of is not supported unless it equals n");
 }
@@ -152,6 +150,8 @@ void parameters_read_generation(parameters *self, api_call *call, const json_t *
     request->repetition_penalty = field_number(call, body, "repetition_penalty", NAN);
     request->frequency_penalty = field_number(call, body, "frequency_penalty", 0);
     request->presence_penalty = field_number(call, body, "presence_penalty", 0);
+    request->beam_search = field_flag(call, body, "use_beam_search", false);
+    request->length_penalty = request->beam_search ? field_number(call, body, "length_penalty", NAN) : NAN;
     request->ignore_eos = field_flag(call, body, "ignore_eos", false);
     request->include_stop = field_flag(call, body, "include_stop_str_in_output", false);
     request->keep_special_tokens = !field_flag(call, body, "skip_special_tokens", true);
@@ -243,6 +243,7 @@ void parameters_read_conversation(parameters *self, api_call *call, const json_t
         call_refuse(call, "continue_final_message",
                     "continue_final_message and add_generation_prompt cannot both be true");
     field_forbid(call, body, "chat_template", "start the server with --chat-template");
+    field_forbid(call, body, "mm_processor_kwargs", "start the server with --mm-processor-kwargs");
     field_forbid(call, body, "add_special_tokens", "in a chat, the template writes them");
     read_tools(self, call, body);
     read_template_variables(self, call, body);
@@ -257,4 +258,20 @@ void parameters_free(parameters *self)
     free(self->stops);
     free(self->stop_tokens);
     free(self->biases);
+}
+
+void submit_prompt(api_call *call, int index, stk_request request, const json_t *prompt, const char *name)
+{
+    int32_t *tokens = NULL;
+    if (json_is_string(prompt)) {
+        request.text = json_string_value(prompt);
+        request.text_length = json_string_length(prompt);
+    } else if (json_is_array(prompt)) {
+        request.tokens = tokens = value_tokens(call, prompt, name);
+        request.token_count = (int)json_array_size(prompt);
+    } else {
+        call_refuse(call, name, "%s must be a string or a list of token ids, or a list of either", name);
+    }
+    call_submit(call, index, &request);
+    free(tokens);
 }

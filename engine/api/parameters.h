@@ -26,4 +26,7 @@ void parameters_read_generation(parameters *self, api_call *call, const json_t *
 void parameters_read_conversation(parameters *self, api_call *call, const json_t *body);
 void parameters_free(parameters *self);
 
+/* Submits a text or a list of token ids, from the field `name`, as the call's work `index`. */
+void submit_prompt(api_call *call, int index, stk_request request, const json_t *prompt, const char *name);
+
 #endif

@@ -15,6 +15,12 @@ call_handler handle_count_tokens;
 call_handler handle_tokenize;
 call_handler handle_detokenize;
 
+call_handler handle_embeddings;
+call_handler handle_classify;
+call_handler handle_pooling;
+call_handler handle_score;
+call_handler handle_rerank;
+
 call_handler handle_health;
 call_handler handle_version;
 call_handler handle_openapi;

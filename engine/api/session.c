@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "engine/api/routes.h"
 
 enum {
@@ -16,19 +17,25 @@ struct api_session {
     stk_engine *engine;
     stk_queue *queue;
     char source[STK_SOURCE_BYTES];
+    api_media media;
     api_call *calls;
     api_call *first_listed; /* the calls that may have something for their responders */
     api_call *last_listed;
 };
 
-api_session *api_session_open(stk_engine *engine, const char *source, stk_error *err)
+api_session *api_session_open(stk_engine *engine, const char *source, api_media media, stk_error *err)
 {
+    if (media.local_path && !path_is_folder(media.local_path)) {
+        error_set(err, STK_INVALID, "--allowed-local-media-path: %s is not a folder", media.local_path);
+        return NULL;
+    }
     api_session *session = calloc(1, sizeof *session);
     if (!session) {
         (void)FAIL_NO_MEMORY(err);
         return NULL;
     }
     session->engine = engine;
+    session->media = media;
     memcpy(session->source, source, strnlen(source, sizeof session->source - 1));
     session->queue = stk_queue_open(err);
     if (session->queue)
@@ -120,6 +127,7 @@ api_call *api_call_start(api_session *session, const api_request *request, const
                        .engine = session->engine,
                        .queue = session->queue,
                        .source = session->source,
+                       .media = session->media,
                        .path = path,
                        .query = query ? query : "",
                        .may_stream = !request->whole_reply,
@@ -169,7 +177,7 @@ static void take_event(const stk_event *event)
         call->usage.output_tokens += event->output_token_count;
         call->usage.reasoning_tokens += event->reasoning_token_count;
         if (event->status != STK_OK)
-            call_fail_as_engine(call, event->status, event->message);
+            call_fail_work(call, (int)(work - call->works), event->status, event->message);
     }
     if (!call->detached && !call_failed(call))
         call->listener(call, (int)(work - call->works), event);
@@ -260,7 +268,7 @@ static void keep_reply(void *context, int status, const char *content_type, cons
 int api_post(stk_engine *engine, const char *source, const char *path, const char *body, buffer *reply)
 {
     stk_error problem = {STK_NO_MEMORY, "out of host memory"};
-    api_session *session = api_session_open(engine, source, &problem);
+    api_session *session = api_session_open(engine, source, (api_media){0}, &problem);
     awaited result = {.reply = reply};
     api_request request = {
         .method = "POST", .path = path, .body = body, .body_length = strlen(body), .whole_reply = true};

@@ -49,10 +49,3 @@ json_t *function_tool_object(const json_t *tool, const char *schema_key)
                      "description", json_member(tool, "description"), "parameters",
                      json_member(tool, schema_key));
 }
-
-void push_to_field(api_call *call, json_t *message, const char *key, json_t *value)
-{
-    if (!json_is_array(json_object_get(message, key)))
-        call_put(call, message, key, json_array());
-    call_push(call, json_object_get(message, key), value);
-}

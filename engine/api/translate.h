@@ -14,7 +14,5 @@ json_t *translate_common(api_call *call);
 json_t *text_part(api_call *call, const json_t *block, const char *name);
 json_t *function_call_object(json_t *id, json_t *name, json_t *arguments);
 json_t *function_tool_object(const json_t *tool, const char *schema_key);
-/* Adds to a list of a message, which is made if need be. Takes the value over. */
-void push_to_field(api_call *call, json_t *message, const char *key, json_t *value);
 
 #endif

@@ -269,7 +269,7 @@ http_server *http_server_start(stk_engine *engine, const http_options *options, 
         affordable_connections(options->max_connections ? options->max_connections : DEFAULT_CONNECTIONS);
     set->count_changed = regulate_listener;
     set->context = server;
-    set->session = api_session_open(engine, "http", err);
+    set->session = api_session_open(engine, "http", options->media, err);
     if (!set->session || !guard_init(&set->guard, options, err) || !make_events(server, err) ||
         !start_listening(server, options, err) ||
         !thread_start(&server->thread, "stoker-http", run, server, err)) {

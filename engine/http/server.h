@@ -2,7 +2,7 @@
 #ifndef STOKER_ENGINE_HTTP_SERVER_H
 #define STOKER_ENGINE_HTTP_SERVER_H
 
-#include "engine/stoker.h"
+#include "engine/api/api.h"
 
 typedef struct http_server http_server;
 
@@ -13,6 +13,7 @@ typedef struct {
     bool allow_unauthenticated;  /* --allow-unauthenticated: an address beyond loopback needs this or a key */
     const char *allowed_origins; /* --allowed-origins: web pages that may call, comma-separated, or "*" */
     int max_connections;         /* --max-connections; 0 is 4,096 */
+    api_media media;             /* its texts outlive the server */
 } http_options;
 
 /* Listens before it returns, and logs "listening on URL". Models may still be loading. */

@@ -180,7 +180,7 @@ def test_the_context_refuses_clamps_or_truncates(puppet):
         {"frequency_penalty": 3},
         {"repetition_penalty": 0},
         {"stop_token_ids": [WIDTH]},
-        {"use_beam_search": True},
+        {"length_penalty": 2},
         {"best_of": 2},
         {"suffix": "tail"},
     ],

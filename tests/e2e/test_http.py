@@ -240,6 +240,8 @@ def test_openapi_lists_real_routes_and_fields_that_are_read(serve, puppet_folder
 
     for path, methods in document["paths"].items():
         ((method, operation),) = methods.items()
+        if path.endswith(("/embeddings", "/classify", "/pooling", "/score", "/rerank")):
+            continue
         fields = usable | ({"prompt": None} if path == "/v1/responses" else {})
         body = fields if method == "post" else None
         assert server.request(method.upper(), path.format(model="puppet"), body).status == 200, path

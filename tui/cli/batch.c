@@ -19,8 +19,18 @@ enum {
     STATUS_BAD_REQUEST = 400
 };
 
-static const char *const urls[] = {"/v1/chat/completions", "/v1/completions", "/v1/responses",
-                                   "/v1/messages"};
+static const char *const urls[] = {"/v1/chat/completions",
+                                   "/v1/completions",
+                                   "/v1/responses",
+                                   "/v1/messages",
+                                   "/v1/embeddings",
+                                   "/classify",
+                                   "/score",
+                                   "/v1/score",
+                                   "/rerank",
+                                   "/v1/rerank",
+                                   "/v2/rerank",
+                                   "/pooling"};
 
 static volatile sig_atomic_t interrupted;
 
@@ -183,7 +193,7 @@ static bool run_lines(batch *self)
     return !self->broken;
 }
 
-static bool run_on(batch *self, stk_engine *engine)
+static bool run_on(batch *self, stk_engine *engine, api_media media)
 {
     stk_model_info *info = stk_model_describe(engine, NULL, &self->problem);
     if (!info)
@@ -196,7 +206,7 @@ static bool run_on(batch *self, stk_engine *engine)
     struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    self->session = api_session_open(engine, "batch", &self->problem);
+    self->session = api_session_open(engine, "batch", media, &self->problem);
     bool ok = self->session && run_lines(self);
     if (!self->broken)
         print_note("%s succeeded, %s failed, %s were done before", format_count(self->succeeded_count).text,
@@ -217,8 +227,8 @@ int batch_command(invocation *call)
     chosen->engine.max_queued_requests = INT_MAX; /* the window is the limit */
     stk_engine *engine =
         batch_files_open(&self.files, &self.problem) ? stk_engine_open(&chosen->engine, &self.problem) : NULL;
-    bool ok =
-        engine && load_model(engine, chosen, call->arguments[0], &self.problem) && run_on(&self, engine);
+    bool ok = engine && load_model(engine, chosen, call->arguments[0], &self.problem) &&
+              run_on(&self, engine, chosen->http.media);
     stk_engine_close(engine);
     ok &= batch_files_close(&self.files, ok ? &self.problem : NULL);
     return ok ? EXIT_SUCCESS : report_failure(&self.problem);

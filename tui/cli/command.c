@@ -11,7 +11,7 @@
 #include "tui/cli/output.h"
 
 enum {
-    HELP_COLUMN = 36
+    HELP_COLUMN = 38
 };
 
 typedef struct {
@@ -247,7 +247,8 @@ static int run(const command *self, char **words)
     if (!settings_read_config(&call.chosen, &err)) {
         status = report_failure(&err);
     } else if (!read_arguments(self, words, &call, &wants_help, &err) ||
-               (!wants_help && !check_arguments(self, &call, &err))) {
+               (!wants_help &&
+                !(check_arguments(self, &call, &err) && settings_finish(&call.chosen, &err)))) {
         status =
             report_usage("%s\nSee `stoker %s%s--help`.", err.message, self->name, *self->name ? " " : "");
     } else {

@@ -97,17 +97,19 @@ int list_command(invocation *call)
 static json_t *info_as_json(const stk_model_info *info)
 {
     json_t *fields =
-        json_pack("{s:s, s:s, s:s, s:s, s:s, s:s, s:b, s:b, s:b, s:s, s:s}", "name", info->name, "folder",
-                  info->folder, "family", info->family, "task", info->task, "dtype", info->dtype,
-                  "quantization", info->quantization, "fits", info->fits, "has_tokenizer",
+        json_pack("{s:s, s:s, s:s, s:s, s:s, s:s, s:b, s:b, s:b, s:s, s:s, s:b, s:s?, s:s?}", "name",
+                  info->name, "folder", info->folder, "family", info->family, "task", info->task, "dtype",
+                  info->dtype, "quantization", info->quantization, "fits", info->fits, "has_tokenizer",
                   info->has_tokenizer, "has_chat_template", info->has_chat_template, "tool_format",
-                  info->tool_format, "reasoning_format", info->reasoning_format);
+                  info->tool_format, "reasoning_format", info->reasoning_format, "takes_images",
+                  info->takes_images, "pooling", info->pooling, "speculation", info->speculation);
     const struct {
         const char *name;
         json_int_t value;
     } counts[] = {{"parameters", (json_int_t)info->parameter_count},
                   {"layers", info->layer_count},
                   {"vocabulary_size", info->vocabulary_size},
+                  {"pooled_width", info->pooled_width},
                   {"max_model_len", info->max_model_len},
                   {"max_num_seqs", info->max_num_seqs},
                   {"max_num_batched_tokens", info->max_num_batched_tokens},
