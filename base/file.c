@@ -35,6 +35,12 @@ bool path_is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool file_check_plain(const char *path, stk_error *err)
+{
+    return path_is_file(path) ||
+           FAIL(err, STK_NOT_FOUND, path_is_folder(path) ? "%s is a folder" : "there is no file %s", path);
+}
+
 bool folder_create(const char *path, mode_t mode, stk_error *err)
 {
     char partial[PATH_MAX];

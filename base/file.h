@@ -11,6 +11,8 @@
 bool path_join(char out[PATH_MAX], const char *folder, const char *name, stk_error *err);
 bool path_is_file(const char *path);
 bool path_is_folder(const char *path);
+/* Fails, saying why, for anything but a plain file: opening a pipe or a device could wait for ever. */
+bool file_check_plain(const char *path, stk_error *err);
 /* Like mkdir -p. */
 bool folder_create(const char *path, mode_t mode, stk_error *err);
 

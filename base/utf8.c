@@ -1,6 +1,7 @@
 /* Reading and writing UTF-8, over utf8proc with a fast path for ASCII. */
 #include "base/utf8.h"
 
+#include <string.h>
 #include <utf8proc.h>
 
 size_t utf8_decode(const char *text, size_t length, uint32_t *code_point)
@@ -32,4 +33,9 @@ size_t utf8_valid_prefix(const char *text, size_t length)
         at += size;
     }
     return at;
+}
+
+bool utf8_is_valid(const char *text)
+{
+    return !text || utf8_valid_prefix(text, strlen(text)) == strlen(text);
 }

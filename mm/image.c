@@ -82,36 +82,51 @@ static bool make_upright(image *self, int orientation, stk_error *err)
     return true;
 }
 
+typedef struct {
+    size_t offset;
+    const char *signature;
+    image_codec *decode;
+    const char *name; /* the media type, if there is a decoder */
+} image_format;
+
+static const image_format *find_format(const void *bytes, size_t length, stk_error *err)
+{
+    static const image_format formats[] = {{0, "\x89PNG\r\n\x1a\n", decode_png, "image/png"},
+                                           {0, "\xFF\xD8\xFF", decode_jpeg, "image/jpeg"},
+                                           {8, "WEBP", decode_webp, "image/webp"},
+                                           {0, "GIF8", NULL, "GIF"},
+                                           {4, "ftyp", NULL, "HEIC, AVIF or video"},
+                                           {0, "II*", NULL, "TIFF"},
+                                           {0, "%PDF", NULL, "PDF"},
+                                           {0, "BM", NULL, "BMP"}};
+    for (const image_format *format = formats; format < formats + COUNT_OF(formats); format++) {
+        size_t size = strlen(format->signature);
+        if (length < format->offset + size ||
+            memcmp((const char *)bytes + format->offset, format->signature, size) != 0)
+            continue;
+        if (format->decode)
+            return format;
+        error_set(err, STK_UNSUPPORTED, "the image is %s; convert it to PNG, JPEG or WebP", format->name);
+        return NULL;
+    }
+    error_set(err, STK_INVALID, "the data is not a PNG, JPEG or WebP image");
+    return NULL;
+}
+
+const char *image_media_type(const void *bytes, size_t length, stk_error *err)
+{
+    const image_format *format = find_format(bytes, length, err);
+    return format ? format->name : NULL;
+}
+
 bool image_decode(const void *bytes, size_t length, image *out, stk_error *err)
 {
-    static const struct {
-        size_t offset;
-        const char *signature;
-        image_codec *decode;
-        const char *name; /* of a format that has no decoder here */
-    } formats[] = {{0, "\x89PNG\r\n\x1a\n", decode_png, NULL},
-                   {0, "\xFF\xD8\xFF", decode_jpeg, NULL},
-                   {8, "WEBP", decode_webp, NULL},
-                   {0, "GIF8", NULL, "GIF"},
-                   {4, "ftyp", NULL, "HEIC, AVIF or video"},
-                   {0, "II*", NULL, "TIFF"},
-                   {0, "%PDF", NULL, "PDF"},
-                   {0, "BM", NULL, "BMP"}};
     *out = (image){0};
-    for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        size_t size = strlen(formats[i].signature);
-        if (length < formats[i].offset + size ||
-            memcmp((const char *)bytes + formats[i].offset, formats[i].signature, size) != 0)
-            continue;
-        if (!formats[i].decode)
-            return FAIL(err, STK_UNSUPPORTED, "the image is %s; convert it to PNG, JPEG or WebP",
-                        formats[i].name);
-        int orientation = 1;
-        bool ok =
-            formats[i].decode(bytes, length, out, &orientation, err) && make_upright(out, orientation, err);
-        if (!ok)
-            image_free(out);
-        return ok;
-    }
-    return FAIL(err, STK_INVALID, "the data is not a PNG, JPEG or WebP image");
+    const image_format *format = find_format(bytes, length, err);
+    int orientation = 1;
+    bool ok = format && format->decode(bytes, length, out, &orientation, err) &&
+              make_upright(out, orientation, err);
+    if (!ok)
+        image_free(out);
+    return ok;
 }

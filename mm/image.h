@@ -9,6 +9,7 @@
 
 enum {
     IMAGE_CHANNELS = 3,
+    IMAGE_SIGNATURE_BYTES = 12,
     IMAGE_MAX_SIDE = 65535,
     IMAGE_MAX_PIXELS = 120 * 1000 * 1000,
 };
@@ -26,6 +27,8 @@ typedef enum {
     RESAMPLE_LANCZOS,
 } resample_filter;
 
+/* Such as "image/png", by the first IMAGE_SIGNATURE_BYTES. NULL if image_decode has no such format. */
+const char *image_media_type(const void *bytes, size_t length, stk_error *err);
 /* Decodes PNG, JPEG or WebP, whichever the bytes hold; of an animation, the first frame. It follows the EXIF
  * orientation and lays transparency on white. The limits are checked against the header, before any pixel is
  * allocated. A failure leaves `out` empty. */

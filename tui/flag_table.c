@@ -8,6 +8,7 @@
 #define ON(field) .kind = FLAG_ON, AT(field)
 #define OFF(field) .kind = FLAG_OFF, AT(field)
 #define TEXT(field) .kind = FLAG_TEXT, AT(field)
+#define LIST(field) .kind = FLAG_LIST, AT(field)
 #define CHOICE(field) .kind = FLAG_CHOICE, AT(field)
 #define INT(field, low, high) .kind = FLAG_INT, AT(field), .lowest = (low), .highest = (high)
 #define COUNT(field) INT(field, 1, INT_MAX)
@@ -16,6 +17,7 @@
 
 const flag flag_table[] = {
     {"system", "TEXT", "the system prompt", FLAGS_CHAT, TEXT(system)},
+    {"image", "FILE", "goes before the prompt; repeat it for more", FLAGS_CHAT, LIST(images)},
 
     {"temperature", "X", "0 is greedy; higher is more varied", FLAGS_SAMPLING,
      REAL(sampling.temperature, 0, 100)},
@@ -45,6 +47,13 @@ const flag flag_table[] = {
     {"num-prompts", "N", "requests in a run (256)", FLAGS_THROUGHPUT | FLAGS_TRAFFIC,
      INT(prompt_count, 1, 1 << 20)},
 
+    {"labels", "A,B,C", "what a chat model chooses among", FLAGS_CLASSIFY, TEXT(classify.labels)},
+    {"prompt", "TEXT", "the question that the labels answer", FLAGS_CLASSIFY, TEXT(classify.prompt)},
+    {"text", "TEXT", "to classify, alone or with each image", FLAGS_CLASSIFY, TEXT(classify.text)},
+    {"lines", NULL, "each line of a text is an input", FLAGS_CLASSIFY, ON(classify.by_lines)},
+    {"truncate-prompt-tokens", "N", "cut a long text; -1 is to the model's limit", FLAGS_CLASSIFY,
+     INT(classify.truncate_prompt_tokens, -1, INT_MAX)},
+    {"csv", NULL, "print CSV", FLAGS_CLASSIFY, ON(classify.csv)},
     {"json", NULL, "print JSON", FLAGS_JSON, ON(json)},
 
     {"host", "ADDRESS", "where to listen (127.0.0.1)", FLAGS_HTTP, TEXT(http.host)},

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/file.h"
 #include "base/spelling.h"
 #include "base/user_folder.h"
@@ -136,6 +137,13 @@ bool flag_set(const flag *self, settings *target, const char *value, stk_error *
         if (!is_choice("true|false", value))
             return FAIL(err, STK_INVALID, "%s is true or false, not \"%s\"", self->name, value);
         *(bool *)field = (strcmp(value, "true") == 0) == (self->kind == FLAG_ON);
+        return true;
+    }
+    if (self->kind == FLAG_LIST) {
+        text_list *list = field;
+        if (list->count == COUNT_OF(list->items))
+            return FAIL(err, STK_INVALID, "%s can be given up to %d times", self->name, list->count);
+        list->items[list->count++] = value;
         return true;
     }
     if (self->kind != FLAG_TEXT && self->kind != FLAG_CHOICE)

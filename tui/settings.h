@@ -34,6 +34,20 @@ typedef struct {
     double request_rate;
 } traffic_settings;
 
+typedef struct {
+    const char *labels;
+    const char *prompt;
+    const char *text;
+    bool by_lines;
+    bool csv;
+    int truncate_prompt_tokens;
+} classify_settings;
+
+typedef struct {
+    const char *items[STK_MAX_IMAGES];
+    int count;
+} text_list;
+
 /* Texts are borrowed from the command line or from `config`. */
 typedef struct {
     stk_engine_options engine;
@@ -42,7 +56,9 @@ typedef struct {
     sampling_settings sampling;
     const char *mm_processor_kwargs;
     const char *system;
+    text_list images;
     bool json;
+    classify_settings classify;
 
     bool resume;
     bool ascii;
@@ -78,12 +94,14 @@ typedef enum {
     FLAGS_BATCH = 1 << 9,
     FLAGS_TRAFFIC = 1 << 10,
     FLAGS_PERPLEXITY = 1 << 11,
+    FLAGS_CLASSIFY = 1 << 12,
 } flag_group;
 
 typedef enum {
     FLAG_ON,  /* a bool that the flag sets, and --no-NAME clears */
     FLAG_OFF, /* the reverse */
     FLAG_TEXT,
+    FLAG_LIST,   /* a text_list, which each use of the flag adds to */
     FLAG_CHOICE, /* a text, one of those in the value's name */
     FLAG_INT,
     FLAG_INT64,

@@ -1,7 +1,6 @@
 /* `stoker` with no command: the console, or with no terminal one answer. */
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/utf8.h"
@@ -16,8 +15,7 @@ int console_command(invocation *call)
     if (call->argument_count > 1)
         return report_usage("the console takes no prompt; `stoker run %s PROMPT` answers one",
                             call->arguments[0]);
-    const char *system = call->chosen.system;
-    if (system && utf8_valid_prefix(system, strlen(system)) < strlen(system))
+    if (!utf8_is_valid(call->chosen.system))
         return report_usage("the system prompt is not UTF-8");
     stk_error err;
     int end_signal = 0;

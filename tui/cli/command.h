@@ -21,6 +21,7 @@ int command_main(int argument_count, char **arguments);
 int console_command(invocation *call);
 int run_command(invocation *call);
 int serve_command(invocation *call);
+int classify_command(invocation *call);
 int batch_command(invocation *call);
 int pull_command(invocation *call);
 int list_command(invocation *call);

@@ -27,7 +27,7 @@ static struct {
     char activity[32];
     bool on_screen;
     double start_time;
-    uint64_t start_bytes;
+    uint64_t start_amount;
     double shown_time;
 } progress;
 
@@ -137,35 +137,61 @@ static void draw_bar(const char *line)
     progress.on_screen = true;
 }
 
-void progress_show(const char *activity, const char *file, uint64_t done_bytes, uint64_t total_bytes)
+static bool can_draw_bar(void)
 {
     const char *terminal = getenv("TERM");
-    bool has_bar = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
-    if (total_bytes == 0 || (!has_bar && strcmp(activity, "downloading") != 0))
-        return;
+    return isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+static void show_share(const char *activity, const char *file, uint64_t done, uint64_t total, bool in_bytes)
+{
+    bool has_bar = can_draw_bar();
     double now = clock_seconds();
     flockfile(stderr);
-    if (strcmp(activity, progress.activity) != 0 || done_bytes < progress.start_bytes) {
+    if (strcmp(activity, progress.activity) != 0 || done < progress.start_amount) {
         snprintf(progress.activity, sizeof progress.activity, "%s", activity);
         progress.start_time = now;
-        progress.start_bytes = done_bytes;
+        progress.start_amount = done;
         progress.shown_time = -INFINITY;
     }
     if (now - progress.shown_time >= (has_bar ? BAR_SECONDS : LINE_SECONDS)) {
         progress.shown_time = now;
-        double share = MIN((double)done_bytes / (double)total_bytes, 1);
+        double share = MIN((double)done / (double)total, 1);
         char bar[BAR_CELLS + 1] = {0};
         memset(bar, '-', BAR_CELLS);
         memset(bar, '#', (size_t)(share * BAR_CELLS));
-        double rate = (double)(done_bytes - progress.start_bytes) / MAX(now - progress.start_time, 1e-3);
+        double rate = (double)(done - progress.start_amount) / MAX(now - progress.start_time, 1e-3);
         char line[PATH_MAX];
         snprintf(line, sizeof line, "%s [%s] %3.0f%% of %s, %s/s  %s", activity, bar, share * 100,
-                 format_bytes(total_bytes).text, format_bytes((uint64_t)rate).text, file);
+                 (in_bytes ? format_bytes(total) : format_count((int64_t)total)).text,
+                 (in_bytes ? format_bytes((uint64_t)rate) : format_amount(rate)).text, file);
         if (has_bar)
             draw_bar(line);
         else
             print_note("%s", line);
     }
+    funlockfile(stderr);
+}
+
+void progress_show(const char *activity, const char *file, uint64_t done_bytes, uint64_t total_bytes)
+{
+    if (total_bytes > 0 && (can_draw_bar() || strcmp(activity, "downloading") == 0))
+        show_share(activity, file, done_bytes, total_bytes, true);
+}
+
+void progress_count(const char *activity, uint64_t done_count, uint64_t total_count)
+{
+    if (total_count > 0 && can_draw_bar())
+        show_share(activity, "", done_count, total_count, false);
+}
+
+void progress_hide(void)
+{
+    if (!isatty(STDOUT_FILENO))
+        return;
+    flockfile(stderr);
+    erase_bar();
+    progress.shown_time = -INFINITY;
     funlockfile(stderr);
 }
 

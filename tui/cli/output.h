@@ -22,6 +22,10 @@ int finish_output(void);
 
 /* A bar on a terminal; elsewhere, a line now and then for a download. */
 void progress_show(const char *activity, const char *file, uint64_t done_bytes, uint64_t total_bytes);
+/* The same for things that are counted, on a terminal only. */
+void progress_count(const char *activity, uint64_t done_count, uint64_t total_count);
+/* Takes the bar out of the way of a result, until it is next shown. */
+void progress_hide(void);
 void progress_end(void);
 
 /* Reads all of stdin into an empty buffer, as UTF-8. */

@@ -7,17 +7,31 @@
 #include "engine/api/api.h"
 #include "tui/cli/command.h"
 #include "tui/cli/output.h"
+#include "tui/image_file.h"
 #include "tui/model_facts.h"
 
-static bool is_utf8(const char *text)
+typedef struct {
+    buffer text;
+    json_t *images; /* a message's parts */
+} question;
+
+static bool gather_images(const text_list *paths, question *prompt, stk_error *err)
 {
-    return !text || utf8_valid_prefix(text, strlen(text)) == strlen(text);
+    prompt->images = json_array();
+    for (int i = 0; i < paths->count; i++) {
+        json_t *part = image_file_part(paths->items[i], err);
+        if (!part)
+            return false;
+        if (json_array_append_new(prompt->images, part) != 0)
+            return FAIL_NO_MEMORY(err);
+    }
+    return true;
 }
 
 static bool gather_prompt(const invocation *call, buffer *prompt, stk_error *err)
 {
     const char *given = call->argument_count > 1 ? call->arguments[1] : "";
-    if (!is_utf8(given) || !is_utf8(call->chosen.system))
+    if (!utf8_is_valid(given) || !utf8_is_valid(call->chosen.system))
         return FAIL(err, STK_INVALID, "the prompt is not UTF-8");
     buffer piped = {0};
     bool ok = isatty(STDIN_FILENO) || read_input(&piped, err);
@@ -27,18 +41,18 @@ static bool gather_prompt(const invocation *call, buffer *prompt, stk_error *err
     return ok && (!prompt->failed || FAIL_NO_MEMORY(err));
 }
 
-static json_t *make_messages(const char *system, const buffer *prompt)
+static json_t *make_messages(const char *system, const question *prompt)
 {
-    json_t *user = json_pack("{s:s, s:s%}", "role", "user", "content", prompt->data, prompt->length);
+    json_t *user = user_message(prompt->images, buffer_text(&prompt->text), prompt->text.length);
     return system ? json_pack("[{s:s, s:s}, o]", "role", "system", "content", system, user)
                   : json_pack("[o]", user);
 }
 
 /* The body of the request that an HTTP client would send. */
-static char *make_body(const settings *chosen, const buffer *prompt, bool is_chat)
+static char *make_body(const settings *chosen, const question *prompt, bool is_chat)
 {
     json_t *body = is_chat ? json_pack("{s:o}", "messages", make_messages(chosen->system, prompt))
-                           : json_pack("{s:s%}", "prompt", prompt->data, prompt->length);
+                           : json_pack("{s:s%}", "prompt", prompt->text.data, prompt->text.length);
     bool ok = body != NULL;
     for (const flag *entry = flag_table; ok && entry->name; entry++) {
         short_text value = entry->group == FLAGS_SAMPLING ? flag_value(entry, chosen) : (short_text){""};
@@ -54,7 +68,7 @@ static char *make_body(const settings *chosen, const buffer *prompt, bool is_cha
     return text;
 }
 
-static bool print_object(stk_engine *engine, const settings *chosen, const buffer *prompt, bool is_chat,
+static bool print_object(stk_engine *engine, const settings *chosen, const question *prompt, bool is_chat,
                          stk_error *err)
 {
     char *body = make_body(chosen, prompt, is_chat);
@@ -109,7 +123,7 @@ static bool print_events(stk_queue *queue, stk_error *err)
     return event->status == STK_OK || FAIL(err, event->status, "%s", event->message);
 }
 
-static bool print_answer(stk_engine *engine, const settings *chosen, const buffer *prompt, bool is_chat,
+static bool print_answer(stk_engine *engine, const settings *chosen, const question *prompt, bool is_chat,
                          stk_error *err)
 {
     stk_request request = STK_REQUEST_INIT;
@@ -124,8 +138,8 @@ static bool print_answer(stk_engine *engine, const settings *chosen, const buffe
         if (!messages)
             return FAIL_NO_MEMORY(err);
     } else {
-        request.text = prompt->data;
-        request.text_length = prompt->length;
+        request.text = prompt->text.data;
+        request.text_length = prompt->text.length;
     }
     stk_queue *queue = stk_queue_open(err);
     bool ok = queue && stk_submit(engine, &request, queue, NULL, err) && print_events(queue, err);
@@ -134,7 +148,7 @@ static bool print_answer(stk_engine *engine, const settings *chosen, const buffe
     return ok;
 }
 
-static bool answer(stk_engine *engine, const invocation *call, const buffer *prompt, stk_error *err)
+static bool answer(stk_engine *engine, const invocation *call, const question *prompt, stk_error *err)
 {
     const settings *chosen = &call->chosen;
     const char *source = call->argument_count > 0 ? call->arguments[0] : default_model_name(engine, chosen);
@@ -142,8 +156,9 @@ static bool answer(stk_engine *engine, const invocation *call, const buffer *pro
         load_model(engine, chosen, source, err) ? stk_model_describe(engine, NULL, err) : NULL;
     if (!info)
         return false;
-    /* With a system prompt, the engine explains that a template is needed. */
-    bool is_chat = info->has_chat_template || !info->has_tokenizer || chosen->system;
+    /* With a system prompt or an image, the engine explains that a template is needed. */
+    bool is_chat =
+        info->has_chat_template || !info->has_tokenizer || chosen->system || chosen->images.count > 0;
     stk_free(info);
     if (!is_chat)
         print_note("%s has no chat template, so it continues the prompt as plain text", source);
@@ -154,17 +169,18 @@ static bool answer(stk_engine *engine, const invocation *call, const buffer *pro
 int run_command(invocation *call)
 {
     stk_error err;
-    buffer prompt = {0};
+    question prompt = {0};
     int status;
-    if (!gather_prompt(call, &prompt, &err)) {
+    if (!gather_images(&call->chosen.images, &prompt, &err) || !gather_prompt(call, &prompt.text, &err)) {
         status = report_failure(&err);
-    } else if (prompt.length == 0) {
+    } else if (prompt.text.length == 0 && call->chosen.images.count == 0) {
         status = report_usage("there is no prompt: give one after the model, or pipe one in");
     } else {
         stk_engine *engine = stk_engine_open(&call->chosen.engine, &err);
         status = engine && answer(engine, call, &prompt, &err) ? finish_output() : report_failure(&err);
         stk_engine_close(engine);
     }
-    buffer_free(&prompt);
+    buffer_free(&prompt.text);
+    json_decref(prompt.images);
     return status;
 }

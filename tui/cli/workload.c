@@ -2,13 +2,13 @@
  */
 #include "tui/cli/workload.h"
 
-#include <openssl/evp.h>
 #include <png.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
 #include "base/hash.h"
+#include "tui/image_file.h"
 
 enum {
     FIRST_TOKEN = 32, /* the ids from here to the next are plain tokens in any vocabulary */
@@ -39,17 +39,6 @@ const char *workload_path(const settings *chosen)
     return is_chat(chosen) ? "/v1/chat/completions" : "/v1/completions";
 }
 
-static json_t *data_url(const unsigned char *bytes, size_t length)
-{
-    unsigned char *letters = malloc(CEIL_DIV(length, 3) * 4 + 1);
-    if (!letters)
-        return NULL;
-    EVP_EncodeBlock(letters, bytes, (int)length);
-    json_t *url = json_sprintf("data:image/png;base64,%s", (const char *)letters);
-    free(letters);
-    return url;
-}
-
 /* Tiles of random colours, so that no two pictures share a cache entry. */
 static json_t *random_image(uint64_t seed)
 {
@@ -66,8 +55,9 @@ static json_t *random_image(uint64_t seed)
         memcpy(pixels + i * CHANNELS, &colour, CHANNELS);
     }
     unsigned char *file = pixels + pixel_count * CHANNELS;
-    json_t *url =
-        png_image_write_to_memory(&image, file, &length, 0, pixels, 0, NULL) ? data_url(file, length) : NULL;
+    json_t *url = png_image_write_to_memory(&image, file, &length, 0, pixels, 0, NULL)
+                      ? image_data_url(&(buffer){.data = (char *)file, .length = length})
+                      : NULL;
     free(pixels);
     return url;
 }
@@ -100,8 +90,7 @@ char *workload_body(const settings *chosen, const char *model_name, uint64_t see
     uint64_t own_seed = hash_mix(seed, (uint64_t)index);
     json_t *prompt = random_prompt(chosen, ~seed, own_seed);
     if (is_workload(chosen, "image"))
-        prompt = json_pack("[{ss s{so}} {ss so}]", "type", "image_url", "image_url", "url",
-                           random_image(own_seed), "type", "text", "text", prompt);
+        prompt = json_pack("[o {ss so}]", image_part(random_image(own_seed)), "type", "text", "text", prompt);
     if (is_chat(chosen))
         prompt = json_pack("[{ss so}]", "role", "user", "content", prompt);
     json_t *body =
