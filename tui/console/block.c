@@ -7,6 +7,8 @@
 
 #include "base/array.h"
 #include "engine/stoker.h"
+#include "tui/console/bars.h"
+#include "tui/console/preview.h"
 #include "tui/console/screen/canvas.h"
 #include "tui/console/text/markdown.h"
 #include "tui/format.h"
@@ -66,6 +68,8 @@ static void lay_out_note(block *self, int width)
     cell_run run = {0};
     if (self->kind == BLOCK_WELCOME) {
         lay_out_welcome(&self->body, width);
+    } else if (self->kind == BLOCK_BARS) {
+        bars_lay_out(&self->body, text, INDENT, width);
     } else if (self->kind == BLOCK_TABLE) {
         lines_add_table(&self->body, text, INK_SOFT, INDENT, width);
     } else {
@@ -82,7 +86,11 @@ static void lay_out_note(block *self, int width)
 static void lay_out_message(block *self, const turn *source, int width)
 {
     cell_run run = {0};
-    run_append_text(&run, INK_BLUE | MARK_BOLD, "you\n");
+    run_append_text(&run, INK_BLUE | MARK_BOLD, "you");
+    add_marked(&self->body, &run, INK_BLUE, "▌ ", "▌ ", width);
+    preview_lay_out(&self->body, &source->pictures, &(preview_room){width, PREVIEW_ROWS, INK_BLUE, "▌ "});
+    if (source->content.length == 0)
+        return;
     if (source->typed_start > 0)
         run_printf(&run, INK_CYAN, "[%s]\n", source->label);
     run_append(&run, INK_PLAIN, buffer_text(&source->content) + source->typed_start,
@@ -189,6 +197,12 @@ static void lay_out_reply_foot(text_lines *lines, const block_context *context)
         add_figure(lines, &used, width, INK_SOFT, text);
         snprintf(text, sizeof text, "%s/%s cached", format_count((int64_t)figures->cached_tokens).text,
                  format_count((int64_t)figures->prompt_tokens).text);
+        add_figure(lines, &used, width, INK_SOFT, text);
+    }
+    if (figures->drafted_tokens > 0) {
+        snprintf(text, sizeof text, "%s/%s drafts accepted",
+                 format_count((int64_t)figures->accepted_tokens).text,
+                 format_count((int64_t)figures->drafted_tokens).text);
         add_figure(lines, &used, width, INK_SOFT, text);
     }
     if (context->is_streaming)

@@ -12,6 +12,7 @@ typedef enum {
     BLOCK_WARNING,
     BLOCK_ERROR,
     BLOCK_TABLE, /* see lines_add_table */
+    BLOCK_BARS,  /* see bars_lay_out */
 } block_kind;
 
 typedef struct {

@@ -46,7 +46,14 @@ void message_add_files(message *target, const char *content, size_t length, cons
 void message_clear(message *target)
 {
     buffer_free(&target->content);
+    pictures_free(&target->pictures);
     *target = (message){0};
+}
+
+void message_renew(message *target)
+{
+    if (target->is_classified)
+        message_clear(target);
 }
 
 /* What is already in the draft stays, after it. */
@@ -64,6 +71,7 @@ void chat_recall_turn(console *self, int index)
     const char *content = buffer_text(&source->content);
     if (!memmem(buffer_text(attached), attached->length, content, source->typed_start))
         message_add_files(&self->chat.attached, content, source->typed_start, source->label);
+    pictures_share(&self->chat.attached.pictures, &source->pictures);
     recall_text(content + source->typed_start);
 }
 
@@ -73,7 +81,8 @@ void chat_recall_waiting(console *self)
         message *last = &self->chat.waiting[--self->chat.waiting_count];
         message_add_files(&self->chat.attached, buffer_text(&last->content), last->typed_start, last->files);
         recall_text(buffer_text(&last->content) + last->typed_start);
-        buffer_free(&last->content);
+        pictures_share(&self->chat.attached.pictures, &last->pictures);
+        message_clear(last);
     }
 }
 
@@ -95,6 +104,8 @@ void chat_ask(console *self, int index, bool is_continuation)
     chat_state *chat = &self->chat;
     int end = index + is_continuation;
     prompt_make_room(self, end, is_continuation);
+    if (!self->models.current->takes_images && prompt_count_images(self, chat->first_sent, end) > 0)
+        say(self, BLOCK_WARNING, "this model takes no images, so those above are left out of the prompt");
     stk_request request = STK_REQUEST_INIT;
     sampling_apply(&self->chosen->sampling, &request);
     request.stream = true;
@@ -135,13 +146,16 @@ void chat_send_waiting(console *self)
     if (chat->waiting_count == 0 || chat->request || is_loading)
         return;
     int index = chat->is_editing ? chat_last_message(self) : self->talk.count;
-    bool can_go = models_require(self) && prompt_may_fit(self, "the message", chat->waiting->content.length);
+    bool can_go = models_require(self) &&
+                  prompt_may_fit(self, "the message", chat->waiting->content.length) &&
+                  (chat->waiting->pictures.count == 0 || models_require_images(self));
     turn *added = can_go ? conversation_put(&self->talk, index, true) : NULL;
     if (!added) {
         chat_recall_waiting(self);
         return;
     }
     added->content = chat->waiting->content;
+    added->pictures = chat->waiting->pictures;
     added->typed_start = chat->waiting->typed_start;
     label_set(added->label, chat->waiting->files);
     memmove(chat->waiting, chat->waiting + 1, (size_t)--chat->waiting_count * sizeof *chat->waiting);
@@ -246,7 +260,9 @@ void chat_handle(console *self, const stk_event *event)
                                      .queue_seconds = event->queue_seconds,
                                      .prefill_seconds = event->prefill_seconds,
                                      .decode_seconds = event->decode_seconds,
-                                     .thinking_seconds = reply->figures.thinking_seconds};
+                                     .thinking_seconds = reply->figures.thinking_seconds,
+                                     .drafted_tokens = event->drafted_token_count,
+                                     .accepted_tokens = event->accepted_token_count};
     chat->context_tokens = event->prompt_token_count + event->output_token_count;
     if (event->kind == STK_EVENT_OUTPUT)
         extend_reply(self, reply, event);
@@ -265,9 +281,9 @@ void chat_free(console *self)
     if (chat->request && chat->is_accepted)
         end_reply(self, &self->talk.turns[chat->reply_index], STK_CANCELLED);
     for (int i = 0; i < chat->waiting_count; i++)
-        buffer_free(&chat->waiting[i].content);
+        message_clear(&chat->waiting[i]);
     free(chat->waiting);
     free(chat->tokens);
-    buffer_free(&chat->attached.content);
+    message_clear(&chat->attached);
     buffer_free(&chat->token_text);
 }

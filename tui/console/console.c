@@ -136,6 +136,8 @@ bool take_events(console *self)
     for (const stk_event *event; (event = stk_queue_next(self->queue, 0)); any = true) {
         if (event->tag == &self->chat)
             chat_handle(self, event);
+        else if (event->tag == &self->classify)
+            classify_handle(self, event);
         else if (event->tag == &self->load_test)
             load_test_handle(self, event);
         else
@@ -156,8 +158,8 @@ static void show_alert(void *context, const log_entry *entry)
 
 static double tick_seconds(const console *self)
 {
-    bool is_busy = self->is_animated || self->chat.request || self->models.load || self->pull.is_running ||
-                   (self->watch.stats && self->watch.stats->unfinished_requests > 0);
+    bool is_busy = self->is_animated || self->chat.request || self->classify.request || self->models.load ||
+                   self->pull.is_running || (self->watch.stats && self->watch.stats->unfinished_requests > 0);
     return is_busy ? BUSY_TICK_SECONDS : IDLE_TICK_SECONDS;
 }
 
@@ -230,6 +232,8 @@ static bool start(console *self, const char *model, stk_error *err)
     if (!self->watch.stats)
         return FAIL_NO_MEMORY(err);
     models_switch(self, model ? model : default_model_name(self->engine, chosen));
+    for (int i = 0; i < chosen->images.count; i++)
+        images_attach(self, chosen->images.items[i]);
     return true;
 }
 

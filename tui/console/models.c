@@ -154,3 +154,17 @@ bool models_require(console *self)
         say(self, BLOCK_ERROR, "no model is loaded; F3 lists them");
     return false;
 }
+
+bool models_may_take_images(const console *self)
+{
+    return !self->models.current || self->models.load || self->models.current->takes_images;
+}
+
+bool models_require_images(console *self)
+{
+    if (models_may_take_images(self))
+        return true;
+    say(self, BLOCK_ERROR, "%s takes no images; /model smolvlm-256m is a small one that does",
+        short_model_name(self->models.current->name));
+    return false;
+}

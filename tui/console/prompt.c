@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "tui/console/state.h"
+#include "tui/image_file.h"
 
 enum {
     USUAL_REPLY_TOKENS = 1024,
@@ -10,12 +11,13 @@ enum {
 };
 
 /* Templates insist that roles alternate, so messages that got no reply are joined. */
-static char *make_messages(const conversation *talk, int first, int end)
+static char *make_messages(const conversation *talk, int first, int end, bool with_images)
 {
     json_t *messages = talk->system.length > 0 ? json_pack("[{s:s, s:s%}]", "role", "system", "content",
                                                            talk->system.data, talk->system.length)
                                                : json_array();
     buffer typed = {0};
+    json_t *parts = json_array();
     bool ok = true;
     for (int i = first; ok && i < end; i++) {
         const turn *next = &talk->turns[i];
@@ -25,13 +27,16 @@ static char *make_messages(const conversation *talk, int first, int end)
         }
         buffer_append_text(&typed, typed.length > 0 ? "\n\n" : "");
         buffer_append(&typed, buffer_text(&next->content), next->content.length);
+        ok = !with_images || pictures_to_parts(&next->pictures, parts);
         if (i + 1 < end && next[1].from_user)
             continue;
-        ok = !typed.failed &&
-             json_array_append_new(messages, json_pack("{s:s, s:s%}", "role", "user", "content",
-                                                       buffer_text(&typed), typed.length)) == 0;
-        buffer_free(&typed);
+        ok = ok && !typed.failed &&
+             json_array_append_new(messages, user_message(parts, buffer_text(&typed), typed.length)) == 0;
+        buffer_truncate(&typed, 0);
+        json_array_clear(parts);
     }
+    buffer_free(&typed);
+    json_decref(parts);
     char *text = ok ? json_dumps(messages, 0) : NULL;
     json_decref(messages);
     return text;
@@ -59,7 +64,7 @@ char *prompt_fill(const console *self, int first, int end, bool is_continuation,
         request->text = text;
         return text;
     }
-    char *messages = make_messages(&self->talk, first, end);
+    char *messages = make_messages(&self->talk, first, end, self->models.current->takes_images);
     request->messages = messages;
     request->template_kwargs = thinking[self->chat.think];
     request->reasoning_budget = self->chat.think_budget;
@@ -67,9 +72,20 @@ char *prompt_fill(const console *self, int first, int end, bool is_continuation,
     return messages;
 }
 
-/* Gives 0 for a prompt that cannot be made, whose request then fails with the reason. */
+int prompt_count_images(const console *self, int first, int end)
+{
+    int count = 0;
+    for (int i = first; i < end; i++)
+        count += self->talk.turns[i].pictures.count;
+    return count;
+}
+
+/* Too many images overflow the context. Gives 0 for a prompt that cannot be made, whose request then fails
+ * with the reason. */
 static int count_tokens(const console *self, int first, int end, bool is_continuation)
 {
+    if (self->models.current->takes_images && prompt_count_images(self, first, end) > STK_MAX_IMAGES)
+        return INT_MAX;
     stk_request request = STK_REQUEST_INIT;
     char *text = prompt_fill(self, first, end, is_continuation, &request);
     stk_prompt *prompt = text ? stk_tokenize(self->engine, &request, NULL) : NULL;

@@ -42,6 +42,8 @@ typedef struct {
     buffer content;
     size_t typed_start;
     char files[LABEL_BYTES];
+    picture_list pictures;
+    bool is_classified; /* so the next attachment takes the place of these */
 } message;
 
 typedef enum {
@@ -103,6 +105,11 @@ typedef struct {
     char failure[STK_ERROR_BYTES];
 } load_test_state;
 
+typedef struct {
+    stk_id request; /* or 0 */
+    char title[LABEL_BYTES];
+} classify_state;
+
 /* The downloading thread writes the atomic fields, and the outcome before it ends. */
 typedef struct {
     bool is_running;
@@ -141,6 +148,7 @@ struct console {
     model_state models;
     pull_state pull;
     load_test_state load_test;
+    classify_state classify;
     completion_menu menu;
 
     const view *view;
@@ -186,6 +194,8 @@ int chat_last_message(const console *self);
 /* Adds text that stands for files, and their names. */
 void message_add_files(message *target, const char *content, size_t length, const char *names);
 void message_clear(message *target);
+/* Clears it if it has been classified. */
+void message_renew(message *target);
 /* Puts a message's text in the draft, and attaches its files again. */
 void chat_recall_turn(console *self, int index);
 void chat_free(console *self);
@@ -195,6 +205,7 @@ void chat_free(console *self);
 /* Sets the request's model and prompt, from the system prompt and the turns from `first` up to `end`. Gives
  * the text that the request borrows, for the caller to free; NULL for want of memory. */
 char *prompt_fill(const console *self, int first, int end, bool is_continuation, stk_request *request);
+int prompt_count_images(const console *self, int first, int end);
 /* Leaves out old turns, and says so, if those up to `end` leave no room for a reply. */
 void prompt_make_room(console *self, int end, bool is_continuation);
 /* These two need a current model, and say why not. The first is about the last reply. The second goes by size
@@ -212,6 +223,9 @@ void models_handle(console *self, const stk_event *event);
 const char *models_name_for(const console *self, const stk_local_model *model);
 /* Says what is wrong if there is no current model. */
 bool models_require(console *self);
+/* Says what is wrong unless the model takes images, or one is loading that may. */
+bool models_require_images(console *self);
+bool models_may_take_images(const console *self);
 
 /* ---- pull.c ---- */
 

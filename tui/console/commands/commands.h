@@ -49,6 +49,28 @@ command_action slash_file, slash_new, slash_save, slash_load, slash_export;
 /* Goes on with a saved conversation, by its file's name. */
 void resume_conversation(console *self, const char *name);
 
+/* ---- paths.c ---- */
+
+/* Reads a word as a shell would, or a file:// URL, with the home folder for "~/". Gives its length, or 0. */
+size_t path_read_word(char path[PATH_MAX], const char *text);
+/* A whole argument: as it stands if that is a file, or else as one such word if it is one. */
+bool path_resolve(char path[PATH_MAX], const char *typed, stk_error *err);
+
+/* ---- images.c ---- */
+
+command_action slash_image;
+/* Says what is wrong if it fails. */
+bool images_attach(console *self, const char *path);
+/* Attaches a paste that is nothing but the paths of images, and gives whether it was. */
+bool images_take_paste(console *self, const char *text);
+/* Attaches the images whose paths stand in a line, and sends the rest of it. */
+void images_send(console *self, const char *text);
+
+/* ---- classify.c ---- */
+
+command_action slash_classify;
+void classify_handle(console *self, const stk_event *event);
+
 /* ---- engine.c ---- */
 
 command_action slash_model, slash_unload, slash_set, slash_show, slash_stats, slash_load_test, slash_http;
@@ -63,6 +85,6 @@ void completion_advance(console *self, int direction);
 /* Adds a candidate if it suits the word being typed. */
 void completion_offer(completion_menu *menu, const char *text, const char *help);
 void completion_clear(completion_menu *menu);
-completer complete_paths;
+completer complete_paths, complete_image_paths;
 
 #endif

@@ -10,6 +10,7 @@
 #include "base/utf8.h"
 #include "tui/console/commands/commands.h"
 #include "tui/console/screen/draft.h"
+#include "tui/image_file.h"
 
 enum {
     MAX_CANDIDATES = 2000
@@ -44,9 +45,8 @@ static int by_text(const void *first, const void *second)
     return strcmp(((const candidate *)first)->text, ((const candidate *)second)->text);
 }
 
-void complete_paths(console *self)
+static void offer_paths(completion_menu *menu, bool only_images)
 {
-    completion_menu *menu = &self->menu;
     const char *slash = strrchr(menu->word, '/');
     const char *start = slash ? slash + 1 : menu->word;
     char typed_folder[PATH_MAX];
@@ -61,7 +61,8 @@ void complete_paths(console *self)
         char text[PATH_MAX];
         if (strncmp(name, start, strlen(start)) != 0 || (*name == '.' && *start != '.') ||
             strcmp(name, ".") == 0 || utf8_valid_prefix(name, strlen(name)) < strlen(name) ||
-            !path_join(path, folder, name, NULL))
+            !path_join(path, folder, name, NULL) ||
+            (only_images && !path_is_folder(path) && !path_is_image(path)))
             continue;
         snprintf(text, sizeof text, "%s%s%s", typed_folder, name, path_is_folder(path) ? "/" : "");
         completion_offer(menu, text, "");
@@ -69,6 +70,16 @@ void complete_paths(console *self)
     closedir(listing);
     if (menu->count > 0)
         qsort(menu->candidates, (size_t)menu->count, sizeof *menu->candidates, by_text);
+}
+
+void complete_paths(console *self)
+{
+    offer_paths(&self->menu, false);
+}
+
+void complete_image_paths(console *self)
+{
+    offer_paths(&self->menu, true);
 }
 
 static void complete_choices(completion_menu *menu, const char *choices)

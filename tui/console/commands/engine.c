@@ -176,6 +176,15 @@ void slash_stats(console *self, const char *argument)
                       format_count((int64_t)model->generated_tokens).text);
         buffer_printf(&table, "steps\t%s, with %s\n", format_count((int64_t)model->steps).text,
                       format_counted((int64_t)model->preemptions, "preemption").text);
+        if (model->encoded_tiles > 0)
+            buffer_printf(&table, "images\t%s encoded, %s reused\n",
+                          format_counted((int64_t)model->encoded_tiles, "tile").text,
+                          format_count((int64_t)model->reused_tiles).text);
+        if (model->drafts > 0)
+            buffer_printf(&table, "drafts\t%s of %s accepted; %.2f tokens for each check\n",
+                          format_count((int64_t)model->accepted_tokens).text,
+                          format_counted((int64_t)model->drafted_tokens, "token").text,
+                          1 + (double)model->accepted_tokens / (double)model->drafts);
         add_latency(&table, "first token", &model->first_token_latency);
         add_latency(&table, "next token", &model->inter_token_latency);
         buffer_printf(&table, "memory\t%s of weights, %s of cache, %s of workspace\n",

@@ -7,31 +7,16 @@
 #include "base/user_folder.h"
 #include "tui/console/commands/commands.h"
 #include "tui/console/store/archive.h"
+#include "tui/image_file.h"
 
 enum {
     MAX_ATTACHMENT_BYTES = 8 << 20,
     SHORTEST_FENCE = 3
 };
 
-/* A file dropped on a terminal arrives in quotes, or with backslashes. */
-static bool resolve_path(char path[PATH_MAX], const char *typed, stk_error *err)
-{
-    char plain[PATH_MAX];
-    size_t length = strlen(typed);
-    bool is_quoted = length >= 2 && strchr("'\"", *typed) && typed[length - 1] == *typed;
-    snprintf(plain, sizeof plain, "%.*s", (int)length - 2 * is_quoted, typed + is_quoted);
-    for (char *escape; !is_quoted && !path_is_file(plain) && (escape = strstr(plain, "\\ "));)
-        memmove(escape, escape + 1, strlen(escape));
-    return user_path_expand(path, plain, err);
-}
-
 static bool read_attachment(const char *path, buffer *text, stk_error *err)
 {
-    /* Opening a pipe or a device could wait for ever. */
-    if (!path_is_file(path))
-        return FAIL(err, STK_NOT_FOUND, path_is_folder(path) ? "%s is a folder" : "there is no file %s",
-                    path);
-    if (!file_read_text(path, MAX_ATTACHMENT_BYTES, text, err))
+    if (!file_check_plain(path, err) || !file_read_text(path, MAX_ATTACHMENT_BYTES, text, err))
         return false;
     return strlen(buffer_text(text)) == text->length || FAIL(err, STK_INVALID, "%s is not text", path);
 }
@@ -63,12 +48,16 @@ void slash_file(console *self, const char *argument)
     char path[PATH_MAX];
     buffer text = {0};
     buffer wrapped = {0};
-    if (!resolve_path(path, argument, &err) || !read_attachment(path, &text, &err)) {
+    bool is_resolved = path_resolve(path, argument, &err);
+    if (is_resolved && path_is_image(path)) {
+        slash_image(self, argument);
+    } else if (!is_resolved || !read_attachment(path, &text, &err)) {
         say(self, BLOCK_ERROR, "%s", err.message);
     } else if (!self->models.current || self->models.load || prompt_may_fit(self, path, text.length)) {
         char name[LABEL_BYTES];
         label_set(name, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
         wrap_attachment(&wrapped, name, &text);
+        message_renew(attached);
         message_add_files(attached, buffer_text(&wrapped), wrapped.length, name);
         if (wrapped.failed || attached->content.failed)
             say(self, BLOCK_ERROR, "out of memory");
@@ -156,8 +145,7 @@ void slash_load(console *self, const char *argument)
     char path[PATH_MAX];
     conversation next = {0};
     int damaged_count;
-    if (!resolve_path(path, argument, &err) ||
-        !(path_is_file(path) || FAIL(&err, STK_NOT_FOUND, "there is no file %s", path)) ||
+    if (!path_resolve(path, argument, &err) || !file_check_plain(path, &err) ||
         !conversation_read(&next, path, &damaged_count, &err)) {
         say(self, BLOCK_ERROR, "%s", err.message);
         return;
@@ -177,7 +165,7 @@ void slash_export(console *self, const char *argument)
     strftime(dated, sizeof dated, "stoker-%Y%m%d-%H%M%S.md", localtime_r(&(time_t){time(NULL)}, &now));
     stk_error err;
     char path[PATH_MAX];
-    if (resolve_path(path, *argument ? argument : dated, &err) && archive_export(&self->talk, path, &err))
+    if (path_resolve(path, *argument ? argument : dated, &err) && archive_export(&self->talk, path, &err))
         say(self, BLOCK_NOTE, "wrote %s", path);
     else
         say(self, BLOCK_ERROR, "%s", err.message);

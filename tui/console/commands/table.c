@@ -46,6 +46,10 @@ const slash_command slash_commands[] = {
      .choices = "off"},
     {"/file", "PATH|off", "attach a text file to the next message", RUNS(slash_file), NEEDS_ARGUMENT,
      complete_paths},
+    {"/image", "PATH|off", "attach an image; or drop its file here", RUNS(slash_image), NEEDS_ARGUMENT,
+     complete_image_paths},
+    {"/classify", "A,B,C[: TEXT]", "weigh labels for what is attached, or a text", RUNS(slash_classify),
+     NEEDS_MODEL | TAKES_LINES},
     {"/think", "[MODE|N]", "reasoning: on, off, auto, show, hide, or N tokens", RUNS(slash_think),
      .choices = "on off auto show hide"},
     {"/copy", "[code [N]]", "copy the last reply, or a code block of it", RUNS(slash_copy),
@@ -142,7 +146,7 @@ void command_enter(console *self, const char *line)
     bool has_lines = strchr(line, '\n');
     bool is_path = name_length > 1 && memchr(line + 1, '/', name_length - 1);
     if (*line != '/' || is_path || (has_lines && !(entry && entry->traits & TAKES_LINES))) {
-        chat_send(self, line + (!has_lines && line[0] == '/' && line[1] == '/'));
+        images_send(self, line + (!has_lines && line[0] == '/' && line[1] == '/'));
         return;
     }
     if (!entry) {

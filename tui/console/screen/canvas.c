@@ -88,6 +88,14 @@ static void put_cell(pen *self, const cell *cells, size_t count)
     self->x += cells->width;
 }
 
+static void put_pixels(pen *self, uint32_t character)
+{
+    int pair = theme_pixel_pair(character);
+    cchar_t drawn;
+    setcchar(&drawn, L"▀", A_NORMAL, 0, &pair);
+    mvadd_wch(self->y, self->x++, &drawn);
+}
+
 void pen_span(pen *self, cell_span span)
 {
     for (size_t at = 0, end; at < span.count; at = end) {
@@ -95,7 +103,9 @@ void pen_span(pen *self, cell_span span)
             end++;
         if (self->x + span.cells[at].width > self->right)
             return;
-        if (span.cells[at].width > 0)
+        if (span.cells[at].look & MARK_PIXELS)
+            put_pixels(self, span.cells[at].character);
+        else if (span.cells[at].width > 0)
             put_cell(self, span.cells + at, end - at);
     }
 }

@@ -9,7 +9,12 @@
 
 enum {
     TERMINAL_DEFAULT = -1,
-    GROUND_COUNT = 3
+    GROUND_COUNT = 3,
+    CUBE_START = 16, /* of the palette's 6x6x6 colours */
+    CUBE_SIDE = 6,
+    GREY_START = 232,
+    GREY_COUNT = 24,
+    PIXEL_PLANE = 0xF0000, /* private use, so that no search finds it */
 };
 
 typedef struct {
@@ -49,11 +54,13 @@ static const struct {
 static struct {
     character_range range;
     bool has_colours;
+    bool is_light;
     bool has_palette; /* of 256 */
 } theme;
 
 void theme_set_light(bool is_light)
 {
+    theme.is_light = is_light;
     int ground_count = theme.has_palette ? GROUND_COUNT : 1;
     for (int index = 1; theme.has_colours && index < ground_count * INK_COUNT; index++) {
         const colour *ink = &INKS[index % INK_COUNT];
@@ -98,6 +105,46 @@ unsigned theme_attributes(style look, short *pair)
         return attributes | A_REVERSE;
     }
     return attributes | (ink == INK_SOFT || ink == INK_FAINT ? A_DIM : 0);
+}
+
+static int square(int value)
+{
+    return value * value;
+}
+
+static uint32_t nearest_in_palette(const uint8_t *pixel)
+{
+    static const int levels[CUBE_SIDE] = {0, 95, 135, 175, 215, 255};
+    int grey_step = MIN(MAX((pixel[0] + pixel[1] + pixel[2]) / 3 - 3, 0) / 10, GREY_COUNT - 1);
+    int cube_index = 0;
+    int cube_error = 0;
+    int grey_error = 0;
+    for (int channel = 0; channel < 3; channel++) {
+        int step = 0;
+        while (step + 1 < CUBE_SIDE && 2 * pixel[channel] > levels[step] + levels[step + 1])
+            step++;
+        cube_index = cube_index * CUBE_SIDE + step;
+        cube_error += square(pixel[channel] - levels[step]);
+        grey_error += square(pixel[channel] - (8 + 10 * grey_step));
+    }
+    return (uint32_t)(grey_error < cube_error ? GREY_START + grey_step : CUBE_START + cube_index);
+}
+
+cell theme_pixel_cell(const uint8_t *upper, const uint8_t *lower)
+{
+    static const char shades[] = " .:-=+*#%@";
+    if (theme.has_palette && theme.range == CHARACTERS_ALL && COLOR_PAIRS > UINT8_MAX + 1)
+        return (cell){PIXEL_PLANE | nearest_in_palette(upper) << 8 | nearest_in_palette(lower), MARK_PIXELS,
+                      1};
+    int light = (3 * (upper[0] + lower[0]) + 6 * (upper[1] + lower[1]) + upper[2] + lower[2]) / 20;
+    int ink = theme.is_light ? UINT8_MAX - light : light;
+    return (cell){(uint32_t)shades[ink * (int)strlen(shades) / (UINT8_MAX + 1)], INK_PLAIN, 1};
+}
+
+int theme_pixel_pair(uint32_t character)
+{
+    int pair = alloc_pair((int)(character >> 8 & UINT8_MAX), (int)(character & UINT8_MAX));
+    return MAX(pair, 0);
 }
 
 uint32_t theme_character(uint32_t character)

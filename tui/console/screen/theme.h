@@ -17,6 +17,11 @@ void theme_set_light(bool is_light);
 bool theme_is_rich(void);
 /* The curses attributes and colour pair of a style. */
 unsigned theme_attributes(style look, short *pair);
+/* A cell for two pixels of red, green and blue, one over the other. Without a palette it is a shade of text.
+ */
+cell theme_pixel_cell(const uint8_t *upper, const uint8_t *lower);
+/* The curses colour pair with which the upper half block draws a cell that has MARK_PIXELS. */
+int theme_pixel_pair(uint32_t character);
 /* What to send to the terminal for a character. */
 uint32_t theme_character(uint32_t character);
 

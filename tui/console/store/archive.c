@@ -20,6 +20,8 @@ static bool ends_with(const char *text, const char *end)
 static void summarize(char label[LABEL_BYTES], const turn *source)
 {
     label_set(label, buffer_text(&source->content) + source->typed_start);
+    if (!*label && source->pictures.count > 0)
+        label_set(label, json_string_value(source->pictures.items[0]->name));
     for (char *gap; (gap = strpbrk(label, "\n\t"));)
         *gap = ' ';
 }
@@ -40,6 +42,8 @@ static void describe_entry(archive_entry *entry, const char *path)
     buffer_printf(&text, "%s\n", loaded.title);
     for (int i = 0; i < loaded.count; i++) {
         buffer_printf(&text, "%s\n", buffer_text(&loaded.turns[i].content));
+        for (int j = 0; j < loaded.turns[i].pictures.count; j++)
+            buffer_printf(&text, "%s\n", json_string_value(loaded.turns[i].pictures.items[j]->name));
         if (loaded.turns[i].from_user)
             summarize(*entry->title ? entry->latest : entry->title, &loaded.turns[i]);
     }
@@ -112,6 +116,8 @@ static void write_markdown(const conversation *source, buffer *out)
         if (next->reasoning.length > 0)
             buffer_printf(out, "<details><summary>Reasoning</summary>\n\n%s\n\n</details>\n\n",
                           next->reasoning.data);
+        for (int j = 0; j < next->pictures.count; j++)
+            buffer_printf(out, "![image %d](%s)\n\n", j + 1, json_string_value(next->pictures.items[j]->url));
         buffer_append(out, buffer_text(&next->content), next->content.length);
         buffer_append_byte(out, '\n');
     }

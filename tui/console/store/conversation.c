@@ -15,6 +15,7 @@
 #include "base/random.h"
 #include "base/utf8.h"
 #include "tui/console/store/private_file.h"
+#include "tui/image_file.h"
 
 #define FORMAT_NAME "stoker-conversation"
 
@@ -37,9 +38,9 @@ static const char *const ENDINGS[] = {[ENDING_COMPLETE] = "stop",
 static const struct {
     const char *name;
     size_t offset;
-} FIGURES[] = {FIGURE(prompt_tokens),   FIGURE(cached_tokens),   FIGURE(output_tokens),
-               FIGURE(queue_seconds),   FIGURE(prefill_seconds), FIGURE(decode_seconds),
-               FIGURE(thinking_seconds)};
+} FIGURES[] = {FIGURE(prompt_tokens),    FIGURE(cached_tokens),   FIGURE(output_tokens),
+               FIGURE(queue_seconds),    FIGURE(prefill_seconds), FIGURE(decode_seconds),
+               FIGURE(thinking_seconds), FIGURE(drafted_tokens),  FIGURE(accepted_tokens)};
 
 void label_set(char label[LABEL_BYTES], const char *text)
 {
@@ -53,6 +54,7 @@ static void drop_turns(conversation *self, int count)
     for (; self->count > count; self->count--) {
         buffer_free(&self->turns[self->count - 1].content);
         buffer_free(&self->turns[self->count - 1].reasoning);
+        pictures_free(&self->turns[self->count - 1].pictures);
     }
 }
 
@@ -90,9 +92,16 @@ static json_t *text_from(const buffer *text, size_t start)
 
 json_t *turn_message(const turn *self)
 {
-    return json_pack("{s:s, s:o, s:o*}", "role", self->from_user ? "user" : "assistant", "content",
-                     text_from(&self->content, 0), "reasoning_content",
-                     self->reasoning.length > 0 ? text_from(&self->reasoning, 0) : NULL);
+    if (self->from_user) {
+        json_t *parts = json_array();
+        json_t *message = pictures_to_parts(&self->pictures, parts)
+                              ? user_message(parts, buffer_text(&self->content), self->content.length)
+                              : NULL;
+        json_decref(parts);
+        return message;
+    }
+    return json_pack("{s:s, s:o, s:o*}", "role", "assistant", "content", text_from(&self->content, 0),
+                     "reasoning_content", self->reasoning.length > 0 ? text_from(&self->reasoning, 0) : NULL);
 }
 
 static json_t *turn_record(const conversation *self, int index)
@@ -103,6 +112,8 @@ static json_t *turn_record(const conversation *self, int index)
     if (ok && stored->from_user && stored->typed_start > 0)
         ok = json_object_update_new(record, json_pack("{s:s, s:I}", "files", stored->label, "typed_start",
                                                       (json_int_t)stored->typed_start)) == 0;
+    if (ok && stored->pictures.count > 0)
+        ok = json_object_set_new(record, "image_names", pictures_names(&stored->pictures)) == 0;
     if (ok && !stored->from_user)
         ok = json_object_update_new(record, json_pack("{s:s, s:s}", "model", stored->label, "finish_reason",
                                                       ENDINGS[stored->ending])) == 0;
@@ -240,17 +251,22 @@ static const char *text_member(const json_t *record, const char *key)
     return text ? text : "";
 }
 
-/* A string, or OpenAI's list of parts. False if it holds anything but text. */
-static bool append_content(buffer *out, const json_t *content)
+/* A string, or OpenAI's list of parts. False if it holds anything but text, and images if there are
+ * `pictures`.
+ */
+static bool append_content(buffer *out, const json_t *content, picture_list *pictures, const json_t *names)
 {
     if (json_is_string(content))
         buffer_append(out, json_string_value(content), json_string_length(content));
+    size_t text_count = 0;
     size_t index;
     json_t *part;
     json_array_foreach (content, index, part) {
-        if (!json_is_string(json_member(part, "text")))
+        if (json_is_string(json_member(part, "text")))
+            buffer_printf(out, "%s%s", text_count++ > 0 ? "\n" : "", text_member(part, "text"));
+        else if (!pictures ||
+                 !pictures_add_part(pictures, part, json_array_get(names, (size_t)pictures->count)))
             return false;
-        buffer_printf(out, "%s%s", index > 0 ? "\n" : "", text_member(part, "text"));
     }
     return !content || json_is_string(content) || json_is_array(content);
 }
@@ -258,8 +274,11 @@ static bool append_content(buffer *out, const json_t *content)
 static bool append_texts(turn *target, const json_t *message)
 {
     const json_t *reasoning = json_member(message, "reasoning_content");
-    return append_content(&target->content, json_member(message, "content")) &&
-           append_content(&target->reasoning, reasoning ? reasoning : json_member(message, "reasoning"));
+    return append_content(&target->content, json_member(message, "content"),
+                          target->from_user ? &target->pictures : NULL,
+                          json_member(message, "image_names")) &&
+           append_content(&target->reasoning, reasoning ? reasoning : json_member(message, "reasoning"), NULL,
+                          NULL);
 }
 
 static void read_details(turn *target, const json_t *record)
@@ -285,7 +304,7 @@ static bool play_record(conversation *self, const json_t *record, json_int_t *lo
         label_set(self->title, text_member(record, "title"));
     if (strcmp(role, "system") == 0 || strcmp(role, "developer") == 0) {
         buffer_free(&self->system);
-        return append_content(&self->system, json_member(record, "content"));
+        return append_content(&self->system, json_member(record, "content"), NULL, NULL);
     }
     const json_t *keep = json_member(record, "keep");
     const json_t *place = keep ? keep : json_member(record, "at");
@@ -318,7 +337,9 @@ static bool play_messages(conversation *self, const json_t *messages, stk_error 
         if (!json_member(message, "role") || json_member(message, "tool_calls") ||
             !play_record(self, message, &lost_count))
             return FAIL(err, STK_UNSUPPORTED,
-                        "message %zu is not a system, user or assistant message of text", index + 1);
+                        "message %zu is not a system, user or assistant message of text, or a user's with "
+                        "images as data URLs",
+                        index + 1);
     }
     return true;
 }

@@ -7,7 +7,7 @@
 #define STOKER_TUI_CONSOLE_STORE_CONVERSATION_H
 
 #include "base/buffer.h"
-#include "base/json.h"
+#include "tui/console/store/picture.h"
 
 #define CONVERSATION_FOLDER "stoker/conversations"
 #define CONVERSATION_SUFFIX ".jsonl"
@@ -33,12 +33,15 @@ typedef struct {
     double prefill_seconds;
     double decode_seconds;
     double thinking_seconds;
+    double drafted_tokens;
+    double accepted_tokens;
 } reply_figures;
 
 typedef struct {
     bool from_user;
     buffer content;
     buffer reasoning;
+    picture_list pictures;   /* a user's; they come before the content */
     size_t typed_start;      /* what comes before it in the content is attached files */
     char label[LABEL_BYTES]; /* the files' names, or the model's */
     reply_figures figures;

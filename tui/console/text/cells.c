@@ -59,6 +59,21 @@ static bool run_reserve(cell_run *run, size_t extra)
     return false;
 }
 
+int run_append_cut(cell_run *run, style look, const char *line, int width)
+{
+    int used = 0;
+    for (const char *end = line + strcspn(line, "\n"); line < end;) {
+        cell next;
+        line += cell_decode(line, (size_t)(end - line), look, &next);
+        if (used + next.width > width)
+            break;
+        if (run)
+            run_append_span(run, (cell_span){&next, 1});
+        used += next.width;
+    }
+    return used;
+}
+
 void run_repeat(cell_run *run, style look, uint32_t character, int count)
 {
     if (count <= 0 || !run_reserve(run, (size_t)count))

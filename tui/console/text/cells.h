@@ -34,6 +34,7 @@ enum {
     MARK_UNDERLINE = 1 << 10,
     MARK_REVERSE = 1 << 11,
     MARK_CURSOR = 1 << 12, /* not drawn: finds a cell again after wrapping, which always keeps it */
+    MARK_PIXELS = 1 << 13, /* the character stands for two colours: see theme_pixel_cell */
 };
 
 static inline style with_ink(style base, style ink)
@@ -73,6 +74,8 @@ static inline cell_span run_span(const cell_run *run)
 void run_append(cell_run *run, style look, const char *text, size_t length);
 void run_append_text(cell_run *run, style look, const char *text);
 void run_printf(cell_run *run, style look, const char *format, ...) __attribute__((format(printf, 3, 4)));
+/* As much of the text's first line as fits in `width`. Gives the cells used; a NULL run only measures. */
+int run_append_cut(cell_run *run, style look, const char *line, int width);
 void run_append_span(cell_run *run, cell_span span);
 /* `character` is one cell wide. */
 void run_repeat(cell_run *run, style look, uint32_t character, int count);

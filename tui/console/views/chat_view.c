@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "tui/console/commands/commands.h"
+#include "tui/console/preview.h"
 #include "tui/console/screen/draft.h"
 #include "tui/console/screen/external.h"
 #include "tui/console/views/panels.h"
@@ -81,6 +82,26 @@ static void draw_progress(rect *area, const char *activity, const char *name, ui
     pen_printf(&line, INK_SOFT, " %.0f%% of %s", 100 * share, format_bytes(total).text);
 }
 
+/* Without the room for their views, the names alone. */
+static void draw_attached_images(const picture_list *pictures, rect *area)
+{
+    int most_rows = area->height / 2;
+    preview_room room = {area->width - 2, MIN(PREVIEW_ROWS, most_rows - 1), INK_CYAN, "+ "};
+    text_lines lines = {0};
+    preview_lay_out(&lines, pictures, &room);
+    if (lines.count > most_rows) {
+        lines_truncate(&lines, 0);
+        room.max_rows = 0;
+        preview_lay_out(&lines, pictures, &room);
+    }
+    rect shown = inset(cut_bottom(area, MIN(lines.count, most_rows)), 1);
+    for (int row = 0; row < shown.height; row++) {
+        pen line = pen_at(shown, row);
+        pen_span(&line, lines_get(&lines, lines.count - shown.height + row));
+    }
+    lines_free(&lines);
+}
+
 /* What is going on besides the reply, a line for each. */
 static void draw_statuses(console *self, rect *area)
 {
@@ -91,6 +112,9 @@ static void draw_statuses(console *self, rect *area)
         line = status_line(area);
         pen_printf(&line, INK_CYAN, "+ [%s]", chat->attached.files);
     }
+    draw_attached_images(&chat->attached.pictures, area);
+    if (self->classify.request)
+        draw_progress(area, "classifying", "", 0, 0);
     if (chat->is_editing && chat->waiting_count == 0) {
         line = status_line(area);
         pen_text(&line, INK_YELLOW, "editing your last message; Ctrl-C keeps it as it was");
@@ -189,6 +213,8 @@ static void interrupt(console *self)
         if (chat->request)
             stk_cancel(self->engine, chat->request);
         chat_recall_waiting(self);
+    } else if (self->classify.request) {
+        stk_cancel(self->engine, self->classify.request);
     } else if (clock_seconds() - chat->ended_time < LATE_STOP_SECONDS) {
         chat->ended_time = 0;
         flash(self, "the reply had already ended");
@@ -242,6 +268,8 @@ static void enter(console *self, const char *line)
     if (!line[strspn(line, " \t\n")]) {
         if (self->shown.needle.count > 0)
             transcript_find_earlier(&self->shown);
+        else if (self->chat.attached.pictures.count > 0)
+            chat_send(self, "");
         return;
     }
     const completion_menu *menu = &self->menu;
@@ -292,7 +320,7 @@ static void press(console *self, const key_press *key)
         self->is_quitting = true;
     } else if (key->kind == PRESS_BACK_TAB || (is_vertical && self->menu.count > 1)) {
         completion_advance(self, key->kind == PRESS_DOWN ? 1 : -1);
-    } else {
+    } else if (key->kind != PRESS_PASTE || *draft_text() == '/' || !images_take_paste(self, key->bytes)) {
         if (key->kind == PRESS_ESCAPE)
             transcript_find(&self->shown, "");
         edit(self, key);

@@ -77,6 +77,9 @@ void draw_scheduler_panel(const console *self, rect area)
     if (totals->preemptions > 0)
         snprintf(detail, sizeof detail, "%s",
                  format_counted((int64_t)totals->preemptions, "preemption").text);
+    else if (model->drafted_tokens > 0)
+        snprintf(detail, sizeof detail, "%.0f%% of drafts accepted",
+                 percent((double)model->accepted_tokens, (double)model->drafted_tokens));
     area = draw_box(area, "scheduler", detail);
     pen line = pen_at(cut_top(&area, 1), 0);
     draw_count(&line, INK_GREEN, totals->running, "running");
