@@ -2,6 +2,8 @@
 #ifndef STOKER_ENGINE_MODEL_ARENA_H
 #define STOKER_ENGINE_MODEL_ARENA_H
 
+#include <stdint.h>
+
 #include "base/array.h"
 
 enum {
@@ -18,6 +20,11 @@ static inline void *arena_take(arena *self, size_t bytes)
     char *piece = self->base ? self->base + self->used_bytes : NULL;
     self->used_bytes += ROUND_UP(bytes, ARENA_ALIGNMENT);
     return piece;
+}
+
+static inline int32_t *arena_take_integers(arena *self, size_t count)
+{
+    return arena_take(self, count * sizeof(int32_t));
 }
 
 #endif

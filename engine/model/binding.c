@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/file.h"
 #include "base/log.h"
 
 enum {
@@ -40,24 +41,25 @@ typedef struct {
 static bool find_role(const part_search *self, const char *prefix, weight_role role, int half)
 {
     const weight_part *part = self->part;
-    const model_family *family = self->plan->family;
+    const model_family *family = part->family;
     part_source *source = self->source;
     for (int i = 0; !source->stored.values.tensor && family_tensor_name(family, role, i); i++) {
         const char *pattern = family_tensor_name(family, role, i);
         bool stacked = part->expert != NO_INDEX && !strchr(pattern, '*');
         char module[NAME_BYTES];
         format_name(module, prefix, pattern, part);
+        int rows = part->stored_rows ? part->stored_rows : part->row_count;
         matrix_query query = {
             .module = module,
             .is_bias = part->kind == PART_BIAS,
-            .rows = half == NO_INDEX ? part->row_count : 2 * part->row_count,
-            .columns = part->target ? part->target->columns : 1,
+            .rows = half == NO_INDEX ? rows : 2 * rows,
+            .columns = part->target ? part->column_count : 1,
             .slab = stacked ? part->expert : 0,
-            .slab_count = stacked ? self->plan->spec->layers[part->layer].experts.count : 1,
+            .slab_count = stacked ? self->plan->design->text.layers[part->layer].experts.count : 1,
             .transposed = part->target && (family->transposed & ROLE_BIT(role)),
         };
         bool alternates = half != NO_INDEX && family->interleaved;
-        source->first_row = MAX(half, 0) * (alternates ? 1 : part->row_count);
+        source->first_row = part->first_stored_row + MAX(half, 0) * (alternates ? 1 : part->row_count);
         source->row_step = alternates ? 2 : 1;
         if (!stored_matrix_find(&source->stored, self->stored, &self->plan->scheme, &query, self->err))
             return false;
@@ -68,10 +70,19 @@ static bool find_role(const part_search *self, const char *prefix, weight_role r
 static bool find_part(const part_search *self, weight_role role)
 {
     /* What the classes that wrap a language model put before its names. */
-    static const char *const prefixes[] = {
-        "model.", "", "transformer.", "language_model.model.", "model.language_model.", "language_model.",
+    static const char *const usual[] = {
+        "model.",
+        "",
+        "transformer.",
+        "language_model.model.",
+        "model.language_model.",
+        "language_model.",
+        "model.text_model.",
+        "text_model.",
+        NULL,
     };
-    for (size_t i = 0; i < COUNT_OF(prefixes) && !self->source->stored.values.tensor; i++) {
+    const char *const *prefixes = self->part->family->prefixes ? self->part->family->prefixes : usual;
+    for (size_t i = 0; prefixes[i] && !self->source->stored.values.tensor; i++) {
         if (!find_role(self, prefixes[i], role, NO_INDEX))
             return false;
         if ((role == ROLE_EXPERT_GATE || role == ROLE_EXPERT_UP) &&
@@ -81,13 +92,24 @@ static bool find_part(const part_search *self, weight_role role)
     return true;
 }
 
+static const char *remedy_for(const weight_part *part)
+{
+    if (part->role == ROLE_HEAD)
+        return ", and config.json does not set tie_word_embeddings";
+    if (part->role == ROLE_CLASSIFIER && !part->family->prefixes)
+        return "; to make a classifier from a language model, give classifier_from_token and method in "
+               "--hf-overrides";
+    return "";
+}
+
 static bool bind_part(part_search search)
 {
     const weight_part *part = search.part;
+    const architecture *design = search.plan->design;
     const stored_plane *found = &search.source->stored.values;
     if (!find_part(&search, part->role))
         return false;
-    if (part->role == ROLE_EMBEDDING && search.plan->spec->tied_head) {
+    if (part->role == ROLE_EMBEDDING && part->family == design->text_family && design->text.tied_head) {
         /* A tied matrix is stored under either name, or under both. */
         part_source copy = {0};
         if (found->tensor)
@@ -99,20 +121,78 @@ static bool bind_part(part_search search)
     }
     if (found->tensor)
         return true;
+    const char *pattern = family_tensor_name(part->family, part->role, 0);
+    if (!pattern)
+        return FAIL(search.err, STK_UNSUPPORTED,
+                    "a %s model cannot have the head that config.json's architectures name",
+                    part->family->model_type);
     char name[NAME_BYTES];
-    format_name(name, "", family_tensor_name(search.plan->family, part->role, 0), part);
+    format_name(name, part->family->prefixes ? part->family->prefixes[0] : "", pattern, part);
     const char *suffix = part->kind == PART_BIAS ? ".bias" : part->kind == PART_VECTOR ? "" : ".weight";
     return FAIL(search.err, STK_INVALID, "the checkpoint lacks the tensor %s%s%s", name, suffix,
-                part->role == ROLE_HEAD ? ", and config.json does not set tie_word_embeddings" : "");
+                remedy_for(part));
+}
+
+static bool matches_any(const char *const *patterns, const char *name)
+{
+    for (; patterns && *patterns; patterns++)
+        if (fnmatch(*patterns, name, 0) == 0)
+            return true;
+    return false;
 }
 
 static bool is_rightly_unused(const weights_plan *plan, const stored_tensor *tensor)
 {
-    for (const char *const *pattern = plan->family->unused; pattern && *pattern; pattern++)
-        if (fnmatch(*pattern, tensor->name, 0) == 0)
-            return true;
-    return fnmatch("*rotary_emb.inv_freq", tensor->name, 0) == 0 ||
+    static const char *const buffers[] = {"*rotary_emb.inv_freq", "*embeddings.position_ids", NULL};
+    static const char *const language_heads[] = {"*lm_head.*", NULL};
+    static const char *const other_heads[] = {"score.*", "classifier.*", "pre_classifier.*", "qa_outputs.*",
+                                              NULL};
+    const pooler_spec *pooler = plan->pooler;
+    const char *name = tensor->name;
+    return matches_any(buffers, name) || matches_any(plan->design->family->unused, name) ||
+           matches_any(plan->design->text_family->unused, name) ||
+           (pooler->task != MODEL_GENERATES && matches_any(language_heads, name)) ||
+           ((pooler->task == MODEL_EMBEDS || pooler->token_count) && matches_any(other_heads, name)) ||
            stored_tensor_is_spare(tensor, &plan->scheme);
+}
+
+static bool check_all_used(const checkpoint *stored, const weights_plan *plan, stk_error *err)
+{
+    size_t cursor = 0;
+    for (const stored_tensor *tensor; stored && (tensor = checkpoint_next_unused(stored, &cursor));)
+        if (!is_rightly_unused(plan, tensor))
+            return FAIL(err, STK_INVALID,
+                        "the checkpoint has the tensor %s, for which a %s model with this "
+                        "config.json has no use",
+                        tensor->name, plan->design->family->model_type);
+    return true;
+}
+
+static checkpoint *checkpoint_of(binding *self, const weight_part *part, const char *folder, stk_error *err)
+{
+    if (!part->folder)
+        return self->stored;
+    checkpoint **own = &self->modules[part->layer];
+    char path[PATH_MAX];
+    if (!*own && path_join(path, folder, part->folder, err))
+        *own = checkpoint_open(path, err);
+    return *own;
+}
+
+static bool bind_parts(binding *self, const weight_part *parts, const weights_plan *plan, const char *folder,
+                       stk_error *err)
+{
+    for (size_t i = 0; i < self->part_count; i++) {
+        if (parts[i].kind == PART_PADDING)
+            continue;
+        checkpoint *stored = checkpoint_of(self, &parts[i], folder, err);
+        if (!stored || !bind_part((part_search){plan, stored, &parts[i], &self->sources[i], err}))
+            return parts[i].folder ? FAIL_WITHIN(err, "%s", parts[i].folder) : false;
+    }
+    for (size_t i = 0; i < COUNT_OF(self->modules); i++)
+        if (!check_all_used(self->modules[i], plan, err))
+            return false;
+    return check_all_used(self->stored, plan, err);
 }
 
 static bool are_alike(const stored_matrix *left, const stored_matrix *right)
@@ -141,7 +221,8 @@ static void choose_formats(binding *self, const weight_part *parts)
         if (!parts[first].target)
             continue;
         const stored_matrix *leader = &self->sources[first].stored;
-        bool kept = !leader->order || parts[first].expert == NO_INDEX;
+        bool kept = (!leader->order || parts[first].expert == NO_INDEX) &&
+                    parts[first].column_count == parts[first].target->columns;
         for (; end < self->part_count && (!parts[end].target || go_together(&parts[first], &parts[end]));
              end++)
             kept = kept && (!parts[end].target || are_alike(leader, &self->sources[end].stored));
@@ -167,16 +248,8 @@ bool binding_open(binding *self, const model_weights *weights, const weights_pla
     if (!self->sources)
         return FAIL_NO_MEMORY(err);
     self->part_count = weights->part_count;
-    for (size_t i = 0; i < self->part_count; i++)
-        if (!bind_part((part_search){plan, self->stored, &weights->parts[i], &self->sources[i], err}))
-            return false;
-    size_t cursor = 0;
-    for (const stored_tensor *tensor; (tensor = checkpoint_next_unused(self->stored, &cursor));)
-        if (!is_rightly_unused(plan, tensor))
-            return FAIL(err, STK_INVALID,
-                        "the checkpoint has the tensor %s, for which a %s model with this "
-                        "config.json has no use",
-                        tensor->name, plan->family->model_type);
+    if (!bind_parts(self, weights->parts, plan, folder, err))
+        return false;
     if (plan->scheme.method == METHOD_NONE)
         return true;
     self->formats = calloc(self->part_count, sizeof *self->formats);
@@ -194,12 +267,12 @@ void binding_report(const binding *self)
     while (checkpoint_next_unused(self->stored, &cursor))
         unused_count++;
     if (example)
-        log_line(LOG_LEVEL_INFO, "left out %zu tensors that generating text does not need, such as %s",
-                 unused_count, example->name);
+        log_line(LOG_LEVEL_INFO, "left out %zu tensors that the task does not need, such as %s", unused_count,
+                 example->name);
     if (self->expanded_count)
         log_line(LOG_LEVEL_WARNING,
-                 "%zu quantised weights, such as %s, take their full width in memory: they are reordered "
-                 "experts, or are multiplied together with weights that are stored differently",
+                 "%zu quantised weights, such as %s, take their full width in memory: they are padded, are "
+                 "reordered experts, or are multiplied together with weights that are stored differently",
                  self->expanded_count, self->expanded_example);
 }
 
@@ -210,4 +283,6 @@ void binding_close(binding *self)
     free(self->sources);
     free(self->formats);
     checkpoint_close(self->stored);
+    for (size_t i = 0; i < COUNT_OF(self->modules); i++)
+        checkpoint_close(self->modules[i]);
 }

@@ -15,6 +15,7 @@ typedef struct {
 /* Starts as zeros. Each array has one entry for each part. */
 typedef struct {
     checkpoint *stored;
+    checkpoint *modules[MAX_DENSE_LAYERS]; /* of the pooler's layers that have their own */
     size_t part_count;
     part_source *sources;
     matrix_format *formats; /* as a weights_plan takes them; NULL unless the checkpoint is quantised */

@@ -97,7 +97,7 @@ activation_kind config_activation(model_config *self, const char *key)
         {"silu", ACTIVATION_SILU},           {"swish", ACTIVATION_SILU},
         {"gelu", ACTIVATION_GELU},           {"gelu_new", ACTIVATION_GELU_TANH},
         {"gelu_fast", ACTIVATION_GELU_TANH}, {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
-        {"relu", ACTIVATION_RELU},
+        {"relu", ACTIVATION_RELU},           {"quick_gelu", ACTIVATION_GELU_QUICK},
     };
     const char *name = json_string_value(config_value(self, key));
     for (size_t i = 0; name && i < COUNT_OF(known); i++)

@@ -6,16 +6,39 @@
 #include "base/array.h"
 #include "base/buffer.h"
 #include "engine/model/families/families.h"
+#include "mm/image.h"
 
 enum {
     MAX_ROW_ELEMENTS = 1 << 19
 };
 
 static const model_family *const families[] = {
-    &dbrx_family,  &gemma2_family,    &gemma3_family,  &gemma3_text_family,
-    &gpt2_family,  &gpt_oss_family,   &granite_family, &granite_moe_family,
-    &llama_family, &mistral_family,   &mixtral_family, &phi3_family,
-    &qwen2_family, &qwen2_moe_family, &qwen3_family,   &qwen3_moe_family,
+    &dbrx_family,
+    &gemma2_family,
+    &gemma3_text_family,
+    &gpt2_family,
+    &gpt_oss_family,
+    &granite_family,
+    &granite_moe_family,
+    &llama_family,
+    &mistral_family,
+    &mixtral_family,
+    &phi3_family,
+    &qwen2_family,
+    &qwen2_moe_family,
+    &qwen3_family,
+    &qwen3_moe_family,
+    /* Encoders. */
+    &bert_family,
+    &distilbert_family,
+    &roberta_family,
+    &xlm_roberta_family,
+    /* Those that take images. */
+    &gemma3_family,
+    &idefics3_family,
+    &qwen2_vl_family,
+    &qwen2_5_vl_family,
+    &smolvlm_family,
 };
 
 static const model_family *find_family(const json_t *config, stk_error *err)
@@ -69,6 +92,9 @@ static void check_spec(model_config *config, const model_spec *spec)
         if (attention->head_count % attention->kv_head_count != 0)
             config_fail(config, STK_INVALID, "%d attention heads cannot share %d key and value heads",
                         attention->head_count, attention->kv_head_count);
+        if (spec->bidirectional && attention->window)
+            config_fail(config, STK_UNSUPPORTED,
+                        "sliding windows are supported only where is_causal is true");
         if (attention->head_size < 1 ||
             (int64_t)attention->head_count * attention->head_size > MAX_ROW_ELEMENTS ||
             spec->layers[i].mlp.width > MAX_ROW_ELEMENTS ||
@@ -77,13 +103,36 @@ static void check_spec(model_config *config, const model_spec *spec)
     }
 }
 
-const model_family *family_describe(const json_t *config, int requested_length, model_spec *spec,
-                                    stk_error *err)
+static void start_spec(model_spec *spec)
 {
-    const model_family *family = find_family(config, err);
-    json_t *defaults = family ? parse_defaults(family->defaults, err) : NULL;
-    if (!defaults)
+    *spec = (model_spec){.axis_count = 1,
+                         .uncounted_token = NO_INDEX,
+                         .final_norm = true,
+                         .embedding_scale = 1,
+                         .residual_scale = 1,
+                         .logit_scale = 1};
+}
+
+static const model_family *find_text_family(const model_family *family, const json_t *config, stk_error *err)
+{
+    const json_t *text_config = json_member(config, "text_config");
+    if (!family->text_varies || !json_member(text_config, "model_type"))
+        return family->text ? family->text : family;
+    const model_family *text = find_family(text_config, err);
+    if (text && text->prefixes) {
+        error_set(err, STK_UNSUPPORTED,
+                  "config.json: text_config must be a language model's, and is a %s model's",
+                  text->model_type);
         return NULL;
+    }
+    return text;
+}
+
+static bool describe_text(const json_t *config, int requested_length, architecture *out, stk_error *err)
+{
+    json_t *defaults = parse_defaults(out->text_family->defaults, err);
+    if (!defaults)
+        return false;
     const json_t *text_config = json_member(config, "text_config");
     model_config reader = {
         .values = text_config ? text_config : config,
@@ -91,16 +140,54 @@ const model_family *family_describe(const json_t *config, int requested_length, 
         .requested_length = requested_length,
         .err = err,
     };
-    *spec = (model_spec){.embedding_scale = 1, .residual_scale = 1, .logit_scale = 1};
-    family->describe(&reader, spec);
-    check_spec(&reader, spec);
+    start_spec(&out->text);
+    out->text_family->describe(&reader, &out->text);
+    out->text.bidirectional |= json_is_false(config_value(&reader, "is_causal"));
+    check_spec(&reader, &out->text);
     json_decref(defaults);
-    return reader.failed ? NULL : family;
+    return !reader.failed;
+}
+
+static void check_vision(model_config *config, const vision_spec *vision)
+{
+    check_spec(config, &vision->tower);
+    double patch_values =
+        (double)IMAGE_CHANNELS * vision->frame_count * vision->patch_size * vision->patch_size;
+    double merged_values = (double)vision->tower.hidden_size * vision->merge_side * vision->merge_side;
+    if (patch_values > MAX_ROW_ELEMENTS || merged_values > MAX_ROW_ELEMENTS)
+        config_fail(config, STK_INVALID, "a patch, alone or merged, must have at most %d values",
+                    MAX_ROW_ELEMENTS);
+    if (vision->grid_side % vision->merge_side != 0)
+        config_fail(config, STK_INVALID, "a side of %d patches cannot be merged by %d", vision->grid_side,
+                    vision->merge_side);
+}
+
+static bool describe_vision(const json_t *config, architecture *out, stk_error *err)
+{
+    json_t *defaults = parse_defaults(out->family->defaults, err);
+    if (!defaults)
+        return false;
+    model_config reader = {.values = config, .defaults = defaults, .err = err};
+    out->vision = (vision_spec){.frame_count = 1, .merge_side = 1};
+    start_spec(&out->vision.tower);
+    out->family->describe_vision(&reader, &out->text, &out->vision);
+    check_vision(&reader, &out->vision);
+    json_decref(defaults);
+    return !reader.failed;
+}
+
+bool family_describe(const json_t *config, int requested_length, architecture *out, stk_error *err)
+{
+    out->family = find_family(config, err);
+    out->text_family = out->family ? find_text_family(out->family, config, err) : NULL;
+    return out->text_family && describe_text(config, requested_length, out, err) &&
+           (!out->family->text || describe_vision(config, out, err));
 }
 
 const char *family_tensor_name(const model_family *family, weight_role role, int index)
 {
-    const tensor_name *tables[] = {family->tensors, family == &llama_family ? NULL : llama_family.tensors};
+    bool inherits = !family->prefixes && family != &llama_family;
+    const tensor_name *tables[] = {family->tensors, inherits ? llama_family.tensors : family->shared_tensors};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const tensor_name *entry = tables[i]; entry && entry->role != ROLE_NONE; entry++)
             if (entry->role == role && index-- == 0)

@@ -5,41 +5,6 @@
 #include "engine/model/config.h"
 #include "engine/model/spec.h"
 
-typedef enum {
-    ROLE_NONE,
-    ROLE_EMBEDDING,
-    ROLE_POSITIONS,
-    ROLE_FINAL_NORM,
-    ROLE_HEAD,
-    ROLE_ATTENTION_NORM,
-    ROLE_QUERY,
-    ROLE_KEY,
-    ROLE_VALUE,
-    ROLE_QKV, /* the three above in one tensor */
-    ROLE_QUERY_NORM,
-    ROLE_KEY_NORM,
-    ROLE_ATTENTION_OUTPUT,
-    ROLE_ATTENTION_OUTPUT_NORM,
-    ROLE_MLP_NORM,
-    ROLE_GATE,
-    ROLE_UP,
-    ROLE_GATE_UP, /* the two above in one tensor */
-    ROLE_DOWN,
-    ROLE_MLP_OUTPUT_NORM,
-    ROLE_SINKS,
-    ROLE_ROUTER,
-    ROLE_EXPERT_GATE,
-    ROLE_EXPERT_UP,
-    ROLE_EXPERT_GATE_UP, /* the two above in one tensor */
-    ROLE_EXPERT_DOWN,
-    ROLE_SHARED_GATE,
-    ROLE_SHARED_UP,
-    ROLE_SHARED_DOWN,
-    ROLE_SHARED_WEIGHT, /* one row, which weighs the shared expert */
-} weight_role;
-
-#define ROLE_BIT(role) ((uint64_t)1 << (role))
-
 /* A module's name, without the prefix of the model that wraps it and without ".weight". '#' is the layer.
  * '*' is the expert; a name without one holds all of the experts. A role may have several names. */
 typedef struct {
@@ -53,19 +18,38 @@ typedef struct {
     const char *json;
 } config_default;
 
-typedef struct {
+typedef struct model_family model_family;
+
+struct model_family {
     const char *model_type;
     const config_default *defaults; /* ended by a NULL key */
     void (*describe)(model_config *config, model_spec *spec);
-    const tensor_name *tensors; /* where they differ from Llama's, ended by ROLE_NONE; or NULL */
-    const char *const *unused;  /* patterns of tensors that are rightly left out, ended by NULL; or NULL */
-    uint64_t transposed; /* the roles whose plain matrices are stored with one column for each output */
-    bool interleaved;    /* the rows of an expert's gate alternate with those that they multiply */
-} model_family;
+    /* What may stand before its names, ended by NULL. A decoder has none: it takes the usual ones, and
+     * Llama's names where it gives none. */
+    const char *const *prefixes;
+    const tensor_name *tensors;        /* ended by ROLE_NONE; or NULL */
+    const tensor_name *shared_tensors; /* more, which other families have too; or NULL */
+    const char *const *unused; /* patterns of tensors that are rightly left out, ended by NULL; or NULL */
+    uint64_t transposed;       /* the roles whose plain matrices are stored with one column for each output */
+    bool interleaved;          /* the rows of an expert's gate alternate with those that they multiply */
 
-/* Finds the config's family and fills the spec. `requested_length` is the user's limit, or 0. */
-const model_family *family_describe(const json_t *config, int requested_length, model_spec *spec,
-                                    stk_error *err);
+    /* A family that takes images has these in place of `describe`, and all of the above is its tower's. */
+    const model_family *text;
+    bool text_varies; /* text_config's model_type may name another */
+    /* Reads the whole config, once the language model is described. */
+    void (*describe_vision)(model_config *config, model_spec *text, vision_spec *vision);
+};
+
+/* All that a config.json says of a model's shape. */
+typedef struct {
+    const model_family *family;
+    const model_family *text_family; /* the same, unless it takes images */
+    model_spec text;
+    vision_spec vision; /* zeros if it takes none */
+} architecture;
+
+/* Finds the config's family and describes the model. `requested_length` is the user's limit, or 0. */
+bool family_describe(const json_t *config, int requested_length, architecture *out, stk_error *err);
 /* The `index`th of the names that the family has for a role, or NULL. */
 const char *family_tensor_name(const model_family *family, weight_role role, int index);
 

@@ -2,23 +2,21 @@
 #ifndef STOKER_ENGINE_MODEL_FORWARD_H
 #define STOKER_ENGINE_MODEL_FORWARD_H
 
+#include "engine/model/dense.h"
 #include "engine/model/inputs.h"
 
 typedef struct {
-    float *residual;
-    float *block_result; /* where that is normed before it is added */
-    float *rope_tables[MAX_ROPES];
-    activations expanded; /* queries, keys and values, or the MLP's inner rows */
-    activations attended;
-    float *shared_weights; /* of the shared expert, for each token */
-    void *scratch;
-    float *logits;
+    stack_space layers;
+    char *passing_cache; /* an encoder's */
+    float *outputs;      /* logits, or pooled rows on their way to the head */
+    dense_pass head;     /* a pooler's */
     size_t bytes;
 } workspace;
 
 /* With a NULL base it only finds the size. */
 workspace workspace_lay_out(const model *self, const step_shape *shape, char *base);
-/* Queues the ops from tokens to logits. It allocates nothing and reads no input, so it can be recorded. */
-void forward(const model *self, const step_inputs *inputs, const workspace *space);
+/* Queues the ops from tokens to logits, or to the rows of a pooler's head, and gives where those will be. It
+ * allocates nothing and reads no input, so it can be recorded. */
+float *forward(const model *self, const step_inputs *inputs, const workspace *space);
 
 #endif

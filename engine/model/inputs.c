@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "engine/model/arena.h"
-
 typedef struct {
     int first;
     int count;
@@ -27,35 +25,130 @@ size_t inputs_count_blocks(const model *self, const step_sequence *sequences, in
     return count;
 }
 
-static int32_t *take_integers(arena *memory, size_t count)
+bool inputs_look_ahead(const model *self, const step_sequence *sequence)
 {
-    return arena_take(memory, count * sizeof(int32_t));
+    for (int i = 0; self->info.vision.attends_both_ways && i < sequence->image_count; i++) {
+        const image_span *span = &sequence->images[i];
+        if (span->start < sequence->computed_count + sequence->token_count &&
+            span->start + span->token_count - 1 > sequence->computed_count)
+            return true;
+    }
+    return false;
 }
 
 step_inputs inputs_lay_out(const model *self, const step_shape *shape, size_t block_count, char *base)
 {
+    const model_spec *spec = &self->design.text;
     arena memory = {.base = base};
     step_inputs inputs = {.shape = *shape};
-    inputs.tokens = take_integers(&memory, shape->token_count);
-    inputs.positions = take_integers(&memory, shape->token_count);
-    inputs.output_rows = take_integers(&memory, shape->output_count);
-    inputs.query_starts = take_integers(&memory, shape->sequence_count + 1);
-    inputs.context_lengths = take_integers(&memory, shape->sequence_count);
+    inputs.tokens = arena_take_integers(&memory, shape->token_count);
+    inputs.positions = arena_take_integers(&memory, (size_t)spec->axis_count * shape->token_count);
+    if (spec->segment_count)
+        inputs.segments = arena_take_integers(&memory, shape->token_count);
+    if (shape->looks_ahead)
+        inputs.last_visible = arena_take_integers(&memory, shape->token_count);
+    if (self->pooler.kind == POOLING_MEAN)
+        inputs.averaged_counts = arena_take_integers(&memory, shape->output_count);
+    if (spec->bidirectional)
+        inputs.whole =
+            whole_lay_out(&self->encoder_attention, shape->token_count, shape->sequence_count, &memory);
+    inputs.output_rows = arena_take_integers(&memory, shape->output_count);
+    inputs.query_starts = arena_take_integers(&memory, shape->sequence_count + 1);
+    inputs.context_lengths = arena_take_integers(&memory, shape->sequence_count);
     for (int group = 0; group < self->info.group_count; group++) {
-        inputs.table_starts[group] = take_integers(&memory, shape->sequence_count);
+        inputs.table_starts[group] = arena_take_integers(&memory, shape->sequence_count);
         size_t plan_bytes = self->target.ops->attention_plan_bytes(
             self->target.dev, &self->groups[group].shape, shape->token_count, shape->sequence_count);
         inputs.plans[group] = arena_take(&memory, plan_bytes);
     }
-    inputs.blocks = take_integers(&memory, block_count);
+    inputs.blocks = arena_take_integers(&memory, block_count);
     inputs.bytes = memory.used_bytes;
     return inputs;
 }
 
-static void fill_rows(const step_inputs *inputs, const step_sequence *sequences, int sequence_count)
+/* In this and the next three, the sequence's tokens are the step's rows from `first_row` on. */
+static void fill_text(const model_spec *spec, const step_inputs *inputs, const step_sequence *sequence,
+                      int first_row)
+{
+    int uncounted = spec->uncounted_token;
+    int counted = sequence->computed_count + (uncounted == NO_INDEX ? 0 : uncounted + 1);
+    for (int i = 0, row = first_row; i < sequence->token_count; i++, row++) {
+        int position = sequence->computed_count + i;
+        inputs->tokens[row] = sequence->tokens[i];
+        inputs->positions[row] =
+            uncounted != NO_INDEX && sequence->tokens[i] == uncounted ? uncounted : counted++;
+        if (inputs->segments)
+            inputs->segments[row] =
+                spec->segment_count > 1 && sequence->second_segment && position >= sequence->second_segment;
+        if (inputs->last_visible)
+            inputs->last_visible[row] = position;
+    }
+}
+
+static void fill_images(const model_spec *spec, const step_inputs *inputs, const step_sequence *sequence,
+                        int first_row)
+{
+    int step_end = sequence->computed_count + sequence->token_count;
+    for (int i = 0; i < sequence->image_count; i++) {
+        const image_span *span = &sequence->images[i];
+        int end = MIN(span->start + span->token_count, step_end);
+        for (int position = MAX(span->start, sequence->computed_count); position < end; position++) {
+            int row = first_row + position - sequence->computed_count;
+            inputs->tokens[row] = spec->vocabulary_size + span->first_row + position - span->start;
+            if (inputs->last_visible)
+                inputs->last_visible[row] = end - 1;
+        }
+    }
+}
+
+/* Text advances along all three axes at once. A tile stands still in time and spreads along the other two,
+ * and the text after it goes on from its longer side. */
+static void fill_axes(const vision_spec *vision, const step_inputs *inputs, const step_sequence *sequence,
+                      int first_row)
+{
+    int token_pixels = vision->patch_size * vision->merge_side;
+    int32_t *times = inputs->positions + first_row;
+    int32_t *rows = times + inputs->shape.token_count;
+    int32_t *columns = rows + inputs->shape.token_count;
+    int passed = 0; /* tiles */
+    int shift = 0;
+    for (int i = 0; i < sequence->token_count; i++) {
+        int position = sequence->computed_count + i;
+        const image_span *span = NULL;
+        for (; passed < sequence->image_count; passed++) {
+            span = &sequence->images[passed];
+            if (position < span->start + span->token_count)
+                break;
+            shift += MAX(span->width, span->height) / token_pixels - span->token_count;
+        }
+        times[i] = rows[i] = columns[i] = position + shift;
+        if (passed < sequence->image_count && position >= span->start) {
+            int width = MAX(span->width / token_pixels, 1);
+            times[i] = span->start + shift;
+            rows[i] = times[i] + (position - span->start) / width;
+            columns[i] = times[i] + (position - span->start) % width;
+        }
+    }
+}
+
+static void fill_outputs(pooling_kind kind, const step_inputs *inputs, const step_sequence *sequence,
+                         int first_row, int first_output)
+{
+    bool from_start = kind == POOLING_FIRST || kind == POOLING_MEAN;
+    int start = from_start ? first_row : first_row + sequence->token_count - sequence->output_count;
+    for (int i = 0; i < sequence->output_count; i++) {
+        inputs->output_rows[first_output + i] = start + i;
+        if (inputs->averaged_counts)
+            inputs->averaged_counts[first_output + i] = sequence->token_count;
+    }
+}
+
+static void fill_rows(const model *self, const step_inputs *inputs, const step_sequence *sequences,
+                      int sequence_count)
 {
     static const int32_t padding_token = 0;
     static const step_sequence padding = {.tokens = &padding_token, .token_count = 1, .output_count = 1};
+    const model_spec *spec = &self->design.text;
     int row = 0;
     int output = 0;
     for (int i = 0; i < inputs->shape.sequence_count; i++) {
@@ -63,12 +156,13 @@ static void fill_rows(const step_inputs *inputs, const step_sequence *sequences,
         inputs->query_starts[i] = row;
         inputs->context_lengths[i] =
             i < sequence_count ? sequence->computed_count + sequence->token_count : 0;
-        for (int j = 0; j < sequence->token_count; j++, row++) {
-            inputs->tokens[row] = sequence->tokens[j];
-            inputs->positions[row] = sequence->computed_count + j;
-        }
-        for (int j = sequence->output_count; j > 0; j--)
-            inputs->output_rows[output++] = row - j;
+        fill_text(spec, inputs, sequence, row);
+        fill_images(spec, inputs, sequence, row);
+        if (spec->axis_count > 1)
+            fill_axes(&self->design.vision, inputs, sequence, row);
+        fill_outputs(self->pooler.kind, inputs, sequence, row, output);
+        row += sequence->token_count;
+        output += sequence->output_count;
     }
     inputs->query_starts[inputs->shape.sequence_count] = row;
 }
@@ -76,7 +170,11 @@ static void fill_rows(const step_inputs *inputs, const step_sequence *sequences,
 void inputs_fill(const model *self, const step_inputs *inputs, const step_sequence *sequences,
                  int sequence_count)
 {
-    fill_rows(inputs, sequences, sequence_count);
+    fill_rows(self, inputs, sequences, sequence_count);
+    if (self->design.text.bidirectional) {
+        memcpy(inputs->whole.query_starts, inputs->query_starts, (sequence_count + 1) * sizeof(int32_t));
+        whole_fill(&self->encoder_attention, &inputs->whole);
+    }
     int used = 0;
     for (int group = 0; group < self->info.group_count; group++) {
         const attention_shape *shape = &self->groups[group].shape;
@@ -104,6 +202,7 @@ attention_batch inputs_attention_batch(const step_inputs *inputs, int group)
         .context_lengths = inputs->context_lengths,
         .table_starts = inputs->table_starts[group],
         .blocks = inputs->blocks,
+        .last_visible = inputs->last_visible,
         .independent = inputs->shape.independent,
     };
 }

@@ -4,19 +4,15 @@
 
 #include "engine/model/state.h"
 
-/* All that the forward pass's launches depend on. The counts include padding. */
-typedef struct {
-    int token_count;
-    int sequence_count;
-    int output_count;
-    bool independent; /* as in attention_batch */
-} step_shape;
-
 typedef struct {
     step_shape shape;
     int32_t *tokens;
-    int32_t *positions;
+    int32_t *positions; /* all of the first axis, then of the next */
+    int32_t *segments;  /* this and the next two are NULL where the step has no use for them */
+    int32_t *last_visible;
+    int32_t *averaged_counts; /* of rows, from each of output_rows on */
     int32_t *output_rows;
+    whole_batch whole; /* an encoder's */
     int32_t *query_starts;
     int32_t *context_lengths;
     int32_t *table_starts[MAX_CACHE_GROUPS];
@@ -25,6 +21,8 @@ typedef struct {
     size_t bytes;
 } step_inputs;
 
+/* Whether some of these tokens belong to a tile whose tokens see each other. */
+bool inputs_look_ahead(const model *self, const step_sequence *sequence);
 /* The entries of block tables that the sequences need. */
 size_t inputs_count_blocks(const model *self, const step_sequence *sequences, int sequence_count);
 /* With a NULL base it only finds the size. */

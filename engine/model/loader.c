@@ -124,6 +124,27 @@ static bool read_codes(worker *self, const slice *rows, const matrix *target, vo
     return true;
 }
 
+/* Moves rows that were read one after another to the target's width, with zeros after each. */
+static void widen_rows(const weight_part *part, int row_count, char *rows)
+{
+    size_t stored_bytes = part->column_count * dtype_bytes(part->target->type);
+    size_t bytes = row_bytes(part);
+    for (int row = row_count - 1; row >= 0; row--) {
+        memmove(rows + row * bytes, rows + row * stored_bytes, stored_bytes);
+        memset(rows + row * bytes + stored_bytes, 0, bytes - stored_bytes);
+    }
+}
+
+static void send_padding(worker *self, const weight_part *part, const slice *rows)
+{
+    size_t bytes = rows->row_count * row_bytes(part);
+    memset(self->ops->upload_buffer(self->up), 0, bytes);
+    if (part->target)
+        self->ops->upload_rows(self->up, part->target, part->first_row + rows->first_row, rows->row_count);
+    else
+        self->ops->upload_bytes(self->up, part->vector + rows->first_row, bytes);
+}
+
 static bool send_matrix(worker *self, const weight_part *part, const slice *rows)
 {
     const matrix *target = part->target;
@@ -144,6 +165,8 @@ static bool send_matrix(worker *self, const weight_part *part, const slice *rows
     if (!(target->quantized.codes ? read_codes(self, rows, target, buffer)
                                   : read_numbers(self, rows, target->type, buffer)))
         return false;
+    if (part->column_count < target->columns)
+        widen_rows(part, rows->row_count, buffer);
     self->ops->upload_rows(self->up, target, first_row, rows->row_count);
     return true;
 }
@@ -159,27 +182,28 @@ static bool send_vector(worker *self, const weight_part *part, const slice *rows
         if (!read_numbers(self, rows, DTYPE_F32, (char *)values))
             return false;
         for (int i = 0; is_norm && i < rows->row_count; i++)
-            values[i] += self->job->plan->spec->norm_weight_offset;
+            values[i] += part->offset;
     }
     self->ops->upload_bytes(self->up, part->vector + rows->first_row, rows->row_count * sizeof(float));
     return true;
 }
 
-static void send_ropes(worker *self)
+static void send_ropes(worker *self, const model_spec *spec, const stack_weights *weights)
 {
-    const model_spec *spec = self->job->plan->spec;
-    for (int i = 0; i < spec->rope_count; i++) {
-        size_t bytes = sizeof spec->ropes[i].frequencies;
-        memcpy(self->ops->upload_buffer(self->up), spec->ropes[i].frequencies, bytes);
-        self->ops->upload_bytes(self->up, self->job->weights->rope_frequencies[i], bytes);
-    }
+    size_t bytes = spec->rope_count * sizeof *spec->ropes;
+    if (bytes == 0)
+        return;
+    memcpy(self->ops->upload_buffer(self->up), spec->ropes, bytes);
+    self->ops->upload_bytes(self->up, weights->ropes, bytes);
 }
 
 static bool send_slices(worker *self, bool leads)
 {
     load_job *job = self->job;
-    if (leads)
-        send_ropes(self);
+    if (leads) {
+        send_ropes(self, &job->plan->design->text, &job->weights->text);
+        send_ropes(self, &job->plan->design->vision.tower, &job->weights->tower);
+    }
     slice rows;
     for (size_t done_bytes; take_slice(job, &rows, &done_bytes);) {
         double share = (double)done_bytes / (double)job->total_bytes;
@@ -187,7 +211,9 @@ static bool send_slices(worker *self, bool leads)
         if (leads && job->progress && !job->progress(job->context, (size_t)(share * (double)bytes), bytes))
             return FAIL(&self->err, STK_CANCELLED, "the load was cancelled");
         const weight_part *part = &job->weights->parts[rows.part];
-        if (!(part->target ? send_matrix(self, part, &rows) : send_vector(self, part, &rows)))
+        if (part->kind == PART_PADDING)
+            send_padding(self, part, &rows);
+        else if (!(part->target ? send_matrix(self, part, &rows) : send_vector(self, part, &rows)))
             return false;
     }
     return true;

@@ -124,7 +124,7 @@ static void apply_scaling(const scaling *self)
         scale_llama3(self);
     else if (strcmp(kind, "linear") == 0)
         scale_linear(self);
-    else if (strcmp(kind, "default") != 0)
+    else if (strcmp(kind, "default") != 0 && !(strcmp(kind, "mrope") == 0 && self->spec->axis_count > 1))
         config_fail(self->config, STK_UNSUPPORTED,
                     "the RoPE type \"%s\" is not supported; default, linear, llama3, yarn and longrope are",
                     kind);

@@ -2,18 +2,23 @@
 #ifndef STOKER_ENGINE_MODEL_SPEC_H
 #define STOKER_ENGINE_MODEL_SPEC_H
 
+#include <limits.h>
+
+#include "engine/model/role.h"
 #include "kernels/args.h"
 
 enum {
     MAX_LAYERS = 256,
     MAX_ROPES = 2,
-    MAX_ROPE_PAIRS = 256
+    MAX_ROPE_PAIRS = 256,
+    MAX_DENSE_LAYERS = 4
 };
 
 typedef struct {
     int pair_count;
     float scale; /* of the sines and cosines */
     float frequencies[MAX_ROPE_PAIRS];
+    int32_t axes[MAX_ROPE_PAIRS]; /* along which each pair takes its position */
 } rope_spec;
 
 typedef struct {
@@ -25,6 +30,7 @@ typedef struct {
     float scale;
     float soft_cap;
     float clip; /* the most in magnitude of a query, key or value, unless 0 */
+    bool local; /* in a tower: a patch sees only the square of the tile that it is in */
     bool sinks;
     bool head_norms; /* on each query and key head */
     bool qkv_bias;
@@ -56,12 +62,23 @@ typedef struct {
     bool output_norms; /* each block's result is normed before it is added */
 } layer_spec;
 
+/* One transformer: a decoder, an encoder or a vision tower. */
 typedef struct {
     int vocabulary_size;
     int hidden_size;
     int max_length;
     int learned_position_count; /* rows of a table that is added to the embedding, or 0 */
+    int segment_count;          /* the same, for the texts of a pair */
+    int axis_count;             /* of a position: 1, a patch's row and column, or time before those two */
+    int uncounted_token;   /* takes its id as its position, and the others count on from there; or NO_INDEX */
+    bool bidirectional;    /* each token sees its whole sequence, so nothing can be cached */
+    bool leads_with_class; /* the first token stands for the sequence; otherwise the last does */
     bool tied_head;
+    activation_kind pooler_activation; /* of a layer before a sequence's classifier, if there is one */
+    bool classifier_bias;
+    bool embedding_norm;
+    bool post_norms; /* a block reads the stream as it is, and its norm is applied to the stream after it */
+    bool final_norm;
     norm_kind norm;
     bool norm_bias;
     float norm_epsilon;
@@ -75,5 +92,36 @@ typedef struct {
     int layer_count;
     layer_spec layers[MAX_LAYERS];
 } model_spec;
+
+typedef struct {
+    weight_role role;
+    int width; /* of its output */
+    bool bias;
+    activation_kind activation;
+    char folder[NAME_MAX + 1]; /* within the model's, if its weights have one of their own */
+} dense_spec;
+
+/* Projections that follow one another. */
+typedef struct {
+    int count;
+    dense_spec layers[MAX_DENSE_LAYERS];
+} dense_chain;
+
+/* A tile is cut into patches, which pass through the tower. Each square of them is then merged into a row,
+ * which the connector turns into the embedding of one token. */
+typedef struct {
+    model_spec tower; /* a vocabulary of one is a class token, which goes before the patches */
+    int patch_size;
+    int frame_count; /* a patch holds its pixels so many times, as those of a video would be */
+    bool patch_bias;
+    int grid_side;   /* of the learned positions, or 0 */
+    int window_side; /* of the squares that local layers see, in tokens; or 0 */
+    int merge_side;  /* in patches */
+    bool averages;   /* merged patches are averaged; otherwise they are laid side by side */
+    bool keeps_class_token;
+    bool connector_norm; /* of the language model's kind */
+    dense_chain connector;
+    bool attends_both_ways; /* in the language model, among a tile's tokens */
+} vision_spec;
 
 #endif

@@ -2,26 +2,15 @@
 #ifndef STOKER_ENGINE_MODEL_STATE_H
 #define STOKER_ENGINE_MODEL_STATE_H
 
-#include "engine/model/expert_table.h"
-#include "engine/model/model.h"
-#include "engine/model/weights.h"
-
-enum {
-    MAX_GRAPH_SEQUENCES = 256
-};
+#include "engine/model/graphs.h"
+#include "engine/model/whole_attention.h"
 
 /* A block holds its tokens for every layer of the group, one layer after another. */
 typedef struct {
     attention_shape shape;
-    size_t layer_bytes;
     region blocks;
     void *attention_scratch;
 } cache_group;
-
-typedef struct {
-    int group;
-    int index; /* among the group's layers */
-} cache_place;
 
 /* Memory from host_allocate(). */
 typedef struct {
@@ -31,7 +20,10 @@ typedef struct {
 
 /* What a step in flight holds on the host. */
 typedef struct {
+    host_buffer patches;
     host_buffer inputs;
+    host_buffer pooled;
+    int pooled_count;
     host_buffer sampling;
     sample_result *results; /* inside `sampling` */
     uint32_t *expert_loads; /* from host_allocate() */
@@ -43,34 +35,55 @@ struct model {
     backend target;
     model_options options;
     model_info info;
-    model_spec spec;
+    architecture design;
+    pooler_spec pooler;
     weights_plan plan;
     model_weights weights;
-    dtype activation_type;
     dtype cache_type;
+    stack text;
+    stack tower;
     cache_group groups[MAX_CACHE_GROUPS];
-    cache_place cache_places[MAX_LAYERS];
+    whole_attention encoder_attention;
+    whole_attention tower_attention;
 
     region weight_memory;
     region lasting_memory; /* last_tokens, expert_loads and the attention scratch */
     region input_memory;
-    region workspace;
+    region workspace; /* the tower's, and then the same step's forward pass's */
+    region features;
     int32_t *last_tokens;
     expert_table tuned;
     uint32_t *expert_loads;
-    uint32_t *collected_loads;      /* on the host */
-    int sparse_indices[MAX_LAYERS]; /* each layer's place among those with experts */
+    uint32_t *collected_loads; /* on the host */
 
     step_slot slots[MAX_STEPS_IN_FLIGHT];
     uint64_t launched_count;
     uint64_t collected_count;
-    float *logits;                          /* of the step between model_forward and model_sample */
-    graph *graphs[MAX_GRAPH_SEQUENCES + 1]; /* by their number of sequences */
+    float *logits; /* of the step between model_forward and model_sample */
+    graph_table graphs;
 };
 
 static inline size_t expert_load_bytes(const model *self)
 {
     return sizeof(uint32_t) * self->info.sparse_layer_count * self->info.expert_count;
 }
+
+/* The slot of the step that is being launched. */
+static inline step_slot *launching_slot(model *self)
+{
+    return &self->slots[self->launched_count % MAX_STEPS_IN_FLIGHT];
+}
+
+/* Checks and sizes all that the config, the options and the folder say, and takes no memory. */
+bool model_size(model *self, const json_t *config, stk_error *err);
+/* Sizes the weights and the workspace again, after their formats have changed. */
+bool model_measure(model *self, stk_error *err);
+step_shape model_largest_step(const model *self);
+/* Places what keeps its contents from step to step. With a NULL base it only finds the size. */
+size_t model_lay_out_lasting(model *self, char *base);
+
+bool model_grow_region(model *self, region *memory, size_t bytes, stk_error *err);
+/* The contents are lost. */
+bool model_grow_host_buffer(model *self, host_buffer *memory, size_t bytes, stk_error *err);
 
 #endif

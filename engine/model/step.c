@@ -1,13 +1,16 @@
 /* Launches steps and collects them. A step in which every sequence decodes is padded to one of a few sizes,
- * and replays that size's graph. */
+ * and replays that size's graph. So does one that verifies drafts, at its exact size, once that has recurred.
+ */
 #include <assert.h>
 #include <string.h>
 
-#include "engine/model/arena.h"
 #include "engine/model/forward.h"
 
 enum {
-    MAX_EXACT_GRAPH = 8,            /* up to here, each number of sequences has its own graph */
+    MAX_GRAPH_TOKENS = 256,
+    MAX_VERIFIED_TOKENS = 9,   /* of one sequence */
+    USES_BEFORE_RECORDING = 2, /* of an exact size: there are many, and recording costs more than a launch */
+    MAX_EXACT_GRAPH = 8,       /* up to here, each number of sequences has its own graph */
     MAX_INDEPENDENT_SEQUENCES = 32, /* past this, knowing saves less than finding out costs */
     MIN_HOST_BYTES = 64 << 10,
     STEPS_PER_LOAD_COPY = 8 /* while steps follow each other without a gap, which a copy would lengthen */
@@ -43,32 +46,46 @@ static int padded_count(const model *self, int sequence_count)
                MIN(self->options.max_sequences, self->options.max_batch_tokens));
 }
 
-static step_shape choose_shape(const model *self, const step_sequence *sequences, int sequence_count,
-                               bool *recorded)
+static step_shape measure_step(const model *self, const step_sequence *sequences, int sequence_count)
 {
     step_shape shape = {.sequence_count = sequence_count};
     for (int i = 0; i < sequence_count; i++) {
         shape.token_count += sequences[i].token_count;
         shape.output_count += sequences[i].output_count;
+        shape.looks_ahead |= inputs_look_ahead(self, &sequences[i]);
     }
-    bool decodes = shape.token_count == sequence_count && shape.output_count == sequence_count;
-    bool few = sequence_count <= MAX_INDEPENDENT_SEQUENCES;
-    shape.independent = decodes && few && are_independent(self, sequences, sequence_count);
-    *recorded = decodes && shape.independent == few && sequence_count <= MAX_GRAPH_SEQUENCES &&
-                self->target.ops->graph_begin && !self->options.eager;
-    if (*recorded)
-        shape.token_count = shape.sequence_count = shape.output_count = padded_count(self, sequence_count);
+    shape.independent = shape.token_count == sequence_count && shape.output_count == sequence_count &&
+                        sequence_count <= MAX_INDEPENDENT_SEQUENCES &&
+                        are_independent(self, sequences, sequence_count);
     return shape;
 }
 
-static bool grow_region(model *self, region *memory, size_t bytes, stk_error *err)
+/* The entry whose graph the step replays, or NULL. It may pad the shape. */
+static graph_entry *choose_graph(model *self, const step_sequence *sequences, step_shape *shape)
 {
+    if (!self->target.ops->graph_begin || self->options.eager || self->info.task != MODEL_GENERATES ||
+        shape->output_count < shape->token_count || shape->token_count > MAX_GRAPH_TOKENS)
+        return NULL;
+    for (int i = 0; i < shape->sequence_count; i++)
+        if (sequences[i].token_count > MAX_VERIFIED_TOKENS)
+            return NULL;
+    bool decodes = shape->token_count == shape->sequence_count;
+    if (decodes)
+        shape->token_count = shape->sequence_count = shape->output_count =
+            padded_count(self, shape->sequence_count);
+    graph_entry *entry = graph_table_use(&self->graphs, &self->target, shape);
+    return decodes || entry->use_count > USES_BEFORE_RECORDING ? entry : NULL;
+}
+
+bool model_grow_region(model *self, region *memory, size_t bytes, stk_error *err)
+{
+    if (bytes > memory->reserved_bytes)
+        return FAIL(err, STK_NO_MEMORY, "a step needs %zu bytes, which is more than the device has", bytes);
     return bytes <= memory->committed_bytes ||
            self->target.ops->region_resize(self->target.dev, memory, bytes, err);
 }
 
-/* The contents are lost. */
-static bool grow_host_buffer(model *self, host_buffer *memory, size_t bytes, stk_error *err)
+bool model_grow_host_buffer(model *self, host_buffer *memory, size_t bytes, stk_error *err)
 {
     if (memory->data && bytes <= memory->capacity)
         return true;
@@ -78,42 +95,57 @@ static bool grow_host_buffer(model *self, host_buffer *memory, size_t bytes, stk
     return memory->data != NULL;
 }
 
-static bool replay(model *self, const step_inputs *inputs, const workspace *space, stk_error *err)
+/* What has been queued still reads the slot, which the next step will fill. Gives false. */
+static bool abandon_step(model *self)
+{
+    fence *finished = launching_slot(self)->finished;
+    self->target.ops->fence_record(self->target.dev, finished);
+    self->target.ops->fence_wait(self->target.dev, finished, NULL);
+    return false;
+}
+
+static bool replay(model *self, graph_entry *entry, const step_inputs *inputs, const workspace *space,
+                   stk_error *err)
 {
     const backend *target = &self->target;
-    graph **recorded = &self->graphs[inputs->shape.sequence_count];
-    if (!*recorded) {
+    if (!entry->recorded) {
         target->ops->graph_begin(target->dev);
         forward(self, inputs, space);
-        *recorded = target->ops->graph_end(target->dev, err);
+        entry->recorded = target->ops->graph_end(target->dev, err);
     }
-    if (*recorded)
-        target->ops->graph_launch(target->dev, *recorded);
-    return *recorded != NULL;
+    if (!entry->recorded)
+        return abandon_step(self);
+    target->ops->graph_launch(target->dev, entry->recorded);
+    return true;
 }
 
 bool model_forward(model *self, const step_sequence *sequences, int sequence_count, stk_error *err)
 {
     assert(self->launched_count - self->collected_count < MAX_STEPS_IN_FLIGHT);
-    step_slot *slot = &self->slots[self->launched_count % MAX_STEPS_IN_FLIGHT];
-    bool recorded = false;
-    step_shape shape = choose_shape(self, sequences, sequence_count, &recorded);
+    const backend *target = &self->target;
+    step_slot *slot = launching_slot(self);
+    step_shape shape = measure_step(self, sequences, sequence_count);
+    graph_entry *entry = choose_graph(self, sequences, &shape);
     size_t block_count = inputs_count_blocks(self, sequences, sequence_count);
     step_inputs inputs = inputs_lay_out(self, &shape, block_count, self->input_memory.base);
     workspace space = workspace_lay_out(self, &shape, self->workspace.base);
-    if (!grow_host_buffer(self, &slot->inputs, inputs.bytes, err) ||
-        !grow_region(self, &self->input_memory, inputs.bytes, err) ||
-        !grow_region(self, &self->workspace, space.bytes, err))
-        return false;
+    slot->pooled_count = self->info.task == MODEL_GENERATES ? 0 : shape.output_count;
+    size_t pooled_bytes = sizeof(float) * slot->pooled_count * self->pooler.computed_width;
+    if (!model_grow_host_buffer(self, &slot->inputs, inputs.bytes, err) ||
+        (pooled_bytes && !model_grow_host_buffer(self, &slot->pooled, pooled_bytes, err)) ||
+        !model_grow_region(self, &self->input_memory, inputs.bytes, err) ||
+        !model_grow_region(self, &self->workspace, space.bytes, err))
+        return abandon_step(self);
 
     step_inputs staged = inputs_lay_out(self, &shape, block_count, slot->inputs.data);
     inputs_fill(self, &staged, sequences, sequence_count);
-    self->target.ops->copy_to_device(self->target.dev, self->input_memory.base, slot->inputs.data,
-                                     inputs.bytes);
-    self->logits = space.logits;
-    if (recorded)
-        return replay(self, &inputs, &space, err);
-    forward(self, &inputs, &space);
+    target->ops->copy_to_device(target->dev, self->input_memory.base, slot->inputs.data, inputs.bytes);
+    self->logits = space.outputs;
+    if (entry)
+        return replay(self, entry, &inputs, &space, err);
+    const float *outputs = forward(self, &inputs, &space);
+    if (pooled_bytes)
+        target->ops->copy_to_host(target->dev, slot->pooled.data, outputs, pooled_bytes);
     return true;
 }
 
@@ -130,7 +162,7 @@ static sample_args stage_sampling(const model *self, const step_sampling *sampli
     sample_args args = {
         .row_count = sampling->row_count,
         .vocabulary_size = sampling->vocabulary_size,
-        .logit_count = self->spec.vocabulary_size,
+        .logit_count = self->info.vocabulary_size,
         .logits = self->logits,
         .last_tokens = self->last_tokens,
     };
@@ -144,15 +176,11 @@ static sample_args stage_sampling(const model *self, const step_sampling *sampli
 bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
 {
     const backend *target = &self->target;
-    step_slot *slot = &self->slots[self->launched_count % MAX_STEPS_IN_FLIGHT];
+    step_slot *slot = launching_slot(self);
     arena memory = {0};
     stage_sampling(self, sampling, &memory);
-    if (!grow_host_buffer(self, &slot->sampling, memory.used_bytes, err)) {
-        /* The forward pass still reads the slot, which the next step will fill. */
-        target->ops->fence_record(target->dev, slot->finished);
-        target->ops->fence_wait(target->dev, slot->finished, NULL);
-        return false;
-    }
+    if (!model_grow_host_buffer(self, &slot->sampling, memory.used_bytes, err))
+        return abandon_step(self);
     sample_args args = stage_sampling(self, sampling, &(arena){.base = slot->sampling.data});
     if (args.row_count > 0)
         target->ops->sample(target->dev, &args);
@@ -182,5 +210,11 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
         return false;
     if (slot->copies_loads)
         memcpy(self->collected_loads, slot->expert_loads, expert_load_bytes(self));
+    pooler_finish(&self->pooler, (float *)slot->pooled.data, slot->pooled_count);
     return true;
+}
+
+const float *model_pooled_rows(const model *self)
+{
+    return (const float *)self->slots[(self->collected_count - 1) % MAX_STEPS_IN_FLIGHT].pooled.data;
 }

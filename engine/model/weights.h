@@ -3,6 +3,7 @@
 #define STOKER_ENGINE_MODEL_WEIGHTS_H
 
 #include "engine/model/family.h"
+#include "engine/model/pooler.h"
 #include "engine/weights/scheme.h"
 #include "kernels/backend.h"
 
@@ -34,27 +35,45 @@ typedef enum {
     PART_NORM_WEIGHT,
     PART_BIAS,
     PART_VECTOR,
+    PART_PADDING, /* zeros, which no checkpoint has */
 } part_kind;
 
 /* One stored tensor, or one expert's share of it, and where it goes. */
 typedef struct {
     part_kind kind;
+    const model_family *family; /* whose name it goes by */
     weight_role role;
-    int layer;  /* or NO_INDEX */
-    int expert; /* or NO_INDEX */
+    const char *folder; /* within the model's, if it is stored in one of its own; or NULL */
+    int layer;          /* or NO_INDEX */
+    int expert;         /* or NO_INDEX */
     int row_count;
+    int column_count; /* as stored; the target may have more, which are zeros */
+    int stored_rows;  /* of a tensor from which it picks some; otherwise 0 */
+    int first_stored_row;
     const matrix *target; /* a matrix fills rows of this, from first_row */
     int first_row;
     float *vector; /* the other kinds fill this */
+    float offset;  /* added to its stored values */
 } weight_part;
 
 typedef struct {
     matrix embedding;
     matrix positions;
+    matrix segments;
+    norm_weights embedding_norm;
     layer_weights layers[MAX_LAYERS];
     norm_weights final_norm;
+    rope_spec *ropes; /* a copy of the spec's */
+} stack_weights;
+
+typedef struct {
+    stack_weights text;
     projection head;
-    float *rope_frequencies[MAX_ROPES];
+    projection pooler[MAX_DENSE_LAYERS];
+    projection patches;
+    stack_weights tower;
+    norm_weights connector_norm;
+    projection connector[MAX_DENSE_LAYERS];
 
     weight_part *parts;
     size_t part_count;
@@ -71,8 +90,8 @@ typedef struct {
 
 typedef struct {
     const backend *target;
-    const model_family *family;
-    const model_spec *spec;
+    const architecture *design;
+    const pooler_spec *pooler;
     dtype type;
     weight_scheme scheme;
     /* For each part, what a checkpoint calls for in place of the scheme's format; or NULL. The parts are the

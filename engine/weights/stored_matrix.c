@@ -337,6 +337,9 @@ bool stored_matrix_find(stored_matrix *self, checkpoint *stored, const weight_sc
         {"", false, METHOD_NONE, bind_plain},
         {".bias", true, METHOD_NONE, bind_plain},
         {"_bias", true, METHOD_NONE, bind_plain},
+        /* Norms, in early checkpoints of BERT. */
+        {".gamma", false, METHOD_NONE, bind_plain},
+        {".beta", true, METHOD_NONE, bind_plain},
     };
     *self = (stored_matrix){.columns = query->columns};
     const search state = {self, stored, scheme, query, err};

@@ -1,59 +1,60 @@
-/* Gemma 3's language model: Gemma 2 with norms on the heads, and a rope of their own for the sliding layers.
- */
-#include "engine/model/families/families.h"
-#include "engine/model/rope.h"
+/* Gemma 3: SigLIP, whose patches are averaged in squares. An image's tokens all see each other. */
+#include <math.h>
 
-static void describe(model_config *config, model_spec *spec)
+#include "engine/model/families/families.h"
+
+static void describe(model_config *config, model_spec *text, vision_spec *vision)
 {
-    gemma_describe_layers(config, spec, config_size(config, "sliding_window_pattern"));
-    const json_t *by_type = config_value(config, "rope_parameters");
-    const json_t *scaling = config_value(config, "rope_scaling");
-    if (by_type && !json_member(by_type, "full_attention") && !json_member(by_type, "sliding_attention"))
-        config_fail(config, STK_INVALID, "rope_parameters must be given for each type of layer");
-    int head_size = spec->layers[0].attention.head_size;
-    int global =
-        rope_add(config, spec, scaling ? scaling : json_member(by_type, "full_attention"),
-                 config_as_number(config, json_member(json_member(by_type, "full_attention"), "rope_theta"),
-                                  "rope_theta", config_number_or(config, "rope_theta", 1e6)),
-                 head_size);
-    int local = rope_add(config, spec, json_member(by_type, "sliding_attention"),
-                         config_number_or(config, "rope_local_base_freq", 1e4), head_size);
-    for (int i = 0; i < spec->layer_count; i++) {
-        attention_spec *attention = &spec->layers[i].attention;
-        attention->head_norms = true;
-        attention->rope = attention->window ? local : global;
-    }
+    model_config section = config_section(config, "vision_config");
+    siglip_describe(&section, vision);
+    config->failed |= section.failed;
+    int token_count = config_size(config, "mm_tokens_per_image");
+    int token_side = (int)sqrt(token_count);
+    if (token_side * token_side == token_count && vision->grid_side % token_side == 0)
+        vision->merge_side = vision->grid_side / token_side;
+    else
+        config_fail(config, STK_INVALID, "mm_tokens_per_image must be a square whose side divides %d",
+                    vision->grid_side);
+    vision->averages = true;
+    vision->connector_norm = true;
+    vision->connector = (dense_chain){1, {{.role = ROLE_CONNECTOR, .width = text->hidden_size}}};
+    vision->attends_both_ways = true;
+    text->tied_head &= config_flag(config, "tie_word_embeddings");
 }
 
+const char *const llava_prefixes[] = {
+    "vision_tower.vision_model.",
+    "vision_tower.",
+    "multi_modal_projector.",
+    "model.vision_tower.vision_model.",
+    "model.vision_tower.",
+    "model.multi_modal_projector.",
+    NULL,
+};
+
+static const tensor_name tensor_names[] = {
+    {ROLE_CONNECTOR_NORM, "mm_soft_emb_norm"},
+    {ROLE_CONNECTOR, "mm_input_projection_weight"},
+    {ROLE_NONE, NULL},
+};
+
 static const config_default defaults[] = {
-    {"vocab_size", "262208"},
-    {"hidden_size", "2304"},
-    {"intermediate_size", "9216"},
-    {"num_hidden_layers", "26"},
-    {"num_attention_heads", "8"},
-    {"num_key_value_heads", "4"},
-    {"head_dim", "256"},
-    {"max_position_embeddings", "131072"},
-    {"hidden_activation", "\"gelu_pytorch_tanh\""},
+    {"mm_tokens_per_image", "256"},
     {"tie_word_embeddings", "true"},
-    {"query_pre_attn_scalar", "256"},
-    {"sliding_window", "4096"},
-    {"sliding_window_pattern", "6"},
+    {"vision_config", "{\"hidden_size\": 768, \"intermediate_size\": 3072, \"num_hidden_layers\": 12, "
+                      "\"num_attention_heads\": 12, \"image_size\": 224, \"patch_size\": 16, "
+                      "\"hidden_act\": \"gelu_pytorch_tanh\"}"},
     {NULL, NULL},
 };
 
-const model_family gemma3_text_family = {
-    .model_type = "gemma3_text",
-    .defaults = defaults,
-    .describe = describe,
-    .tensors = gemma_tensor_names,
-};
-
-/* A checkpoint with a vision tower, which serves as a text model. */
 const model_family gemma3_family = {
     .model_type = "gemma3",
     .defaults = defaults,
-    .describe = describe,
-    .tensors = gemma_tensor_names,
-    .unused = (const char *const[]){"*vision_tower.*", "*multi_modal_projector.*", NULL},
+    .prefixes = llava_prefixes,
+    .tensors = tensor_names,
+    .shared_tensors = siglip_tensor_names,
+    .unused = (const char *const[]){"*vision_tower.*head.*", NULL}, /* SigLIP's own pooler */
+    .transposed = ROLE_BIT(ROLE_CONNECTOR),
+    .text = &gemma3_text_family,
+    .describe_vision = describe,
 };

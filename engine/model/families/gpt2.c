@@ -1,6 +1,4 @@
 /* GPT-2: LayerNorm, learned positions, biases everywhere and an MLP without a gate. */
-#include <math.h>
-
 #include "engine/model/families/families.h"
 
 static void describe(model_config *config, model_spec *spec)
@@ -16,22 +14,11 @@ static void describe(model_config *config, model_spec *spec)
     spec->norm_epsilon = config_number_or(config, "layer_norm_epsilon", 1e-5);
 
     int head_count = config_size(config, "n_head");
-    int head_size = spec->hidden_size / head_count;
-    layer_spec layer = {0};
-    layer.attention = (attention_spec){
-        .head_count = head_count,
-        .kv_head_count = head_count,
-        .head_size = head_size,
-        .rope = NO_INDEX,
-        .scale = config_flag(config, "scale_attn_weights") ? 1 / sqrt(head_size) : 1,
-        .qkv_bias = true,
-        .output_bias = true,
-    };
-    layer.mlp = (mlp_spec){
-        .width = config_size_or(config, "n_inner", 4 * spec->hidden_size),
-        .activation = config_activation(config, "activation_function"),
-        .bias = true,
-    };
+    int mlp_width = config_size_or(config, "n_inner", 4 * spec->hidden_size);
+    layer_spec layer =
+        plain_layer(spec, head_count, mlp_width, config_activation(config, "activation_function"));
+    if (!config_flag(config, "scale_attn_weights"))
+        layer.attention.scale = 1;
     repeat_layer(config, spec, "n_layer", &layer);
     if (config_flag(config, "scale_attn_by_inverse_layer_idx"))
         for (int i = 0; i < spec->layer_count; i++)

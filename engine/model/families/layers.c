@@ -1,4 +1,5 @@
 /* The stack of layers, as any family's config gives it. */
+#include <math.h>
 #include <string.h>
 
 #include "engine/model/families/families.h"
@@ -26,6 +27,22 @@ int layer_window(model_config *config, int layer, bool slides)
             config_fail(config, STK_UNSUPPORTED, "the layer type \"%s\" is not supported", type);
     }
     return slides ? config_size_or(config, "sliding_window", 0) : 0;
+}
+
+layer_spec plain_layer(const model_spec *spec, int head_count, int mlp_width, activation_kind activation)
+{
+    int head_size = spec->hidden_size / head_count;
+    layer_spec layer = {.mlp = {.width = mlp_width, .activation = activation, .bias = true}};
+    layer.attention = (attention_spec){
+        .head_count = head_count,
+        .kv_head_count = head_count,
+        .head_size = head_size,
+        .rope = NO_INDEX,
+        .scale = 1 / sqrt(head_size),
+        .qkv_bias = true,
+        .output_bias = true,
+    };
+    return layer;
 }
 
 experts_spec describe_experts(model_config *config, const char *width_key, bool renormalize)

@@ -74,6 +74,12 @@ static const tensor_name tensor_names[] = {
     {ROLE_SHARED_UP, "layers.#.mlp.shared_expert.up_proj"},
     {ROLE_SHARED_DOWN, "layers.#.mlp.shared_expert.down_proj"},
     {ROLE_SHARED_WEIGHT, "layers.#.mlp.shared_expert_gate"},
+    /* The heads of models that pool. */
+    {ROLE_CLASSIFIER, "score"},
+    {ROLE_CLASSIFIER, "classifier"},
+    {ROLE_REWARD_HIDDEN, "score.0"},
+    {ROLE_REWARD, "score.2"},
+    {ROLE_MODULE, "linear"},
     {ROLE_NONE, NULL},
 };
 

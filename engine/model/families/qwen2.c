@@ -10,7 +10,7 @@ void qwen_describe_windows(model_config *config, model_spec *spec)
         spec->layers[i].attention.window = layer_window(config, i, i >= first_sliding);
 }
 
-static void describe(model_config *config, model_spec *spec)
+void qwen2_describe(model_config *config, model_spec *spec)
 {
     llama_describe(config, spec);
     qwen_describe_windows(config, spec);
@@ -37,5 +37,5 @@ static const config_default defaults[] = {
 const model_family qwen2_family = {
     .model_type = "qwen2",
     .defaults = defaults,
-    .describe = describe,
+    .describe = qwen2_describe,
 };

@@ -1,0 +1,37 @@
+/* The graphs that a model has recorded, by the shapes of their steps. */
+#ifndef STOKER_ENGINE_MODEL_GRAPHS_H
+#define STOKER_ENGINE_MODEL_GRAPHS_H
+
+#include "kernels/backend.h"
+
+enum {
+    MAX_GRAPHS = 192
+};
+
+/* All that the forward pass's launches depend on. The counts include padding. */
+typedef struct {
+    int token_count;
+    int sequence_count;
+    int output_count;
+    bool independent; /* as in attention_batch */
+    bool looks_ahead; /* some of its tokens see later ones, as those of an image may */
+} step_shape;
+
+typedef struct {
+    step_shape shape;
+    graph *recorded; /* or NULL */
+    uint64_t use_count;
+    uint64_t last_use;
+} graph_entry;
+
+/* Starts as zeros. */
+typedef struct {
+    graph_entry entries[MAX_GRAPHS];
+    uint64_t use_count;
+} graph_table;
+
+/* Counts a use of the shape. A new one takes the place of the one that was used longest ago. */
+graph_entry *graph_table_use(graph_table *self, const backend *target, const step_shape *shape);
+void graph_table_free(graph_table *self, const backend *target);
+
+#endif

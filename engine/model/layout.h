@@ -1,0 +1,58 @@
+/* Places single weights in a model's memory, and lists the parts that fill them. */
+#ifndef STOKER_ENGINE_MODEL_LAYOUT_H
+#define STOKER_ENGINE_MODEL_LAYOUT_H
+
+#include "engine/model/arena.h"
+#include "engine/model/weights.h"
+
+enum {
+    MAX_PIECES = 3,
+    WIDTH_UNIT = 8 /* every back end takes widths that are multiples of this */
+};
+
+typedef struct {
+    model_weights *weights;
+    const weights_plan *plan;
+    arena memory;
+    const model_spec *spec; /* this and the next five say what the parts being added belong to */
+    const model_family *family;
+    bool in_tower; /* which is quantised only if it is stored so */
+    const char *folder;
+    int layer;
+    int expert;
+    size_t unread_bytes; /* by a step of one token */
+    bool failed;
+    stk_error *err;
+} layout;
+
+/* A projection, as the stored modules whose rows it stacks. */
+typedef struct {
+    int columns;
+    int column_padding;
+    int row_padding; /* after each piece */
+    bool gated;
+    bool bias;
+    bool plain;        /* whatever the scheme */
+    int expert_count;  /* 0 for a single weight */
+    weight_role fused; /* stands for all the pieces, in a family that stores them as one */
+    struct {
+        weight_role role;
+        int row_count;
+    } pieces[MAX_PIECES];
+} projection_shape;
+
+/* The zeros that would make a width one that every back end takes. */
+static inline int width_padding(int width)
+{
+    return ROUND_UP(width, WIDTH_UNIT) - width;
+}
+
+float *layout_vector(layout *self, part_kind kind, weight_role role, int count);
+norm_weights layout_norm(layout *self, weight_role role, int width);
+/* A matrix as wide as the residual stream. */
+void layout_table(layout *self, matrix *table, weight_role role, int row_count);
+/* The same, of the rows that `tokens` pick from one with a row for each token. */
+void layout_token_rows(layout *self, matrix *table, weight_role role, const int32_t *tokens, int token_count);
+void layout_projection(layout *self, projection *out, projection_shape shape);
+
+#endif

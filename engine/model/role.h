@@ -1,0 +1,53 @@
+/* What a weight is for, whatever a checkpoint calls it. */
+#ifndef STOKER_ENGINE_MODEL_ROLE_H
+#define STOKER_ENGINE_MODEL_ROLE_H
+
+#include <stdint.h>
+
+typedef enum {
+    ROLE_NONE,
+    ROLE_EMBEDDING,
+    ROLE_POSITIONS,
+    ROLE_SEGMENTS,
+    ROLE_EMBEDDING_NORM,
+    ROLE_FINAL_NORM,
+    ROLE_HEAD,
+    ROLE_ATTENTION_NORM,
+    ROLE_QUERY,
+    ROLE_KEY,
+    ROLE_VALUE,
+    ROLE_QKV, /* the three above in one tensor */
+    ROLE_QUERY_NORM,
+    ROLE_KEY_NORM,
+    ROLE_ATTENTION_OUTPUT,
+    ROLE_ATTENTION_OUTPUT_NORM,
+    ROLE_MLP_NORM,
+    ROLE_GATE,
+    ROLE_UP,
+    ROLE_GATE_UP, /* the two above in one tensor */
+    ROLE_DOWN,
+    ROLE_MLP_OUTPUT_NORM,
+    ROLE_SINKS,
+    ROLE_ROUTER,
+    ROLE_EXPERT_GATE,
+    ROLE_EXPERT_UP,
+    ROLE_EXPERT_GATE_UP, /* the two above in one tensor */
+    ROLE_EXPERT_DOWN,
+    ROLE_SHARED_GATE,
+    ROLE_SHARED_UP,
+    ROLE_SHARED_DOWN,
+    ROLE_SHARED_WEIGHT, /* one row, which weighs the shared expert */
+    ROLE_POOLER,        /* between an encoder and its classifier */
+    ROLE_CLASSIFIER,
+    ROLE_REWARD_HIDDEN,
+    ROLE_REWARD,
+    ROLE_MODULE, /* a Dense module of sentence-transformers */
+    ROLE_PATCHES,
+    ROLE_CONNECTOR_NORM,
+    ROLE_CONNECTOR_HIDDEN,
+    ROLE_CONNECTOR,
+} weight_role;
+
+#define ROLE_BIT(role) ((uint64_t)1 << (role))
+
+#endif

@@ -1,0 +1,256 @@
+/* Runs a spec's layers. The residual stream is float32 on every back end. */
+#include "engine/model/stack.h"
+
+attention_shape stack_attention_shape(const stack *self, int layer, int block_size, dtype cache_type)
+{
+    const attention_spec *attention = &self->spec->layers[layer].attention;
+    return (attention_shape){
+        .head_count = attention->head_count,
+        .kv_head_count = attention->kv_head_count,
+        .head_size = attention->head_size,
+        .block_size = block_size,
+        .cache_type = cache_type,
+    };
+}
+
+size_t attention_block_bytes(const attention_shape *shape)
+{
+    return 2 * dtype_bytes(shape->cache_type) * shape->kv_head_count * shape->block_size * shape->head_size;
+}
+
+experts_args stack_experts(const stack *self, int layer, int row_count)
+{
+    const experts_spec *spec = &self->spec->layers[layer].experts;
+    const layer_weights *weights = &self->weights->layers[layer];
+    experts_args args = {
+        .row_count = row_count,
+        .norm = weights->mlp_norm,
+        .router = &weights->router.weight,
+        .router_bias = weights->router.bias,
+        .routing = spec->routing,
+        .up = &weights->expert_up.weight,
+        .up_bias = weights->expert_up.bias,
+        .activation = spec->activation,
+        .down = &weights->expert_down.weight,
+        .down_bias = weights->expert_down.bias,
+        .tiling = expert_table_find(self->tuned, row_count),
+    };
+    args.routing.scale *= self->spec->residual_scale;
+    return args;
+}
+
+size_t stack_scratch_bytes(const stack *self, const projection *used, int row_count)
+{
+    if (used->weight.rows == 0)
+        return 0;
+    return self->target->ops->linear_scratch_bytes(self->target->dev, &used->weight, row_count);
+}
+
+static size_t layer_scratch_bytes(const stack *self, int index, int row_count)
+{
+    size_t most = 0;
+    if (self->spec->layers[index].experts.count) {
+        experts_args experts = stack_experts(self, index, row_count);
+        most = self->target->ops->experts_scratch_bytes(self->target->dev, &experts);
+    }
+    const layer_weights *layer = &self->weights->layers[index];
+    const projection *used[] = {&layer->qkv, &layer->attention_output, &layer->up, &layer->down,
+                                &layer->shared_weight};
+    for (size_t i = 0; i < COUNT_OF(used); i++) {
+        size_t bytes = stack_scratch_bytes(self, used[i], row_count);
+        most = MAX(most, bytes);
+    }
+    return most;
+}
+
+stack_space stack_lay_out(const stack *self, int token_count, size_t least_scratch_bytes, arena *memory)
+{
+    const model_spec *spec = self->spec;
+    size_t tokens = token_count;
+    size_t scratch = least_scratch_bytes;
+    int expanded_width = 0;
+    int attended_width = 0;
+    bool output_norms = false;
+    for (int i = 0; i < spec->layer_count; i++) {
+        const layer_weights *layer = &self->weights->layers[i];
+        size_t bytes = layer_scratch_bytes(self, i, token_count);
+        scratch = MAX(scratch, bytes);
+        expanded_width = MAX(expanded_width, MAX(layer->qkv.weight.rows, layer->down.weight.columns));
+        attended_width = MAX(attended_width, layer->attention_output.weight.columns);
+        output_norms |= spec->layers[i].output_norms;
+    }
+
+    dtype type = self->activation_type;
+    stack_space space = {0};
+    space.residual = arena_take(memory, tokens * spec->hidden_size * sizeof(float));
+    space.block_result = arena_take(memory, output_norms ? tokens * spec->hidden_size * sizeof(float) : 0);
+    for (int i = 0; i < spec->rope_count; i++)
+        space.rope_tables[i] = arena_take(memory, tokens * 2 * spec->ropes[i].pair_count * sizeof(float));
+    space.expanded = (activations){arena_take(memory, tokens * expanded_width * dtype_bytes(type)), type};
+    space.attended = (activations){arena_take(memory, tokens * attended_width * dtype_bytes(type)), type};
+    space.shared_weights = arena_take(memory, tokens * sizeof(float));
+    space.scratch = arena_take(memory, scratch);
+    return space;
+}
+
+void stack_norm(const stack_pass *self, norm_weights norm, float *rows, int row_count)
+{
+    const backend *target = self->stack->target;
+    if (norm.kind != NORM_NONE)
+        target->ops->norm(target->dev, &(norm_args){
+                                           .row_count = row_count,
+                                           .width = self->stack->spec->hidden_size,
+                                           .input = rows,
+                                           .norm = norm,
+                                           .output = rows,
+                                       });
+}
+
+/* A block's first projection. */
+static linear_args from_residual(const stack_pass *self, norm_weights norm, const projection *used,
+                                 activations output)
+{
+    return (linear_args){
+        .row_count = self->token_count,
+        .input = {self->space.residual, DTYPE_F32},
+        .norm = self->stack->spec->post_norms ? (norm_weights){0} : norm,
+        .weight = &used->weight,
+        .bias = used->bias,
+        .scale = 1,
+        .output = output,
+        .scratch = self->space.scratch,
+    };
+}
+
+/* A block's last projection, added to the residual stream through `output_norm` if there is one. */
+static void into_residual(const stack_pass *self, activations input, const projection *used,
+                          const float *row_scales, norm_weights output_norm)
+{
+    const backend *target = self->stack->target;
+    bool direct = output_norm.kind == NORM_NONE;
+    target->ops->linear(target->dev,
+                        &(linear_args){
+                            .row_count = self->token_count,
+                            .input = input,
+                            .weight = &used->weight,
+                            .bias = used->bias,
+                            .scale = self->stack->spec->residual_scale,
+                            .row_scales = row_scales,
+                            .accumulate = direct,
+                            .output = {direct ? self->space.residual : self->space.block_result, DTYPE_F32},
+                            .scratch = self->space.scratch,
+                        });
+    if (direct)
+        return;
+    target->ops->norm(target->dev, &(norm_args){
+                                       .row_count = self->token_count,
+                                       .width = self->stack->spec->hidden_size,
+                                       .input = self->space.block_result,
+                                       .norm = output_norm,
+                                       .accumulate = true,
+                                       .output = self->space.residual,
+                                   });
+}
+
+static void run_attention(const stack_pass *self, int index)
+{
+    const backend *target = self->stack->target;
+    const attention_spec *spec = &self->stack->spec->layers[index].attention;
+    const layer_weights *layer = &self->stack->weights->layers[index];
+    cache_place place = self->stack->places[index];
+    const attention_site *site = &self->sites[place.site];
+    bool rotates = spec->rope != NO_INDEX;
+
+    linear_args qkv = from_residual(self, layer->attention_norm, &layer->qkv, self->space.expanded);
+    qkv.clip = spec->clip;
+    target->ops->linear(target->dev, &qkv);
+    target->ops->attention(
+        target->dev, &(attention_args){
+                         .shape = site->shape,
+                         .batch = site->batch,
+                         .plan = site->plan,
+                         .qkv = self->space.expanded,
+                         .query_norm = layer->query_norm,
+                         .key_norm = layer->key_norm,
+                         .rope_table = rotates ? self->space.rope_tables[spec->rope] : NULL,
+                         .rope_pair_count = rotates ? self->stack->spec->ropes[spec->rope].pair_count : 0,
+                         .scale = spec->scale,
+                         .soft_cap = spec->soft_cap,
+                         .sinks = layer->sinks,
+                         .cache = site->cache + place.index * site->layer_bytes,
+                         .block_stride_bytes = site->block_stride_bytes,
+                         .output = self->space.attended,
+                         .scratch = site->scratch,
+                     });
+    into_residual(self, self->space.attended, &layer->attention_output, NULL, layer->attention_output_norm);
+}
+
+static void run_experts(const stack_pass *self, int index, int sparse_index)
+{
+    const backend *target = self->stack->target;
+    experts_args experts = stack_experts(self->stack, index, self->token_count);
+    experts.input = self->space.residual;
+    experts.output = self->space.residual;
+    experts.loads = self->expert_loads + sparse_index * self->expert_stride;
+    experts.scratch = self->space.scratch;
+    target->ops->experts(target->dev, &experts);
+}
+
+/* The MLP, the experts, or both. All of them read the residual stream before any adds to it. */
+static void run_feed_forward(const stack_pass *self, int index, int sparse_index)
+{
+    const backend *target = self->stack->target;
+    const layer_spec *spec = &self->stack->spec->layers[index];
+    const layer_weights *layer = &self->stack->weights->layers[index];
+    if (spec->mlp.width) {
+        linear_args up = from_residual(self, layer->mlp_norm, &layer->up, self->space.expanded);
+        up.activation = spec->mlp.activation;
+        target->ops->linear(target->dev, &up);
+    }
+    float *row_scales = spec->experts.weighs_shared ? self->space.shared_weights : NULL;
+    if (row_scales) {
+        linear_args weigh =
+            from_residual(self, layer->mlp_norm, &layer->shared_weight, (activations){row_scales, DTYPE_F32});
+        weigh.activation = ACTIVATION_SIGMOID;
+        target->ops->linear(target->dev, &weigh);
+    }
+    if (spec->experts.count)
+        run_experts(self, index, sparse_index);
+    if (spec->mlp.width)
+        into_residual(self, self->space.expanded, &layer->down, row_scales, layer->mlp_output_norm);
+}
+
+static void fill_rope_tables(const stack_pass *self)
+{
+    const backend *target = self->stack->target;
+    const model_spec *spec = self->stack->spec;
+    const rope_spec *on_device = self->stack->weights->ropes;
+    for (int i = 0; i < spec->rope_count; i++)
+        target->ops->rope_table(target->dev, &(rope_table_args){
+                                                 .token_count = self->token_count,
+                                                 .pair_count = spec->ropes[i].pair_count,
+                                                 .positions = self->positions,
+                                                 .pair_axes = spec->axis_count > 1 ? on_device[i].axes : NULL,
+                                                 .frequencies = on_device[i].frequencies,
+                                                 .scale = spec->ropes[i].scale,
+                                                 .output = self->space.rope_tables[i],
+                                             });
+}
+
+void stack_run(const stack_pass *self)
+{
+    const model_spec *spec = self->stack->spec;
+    const stack_weights *weights = self->stack->weights;
+    stack_norm(self, weights->embedding_norm, self->space.residual, self->token_count);
+    fill_rope_tables(self);
+    int sparse_index = 0;
+    for (int i = 0; i < spec->layer_count; i++) {
+        run_attention(self, i);
+        if (spec->post_norms)
+            stack_norm(self, weights->layers[i].attention_norm, self->space.residual, self->token_count);
+        run_feed_forward(self, i, sparse_index);
+        if (spec->post_norms)
+            stack_norm(self, weights->layers[i].mlp_norm, self->space.residual, self->token_count);
+        sparse_index += spec->layers[i].experts.count > 0;
+    }
+}

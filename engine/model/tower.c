@@ -1,0 +1,192 @@
+/* All of a step's tiles run as one batch. Its inputs and results lie in the workspace, which the step's
+ * forward pass takes over once the tokens' rows are in the store. */
+#include "engine/model/tower.h"
+
+#include "engine/model/dense.h"
+#include "engine/model/patches.h"
+
+enum {
+    SITE_TILES,
+    SITE_WINDOWS
+};
+
+enum {
+    PATCHES_PER_BATCH_TOKEN = 2, /* so that a tower holds up a step about as long as a full batch of text */
+    USUAL_TILE_SIDE = 8          /* in tokens, for sizing a tower that takes tiles of any size */
+};
+
+typedef struct {
+    patch_inputs inputs; /* first, to reach the device in one copy */
+    size_t input_bytes;
+    stack_space layers;
+    char *cache;
+    float *staged; /* the patches before a class token joins them, or their averages */
+    dense_pass connector;
+    size_t bytes;
+} tower_space;
+
+static patch_counts usual_tile(const vision_spec *vision)
+{
+    int side =
+        vision->patch_size * (vision->grid_side ? vision->grid_side : USUAL_TILE_SIDE * vision->merge_side);
+    patch_counts counts = {0};
+    patches_count(vision, side, side, &counts);
+    return counts;
+}
+
+bool tower_size(model *self, stk_error *err)
+{
+    const vision_spec *vision = &self->design.vision;
+    self->tower.target = &self->target;
+    self->tower.spec = &vision->tower;
+    self->tower.weights = &self->weights.tower;
+    self->tower.activation_type = self->text.activation_type;
+    for (int i = 0; i < vision->tower.layer_count; i++)
+        self->tower.places[i].site = vision->tower.layers[i].attention.local ? SITE_WINDOWS : SITE_TILES;
+    patch_counts tile = usual_tile(vision);
+    int64_t tile_count = (int64_t)PATCHES_PER_BATCH_TOKEN * self->options.max_batch_tokens / tile.patch_count;
+    self->info.vision = (vision_info){
+        .feature_row_bytes = self->design.text.hidden_size * sizeof(float),
+        .max_encoded_tokens = (int)MAX(tile_count, 1) * tile.token_count,
+        .attends_both_ways = vision->attends_both_ways,
+    };
+    return whole_attention_open(&self->tower_attention, &self->tower, self->options.block_size,
+                                self->info.type, err);
+}
+
+/* With a NULL base it only finds the size. */
+static tower_space lay_out(const model *self, const patch_counts *counts, char *base)
+{
+    const vision_spec *vision = &self->design.vision;
+    arena memory = {.base = base};
+    tower_space space = {.inputs = patches_lay_out(self, counts, &memory)};
+    space.input_bytes = memory.used_bytes;
+    size_t patch_scratch = stack_scratch_bytes(&self->tower, &self->weights.patches, counts->patch_count);
+    space.layers = stack_lay_out(&self->tower, counts->patch_count, patch_scratch, &memory);
+    int sequence_count = MAX(counts->tile_count, counts->window_count);
+    space.cache =
+        arena_take(&memory, whole_cache_bytes(&self->tower_attention, counts->patch_count, sequence_count));
+    if (vision->tower.vocabulary_size || vision->averages)
+        space.staged = arena_take(&memory, sizeof(float) * counts->merged_count * vision->tower.hidden_size);
+    space.connector = dense_lay_out(&self->tower, &vision->connector, self->weights.connector,
+                                    counts->merged_count, &memory);
+    space.bytes = memory.used_bytes;
+    return space;
+}
+
+size_t tower_workspace_bytes(const model *self)
+{
+    patch_counts tile = usual_tile(&self->design.vision);
+    int count = self->info.vision.max_encoded_tokens / tile.token_count;
+    patch_counts all = {count, count * tile.window_count, count * tile.patch_count, count * tile.merged_count,
+                        count * tile.token_count};
+    return lay_out(self, &all, NULL).bytes;
+}
+
+static void embed_patches(const model *self, const tower_space *space)
+{
+    const backend *target = &self->target;
+    const model_spec *spec = self->tower.spec;
+    const stack_weights *weights = self->tower.weights;
+    const patch_inputs *inputs = &space->inputs;
+    float *projected = spec->vocabulary_size ? space->staged : space->layers.residual;
+    target->ops->linear(target->dev, &(linear_args){
+                                         .row_count = inputs->counts.patch_count,
+                                         .input = inputs->pixels,
+                                         .weight = &self->weights.patches.weight,
+                                         .bias = self->weights.patches.bias,
+                                         .scale = 1,
+                                         .output = {projected, DTYPE_F32},
+                                         .scratch = space->layers.scratch,
+                                     });
+    embed_args embed = {
+        .token_count = inputs->counts.patch_count, .scale = 1, .output = space->layers.residual};
+    if (spec->vocabulary_size) {
+        embed.tokens = inputs->sources;
+        embed.table = &weights->embedding;
+        embed.features = projected;
+        embed.positions = inputs->positions;
+        embed.position_table = &weights->positions;
+    } else {
+        embed.tokens = inputs->positions;
+        embed.table = &weights->positions;
+        embed.accumulate = true;
+    }
+    if (spec->learned_position_count)
+        target->ops->embed(target->dev, &embed);
+}
+
+/* Gives the connector's rows. */
+static const float *run_tower(const model *self, const tower_space *space)
+{
+    const patch_inputs *inputs = &space->inputs;
+    stack_pass pass = {
+        .stack = &self->tower,
+        .space = space->layers,
+        .token_count = inputs->counts.patch_count,
+        .positions = inputs->positions,
+        .sites = {[SITE_TILES] = whole_site(&self->tower_attention, &inputs->tiles, space->cache),
+                  [SITE_WINDOWS] = whole_site(&self->tower_attention, &inputs->windows, space->cache)},
+    };
+    embed_patches(self, space);
+    stack_run(&pass);
+    stack_norm(&pass, self->weights.tower.final_norm, space->layers.residual, pass.token_count);
+    /* Patches that are laid side by side already are. */
+    float *merged = self->design.vision.averages ? space->staged : space->layers.residual;
+    if (self->design.vision.averages)
+        self->target.ops->pool(self->target.dev, &(pool_args){
+                                                     .row_count = inputs->counts.merged_count,
+                                                     .width = self->tower.spec->hidden_size,
+                                                     .input = space->layers.residual,
+                                                     .starts = inputs->merge_starts,
+                                                     .counts = inputs->merge_counts,
+                                                     .output = merged,
+                                                 });
+    return dense_run(&self->target, &space->connector, self->weights.connector_norm, merged);
+}
+
+static bool count_patches(const model *self, const encoder_item *items, int item_count, patch_counts *counts,
+                          stk_error *err)
+{
+    for (int i = 0; i < item_count; i++) {
+        const image_tile *tile = items[i].tile;
+        int before = counts->token_count;
+        patches_count(&self->design.vision, tile->picture.width, tile->picture.height, counts);
+        if (counts->token_count - before != tile->token_count || tile->token_count < 1)
+            return FAIL(err, STK_INVALID,
+                        "the image processor gives %d tokens to a tile of %dx%d, and the vision tower %d; "
+                        "its settings do not suit config.json",
+                        tile->token_count, tile->picture.width, tile->picture.height,
+                        counts->token_count - before);
+    }
+    return true;
+}
+
+bool model_encode(model *self, const encoder_item *items, int item_count, stk_error *err)
+{
+    if (item_count == 0)
+        return true;
+    const backend *target = &self->target;
+    host_buffer *staging = &launching_slot(self)->patches;
+    patch_counts counts = {0};
+    if (!count_patches(self, items, item_count, &counts, err))
+        return false;
+    tower_space space = lay_out(self, &counts, self->workspace.base);
+    if (!model_grow_region(self, &self->workspace, space.bytes, err) ||
+        !model_grow_host_buffer(self, staging, space.input_bytes, err))
+        return false;
+    patch_inputs staged = patches_lay_out(self, &counts, &(arena){.base = staging->data});
+    patches_fill(self, &staged, items);
+    target->ops->copy_to_device(target->dev, self->workspace.base, staging->data, space.input_bytes);
+
+    pool_args store = {.width = self->design.text.hidden_size,
+                       .input = run_tower(self, &space),
+                       .starts = space.inputs.token_rows};
+    for (int i = 0; i < item_count; i++) {
+        store.row_count = items[i].tile->token_count;
+        store.output = (float *)self->features.base + (size_t)items[i].first_row * store.width;
+        target->ops->pool(target->dev, &store);
+        store.starts += store.row_count;
+    }
+    return true;
+}
