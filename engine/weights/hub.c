@@ -148,7 +148,8 @@ bool hub_resolve(const char *name, const hub_options *options, hub_location *loc
     }
     if (state == SNAPSHOT_UNUSABLE || options->refresh || cause.status == STK_CANCELLED)
         return FAIL(err, cause.status, "%s", cause.message);
-    log_line(LOG_LEVEL_WARNING, "using the cached files of %s, which may lack the tokenizer: %s",
+    log_line(LOG_LEVEL_WARNING,
+             "using the cached files of %s, which may lack the tokenizer or other settings: %s",
              repository.id, cause.message);
     return true;
 }

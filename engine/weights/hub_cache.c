@@ -13,8 +13,24 @@ enum {
     MAX_REF_BYTES = 256
 };
 
+typedef enum {
+    FOR_ALL,
+    FOR_EMBEDDERS,
+    FOR_VISION,
+} file_audience;
+
 /* Another program may have fetched a model without these. */
-static const char *const TOKENIZER_FILES[] = {"tokenizer.json", "tokenizer_config.json"};
+static const struct {
+    const char *name;
+    file_audience audience;
+} OPTIONAL_FILES[] = {
+    {"tokenizer.json", FOR_ALL},
+    {"tokenizer_config.json", FOR_ALL},
+    {MODULES_FILE, FOR_EMBEDDERS},
+    {"sentence_bert_config.json", FOR_EMBEDDERS},
+    {"preprocessor_config.json", FOR_VISION},
+    {"processor_config.json", FOR_VISION},
+};
 
 bool hub_home_path(char out[PATH_MAX], const char *name, stk_error *err)
 {
@@ -104,6 +120,43 @@ static bool read_commit(const hub_repository *repository, char commit[HUB_COMMIT
     return hub_is_hex(commit, HUB_COMMIT_DIGITS);
 }
 
+static bool concerns(file_audience audience, const char *folder)
+{
+    if (audience == FOR_ALL)
+        return true;
+    char path[PATH_MAX];
+    json_t *config = path_join(path, folder, HUB_CONFIG_FILE, NULL) ? json_read_object(path, NULL) : NULL;
+    bool concerned = audience == FOR_VISION ? json_member(config, "vision_config") != NULL
+                                            : head_of(config, folder) == HEAD_NONE;
+    json_decref(config);
+    return concerned;
+}
+
+static bool lacks_optional_file(const char *folder, size_t index)
+{
+    return !has_file(folder, OPTIONAL_FILES[index].name) && concerns(OPTIONAL_FILES[index].audience, folder);
+}
+
+/* Whether the Pooling and Dense modules that a snapshot lists are there. */
+static bool has_modules(const char *folder, bool with_weights)
+{
+    json_t *modules = modules_read(folder, NULL);
+    bool complete = true;
+    for (size_t i = 0; complete && i < json_array_size(modules); i++) {
+        const char *type = json_string_value(json_member(json_array_get(modules, i), "type"));
+        const char *name = json_string_value(json_member(json_array_get(modules, i), "path"));
+        char path[PATH_MAX];
+        if (!type || !module_path_is_plain(name) || !path_join(path, folder, name, NULL))
+            continue;
+        bool dense = strstr(type, ".Dense") != NULL;
+        if (dense || strstr(type, ".Pooling"))
+            complete = has_file(path, HUB_CONFIG_FILE) &&
+                       (!dense || !with_weights || has_file(path, HUB_WEIGHTS_FILE));
+    }
+    json_decref(modules);
+    return complete;
+}
+
 snapshot_state hub_snapshot_find(const hub_repository *repository, bool with_weights, char folder[PATH_MAX])
 {
     char commit[HUB_COMMIT_DIGITS + 1];
@@ -112,10 +165,10 @@ snapshot_state hub_snapshot_find(const hub_repository *repository, bool with_wei
         !repository_path(absent, repository, ".no_exist", commit, NULL) ||
         !has_file(folder, HUB_CONFIG_FILE) || (with_weights && !has_weights(folder)))
         return SNAPSHOT_UNUSABLE;
-    for (size_t i = 0; i < COUNT_OF(TOKENIZER_FILES); i++)
-        if (!has_file(folder, TOKENIZER_FILES[i]) && !has_file(absent, TOKENIZER_FILES[i]))
+    for (size_t i = 0; i < COUNT_OF(OPTIONAL_FILES); i++)
+        if (!has_file(absent, OPTIONAL_FILES[i].name) && lacks_optional_file(folder, i))
             return SNAPSHOT_UNSURE;
-    return SNAPSHOT_COMPLETE;
+    return has_modules(folder, with_weights) ? SNAPSHOT_COMPLETE : SNAPSHOT_UNSURE;
 }
 
 /* Readers see the old text or the new, never a part. */
@@ -145,9 +198,9 @@ bool hub_snapshot_publish(const hub_repository *repository, const char *commit, 
     if (!repository_path(snapshot, repository, "snapshots", commit, err) ||
         !repository_path(absent, repository, ".no_exist", commit, err))
         return false;
-    for (size_t i = 0; i < COUNT_OF(TOKENIZER_FILES); i++)
-        if (!has_file(snapshot, TOKENIZER_FILES[i]) &&
-            !(path_join(path, absent, TOKENIZER_FILES[i], err) && replace_file(path, "", err)))
+    for (size_t i = 0; i < COUNT_OF(OPTIONAL_FILES); i++)
+        if (lacks_optional_file(snapshot, i) &&
+            !(path_join(path, absent, OPTIONAL_FILES[i].name, err) && replace_file(path, "", err)))
             return false;
     char current[HUB_COMMIT_DIGITS + 1];
     if (read_commit(repository, current) && strcmp(current, commit) == 0)

@@ -324,13 +324,14 @@ bool hub_client_commit(hub_client *client, char commit[HUB_COMMIT_DIGITS + 1], s
     return ok;
 }
 
-json_t *hub_client_list(hub_client *client, const char *commit, stk_error *err)
+bool hub_client_list(hub_client *client, const char *commit, const char *folder, json_t *files,
+                     stk_error *err)
 {
     char url[URL_BYTES];
-    snprintf(url, sizeof url, "%s/api/models/%s/tree/%s", client->endpoint, client->repository->id, commit);
+    snprintf(url, sizeof url, "%s/api/models/%s/tree/%s%s", client->endpoint, client->repository->id, commit,
+             folder ? "/" : "");
     size_t endpoint_length = strlen(client->endpoint);
-    json_t *files = json_object();
-    bool ok = files || FAIL_NO_MEMORY(err);
+    bool ok = !folder || append_escaped(client, url, folder, err);
     for (int page = 0; ok && *url && page < MAX_PAGES; page++) {
         json_t *entries = fetch_json(client, url, err);
         ok = entries != NULL;
@@ -348,10 +349,7 @@ json_t *hub_client_list(hub_client *client, const char *commit, stk_error *err)
         if (!next)
             *url = '\0';
     }
-    if (ok)
-        return files;
-    json_decref(files);
-    return NULL;
+    return ok;
 }
 
 bool hub_client_get(hub_client *client, const char *commit, const char *file, uint64_t offset, hub_sink *sink,
@@ -362,5 +360,13 @@ bool hub_client_get(hub_client *client, const char *commit, const char *file, ui
     client->sink = sink;
     client->sink_context = context;
     client->offset = offset;
-    return append_escaped(client, url, file, err) && fetch(client, url, file, err);
+    size_t folder_length = strcspn(file, "/");
+    if (!file[folder_length])
+        return append_escaped(client, url, file, err) && fetch(client, url, file, err);
+    char folder[NAME_MAX + 1];
+    snprintf(folder, sizeof folder, "%.*s", (int)folder_length, file);
+    if (!append_escaped(client, url, folder, err))
+        return false;
+    snprintf(url + strlen(url), sizeof url - strlen(url), "/");
+    return append_escaped(client, url, file + folder_length + 1, err) && fetch(client, url, file, err);
 }

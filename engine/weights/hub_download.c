@@ -26,8 +26,17 @@ static const double GIGABYTE = 1e9;
 
 /* The config goes last, so a snapshot that has it has the others. */
 static const char *const DESCRIPTION_FILES[] = {
-    "tokenizer.json",     "tokenizer_config.json",  "special_tokens_map.json", "chat_template.jinja",
-    "chat_template.json", "generation_config.json", HUB_CONFIG_FILE,
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "generation_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "sentence_bert_config.json",
+    MODULES_FILE,
+    HUB_CONFIG_FILE,
 };
 
 typedef struct {
@@ -218,7 +227,7 @@ static bool take_lock(const cached_file *file, int lock, stk_error *err)
 static bool link_blob(const cached_file *file, stk_error *err)
 {
     char target[SHA256_DIGITS + 32];
-    snprintf(target, sizeof target, "../../blobs/%s", file->hash);
+    snprintf(target, sizeof target, "%s../../blobs/%s", strchr(file->name, '/') ? "../" : "", file->hash);
     if (is_whole(file, file->link))
         return true;
     unlink(file->link);
@@ -237,8 +246,9 @@ static bool fetch_file(download *job, const char *name, stk_error *err)
     char lock_name[SHA256_DIGITS + 8];
     char path[PATH_MAX];
     snprintf(lock_name, sizeof lock_name, "%s.lock", file.hash);
-    if (!path_join(path, job->repository->folder, "blobs", err) || !folder_create(path, 0777, err) ||
-        !folder_create(job->snapshot, 0777, err) || !folder_create(job->repository->lock_folder, 0777, err) ||
+    snprintf(path, sizeof path, "%.*s", (int)(strrchr(file.link, '/') - file.link), file.link);
+    if (!folder_create(path, 0777, err) || !path_join(path, job->repository->folder, "blobs", err) ||
+        !folder_create(path, 0777, err) || !folder_create(job->repository->lock_folder, 0777, err) ||
         !path_join(path, job->repository->lock_folder, lock_name, err))
         return false;
     int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -268,6 +278,33 @@ static bool explain_no_weights(const download *job, stk_error *err)
                 job->repository->id);
 }
 
+static bool want_if_listed(const download *job, json_t *wanted, const char *name, stk_error *err)
+{
+    return !json_member(job->listing, name) || json_object_set_new(wanted, name, json_true()) == 0 ||
+           FAIL_NO_MEMORY(err);
+}
+
+/* The modules of sentence-transformers each have a folder, unless they have no settings. */
+static bool choose_module_files(download *job, json_t *wanted, stk_error *err)
+{
+    if (!json_member(job->listing, MODULES_FILE))
+        return true;
+    json_t *modules = fetch_file(job, MODULES_FILE, err) ? modules_read(job->snapshot, err) : NULL;
+    bool ok = modules || FAIL_WITHIN(err, MODULES_FILE);
+    for (size_t i = 0; ok && i < json_array_size(modules); i++) {
+        const char *folder = json_string_value(json_member(json_array_get(modules, i), "path"));
+        if (!module_path_is_plain(folder) || !json_member(job->listing, folder))
+            continue;
+        char name[PATH_MAX];
+        ok = hub_client_list(job->client, job->commit, folder, job->listing, err) &&
+             path_join(name, folder, HUB_CONFIG_FILE, err) && want_if_listed(job, wanted, name, err) &&
+             path_join(name, folder, HUB_WEIGHTS_FILE, err) &&
+             (job->options->without_weights || want_if_listed(job, wanted, name, err));
+    }
+    json_decref(modules);
+    return ok;
+}
+
 /* Adds the names to `wanted`'s keys, in the order in which to fetch them. */
 static bool choose_files(download *job, json_t *wanted, stk_error *err)
 {
@@ -275,10 +312,12 @@ static bool choose_files(download *job, json_t *wanted, stk_error *err)
         return FAIL(err, STK_UNSUPPORTED,
                     "%s has no " HUB_CONFIG_FILE "; choose a copy in transformers' format",
                     job->repository->id);
+    if (!choose_module_files(job, wanted, err) ||
+        (!json_member(job->listing, "tokenizer.json") && !want_if_listed(job, wanted, "vocab.txt", err)))
+        return false;
     for (size_t i = 0; i < COUNT_OF(DESCRIPTION_FILES); i++)
-        if (json_member(job->listing, DESCRIPTION_FILES[i]) &&
-            json_object_set_new(wanted, DESCRIPTION_FILES[i], json_true()) != 0)
-            return FAIL_NO_MEMORY(err);
+        if (!want_if_listed(job, wanted, DESCRIPTION_FILES[i], err))
+            return false;
     if (job->options->without_weights)
         return true;
     if (json_member(job->listing, HUB_WEIGHTS_FILE))
@@ -326,8 +365,11 @@ static bool fetch_snapshot(download *job, json_t *wanted, stk_error *err)
     if (!hub_client_commit(job->client, job->commit, err))
         return false;
     snprintf(relative, sizeof relative, "snapshots/%s", job->commit);
-    job->listing = hub_client_list(job->client, job->commit, err);
-    if (!job->listing || !path_join(job->snapshot, job->repository->folder, relative, err) ||
+    job->listing = json_object();
+    if (!job->listing)
+        return FAIL_NO_MEMORY(err);
+    if (!hub_client_list(job->client, job->commit, NULL, job->listing, err) ||
+        !path_join(job->snapshot, job->repository->folder, relative, err) ||
         !choose_files(job, wanted, err) || !measure_files(job, wanted, err))
         return false;
     const char *name;

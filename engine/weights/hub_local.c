@@ -17,20 +17,21 @@ enum {
 
 static const char *task_of(const char *folder)
 {
-    static const char *const suffixes[][2] = {{"ForCausalLM", "generate"},
-                                              {"LMHeadModel", "generate"},
-                                              {"ForConditionalGeneration", "generate"},
-                                              {"ForSequenceClassification", "classify"},
-                                              {"Model", "embed"}};
+    static const char *const tasks[] = {
+        [HEAD_UNSTATED] = "other",
+        [HEAD_UNKNOWN] = "other",
+        [HEAD_LANGUAGE] = "generate",
+        [HEAD_NONE] = "embed",
+        [HEAD_SEQUENCE_CLASSES] = "classify",
+        [HEAD_TOKEN_CLASSES] = "reward",
+        [HEAD_REWARD] = "reward",
+        [HEAD_PROCESS_REWARD] = "reward",
+    };
     char path[PATH_MAX];
     json_t *config = path_join(path, folder, HUB_CONFIG_FILE, NULL) ? json_read_object(path, NULL) : NULL;
-    const char *architecture = json_string_value(json_array_get(json_member(config, "architectures"), 0));
-    const char *task = NULL;
-    for (size_t i = 0; architecture && !task && i < COUNT_OF(suffixes); i++)
-        if (strstr(architecture, suffixes[i][0]))
-            task = suffixes[i][1];
+    stored_head head = head_of(config, folder);
     json_decref(config);
-    return task ? task : "other";
+    return tasks[head];
 }
 
 static void measure_folder(const char *folder, json_int_t *bytes, json_int_t *modified_time)
@@ -107,9 +108,11 @@ static bool gather(json_t *models, json_t *aliases, const char *root)
     json_object_foreach (aliases, alias, entry) {
         const char *id = json_string_value(json_member(entry, "id"));
         json_int_t bytes = (json_int_t)(json_number_value(json_member(entry, "gigabytes")) * 1e9);
+        const char *task = json_string_value(json_member(entry, "task"));
         if (ok && !json_member(models, id))
-            ok = json_object_set_new(models, id,
-                                     json_pack("{s:s, s:I}", "task", "generate", "bytes", bytes)) == 0;
+            ok = json_object_set_new(
+                     models, id, json_pack("{s:s, s:I}", "task", task ? task : "generate", "bytes", bytes)) ==
+                 0;
         ok = ok && json_object_set_new(json_member(models, id), "alias", json_string(alias)) == 0 &&
              json_object_update_missing(json_member(models, id), entry) == 0;
     }

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/json.h"
+#include "engine/weights/head.h"
 #include "engine/weights/hub.h"
 
 #define HUB_CONFIG_FILE "config.json"
@@ -25,7 +26,8 @@ typedef struct {
 
 /* ---- hub.c: names ---- */
 
-/* Each alias's {id, gigabytes, description}: those compiled in, with the user's aliases.json over them. */
+/* Each alias's {id, gigabytes, description, task}: those compiled in, with the user's aliases.json over them.
+ */
 json_t *hub_aliases(stk_error *err);
 /* Reads an alias or org/name[@revision]. */
 bool hub_repository_find(const char *name, hub_repository *repository, stk_error *err);
@@ -34,7 +36,7 @@ bool hub_repository_find(const char *name, hub_repository *repository, stk_error
 
 typedef enum {
     SNAPSHOT_UNUSABLE,
-    SNAPSHOT_UNSURE, /* lacks a tokenizer file, which the repository may or may not have */
+    SNAPSHOT_UNSURE, /* lacks a file that describes the model, which the repository may or may not have */
     SNAPSHOT_COMPLETE,
 } snapshot_state;
 
@@ -48,7 +50,7 @@ bool hub_is_safe_path(const char *path);
 snapshot_state hub_snapshot_find(const hub_repository *repository, bool with_weights, char folder[PATH_MAX]);
 /* The names of the shards that a snapshot's index lists, as an object's keys. */
 json_t *hub_snapshot_shards(const char *folder, stk_error *err);
-/* Notes which tokenizer files the snapshot rightly lacks, and points the revision at it. */
+/* Notes which such files the snapshot rightly lacks, and points the revision at it. */
 bool hub_snapshot_publish(const hub_repository *repository, const char *commit, stk_error *err);
 
 /* ---- hub_client.c: HTTP ---- */
@@ -65,8 +67,9 @@ void hub_client_close(hub_client *client);
 /* Ticks for a while. Fails only if cancelled. */
 bool hub_client_pause(hub_client *client, double seconds, stk_error *err);
 bool hub_client_commit(hub_client *client, char commit[HUB_COMMIT_DIGITS + 1], stk_error *err);
-/* The entries of the repository's top folder, by their paths. */
-json_t *hub_client_list(hub_client *client, const char *commit, stk_error *err);
+/* Adds to `files` the entries of one of the repository's folders, or with NULL of its top, by their paths. */
+bool hub_client_list(hub_client *client, const char *commit, const char *folder, json_t *files,
+                     stk_error *err);
 /* Gets a file from `offset` on, and goes on from where it was if the connection breaks. */
 bool hub_client_get(hub_client *client, const char *commit, const char *file, uint64_t offset, hub_sink *sink,
                     void *context, stk_error *err);

@@ -74,12 +74,20 @@ class MockHub:
         self.edit_entry(entry)
         return entry
 
+    def list_folder(self, prefix: str) -> list[dict[str, Any]]:
+        inside = [name.removeprefix(prefix) for name in self.files if name.startswith(prefix)]
+        folders = sorted({name.partition("/")[0] for name in inside if "/" in name})
+        files = [self.entry(prefix + name) for name in inside if "/" not in name]
+        return files + [{"type": "directory", "path": prefix + name, "size": 0} for name in folders]
+
     def answer(self, path: str, is_storage: bool, authorization: str | None) -> Answer:
         name = path.rpartition("/")[2]
         tree = f"/api/models/org/model/tree/{self.commit}"
-        entries = [self.entry(name) for name in self.files] if path.startswith(tree) else []
+        entries = self.list_folder("") if path.startswith(tree) else []
         if is_storage:
-            return 200, {}, self.files[name]
+            return 200, {}, self.files[path[1:]]
+        if path.startswith(f"{tree}/"):
+            return 200, {}, json.dumps(self.list_folder(f"{name}/")).encode()
         if path.startswith("/api/models/org/model/revision/"):
             if name not in ("main", "v1", self.commit):
                 return 404, {"X-Error-Code": "RevisionNotFound"}, b""
@@ -92,6 +100,7 @@ class MockHub:
             return 401, {}, b"Invalid username or password."
         if self.token and authorization != f"Bearer {self.token}":
             return 401, {"X-Error-Code": "GatedRepo"}, b""
+        name = path.partition(f"{self.commit}/")[2]
         if "lfs" in self.entry(name):
             return 302, {"Location": f"http://localhost:{self.storage.server_port}/{name}"}, b""
         return 200, {}, self.files[name]

@@ -38,7 +38,8 @@ class Client:
 
     def snapshot(self):
         folder = self.repository / "snapshots" / (self.repository / "refs/main").read_text()
-        return {path.name: path.read_bytes() for path in folder.iterdir()}
+        files = (path for path in folder.rglob("*") if path.is_file())
+        return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
     def partial_bytes(self):
         digest = self.hub.entry(WEIGHTS)["lfs"]["oid"]
@@ -70,6 +71,26 @@ def test_a_pull_fills_the_standard_cache_with_only_what_is_needed(client):
     assert client.snapshot() == needed
     assert try_to_load_from_cache("org/model", WEIGHTS, cache_dir=client.home / "hub")
     assert not scan_cache_dir(client.home / "hub").warnings
+
+
+def test_modules_are_fetched_with_their_folders_even_if_another_program_left_them_out(client):
+    classes = {"": "Transformer", "1_Pooling": "Pooling", "2 Dense": "Dense", "3_Normalize": "Normalize"}
+    modules = [{"path": path, "type": f"sentence_transformers.models.{name}"} for path, name in classes.items()]
+    client.hub.files |= {
+        "modules.json": json.dumps(modules).encode(),
+        "1_Pooling/config.json": b'{"pooling_mode": "mean"}',
+        "2 Dense/config.json": b'{"in_features": 0}',
+        "2 Dense/model.safetensors": b"weights",
+    }
+    needed = dict(client.hub.files)
+    client.hub.files |= {"onnx/config.json": b"{}", "2 Dense/pytorch_model.bin": b"pickle"}
+    client.run("pull", "org/model")
+    assert client.snapshot() == needed
+    assert json.loads(client.run("list", "--json").splitlines()[0])["task"] == "embed"
+
+    next(client.repository.glob("snapshots/*/1_Pooling/config.json")).unlink()
+    assert "in_features" in client.run("show", "org/model", status=1)
+    assert client.snapshot() == needed
 
 
 def test_a_cached_model_needs_no_network(client):
