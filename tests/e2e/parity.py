@@ -6,9 +6,10 @@ be at most twice as far from float32 as transformers is in the same type.
 
 import os
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from serving import Server
@@ -19,9 +20,11 @@ ON_GPU = DEVICE != "cpu"
 TOLERANCE = 0.001
 ALTERNATIVES = 4
 OUTPUT_TOKENS = 40
+CROWDING_ATTEMPTS = 5
 PROMPT_LENGTHS = (90, 1, 47, 64, 17, 75, 30, 9, 24)
 # A step cuts prompts into chunks, and the cache holds each request but not all of them.
 SMALL_ENGINE = ("--max-num-batched-tokens", 37, "--max-num-seqs", 8, "--kv-cache-tokens", 224)
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -60,14 +63,22 @@ def generate(server: Server, prompts: list[list[int]], **fields: Any) -> tuple[l
     return sequences, reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
+def until_preempted(server: Server, crowd: Callable[[], Result]) -> Result:
+    """On a busy machine, requests that were sent together may still run one after another."""
+    for _ in range(CROWDING_ATTEMPTS):
+        result = crowd()
+        if server.wait_until_idle()["preemptions"] > 0:
+            return result
+    raise AssertionError("no request was preempted")
+
+
 def exercise(server: Server, vocabulary_size: int) -> dict[str, list[Scored]]:
     """Takes a server with SMALL_ENGINE through chunked, cached and preempted batches."""
     prompts = random_prompts(vocabulary_size)
     chunked, _ = generate(server, prompts[:2], prompt_logprobs=ALTERNATIVES)
     cached, cached_count = generate(server, [chunked[0].tokens + prompts[4]])
     assert cached_count >= len(prompts[0])
-    preempted, _ = generate(server, prompts[1:])
-    assert server.wait_until_idle()["preemptions"] > 0
+    preempted = until_preempted(server, lambda: generate(server, prompts[1:])[0])
     return {"chunked": chunked, "cached": cached, "preempted": preempted}
 
 

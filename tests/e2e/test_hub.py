@@ -75,7 +75,9 @@ def test_a_pull_fills_the_standard_cache_with_only_what_is_needed(client):
 
 def test_modules_are_fetched_with_their_folders_even_if_another_program_left_them_out(client):
     classes = {"": "Transformer", "1_Pooling": "Pooling", "2 Dense": "Dense", "3_Normalize": "Normalize"}
-    modules = [{"path": path, "type": f"sentence_transformers.models.{name}"} for path, name in classes.items()]
+    modules = [
+        {"path": path, "type": f"sentence_transformers.models.{name}"} for path, name in classes.items()
+    ]
     client.hub.files |= {
         "modules.json": json.dumps(modules).encode(),
         "1_Pooling/config.json": b'{"pooling_mode": "mean"}',
@@ -86,10 +88,10 @@ def test_modules_are_fetched_with_their_folders_even_if_another_program_left_the
     client.hub.files |= {"onnx/config.json": b"{}", "2 Dense/pytorch_model.bin": b"pickle"}
     client.run("pull", "org/model")
     assert client.snapshot() == needed
-    assert json.loads(client.run("list", "--json").splitlines()[0])["task"] == "embed"
+    assert json.loads(client.run("list", "--json"))[0]["task"] == "embed"
 
     next(client.repository.glob("snapshots/*/1_Pooling/config.json")).unlink()
-    assert "in_features" in client.run("show", "org/model", status=1)
+    client.run("run", "org/model", "Hi", "--runner", "generate", "--max-tokens", "1")
     assert client.snapshot() == needed
 
 
