@@ -1,5 +1,5 @@
 # `make run` builds stoker and opens the console. `make test` runs every check that needs no GPU,
-# `make test-gpu` those that need one, and `make bench` the benchmarks.
+# `make test-gpu` those that need one, and `make bench` the benchmarks. mk/install.mk installs and packages.
 # Options: CUDA=1 or 0 (default: 1 where a GPU is present), SANITIZE=address,undefined or thread, WERROR=1.
 
 comma := ,
@@ -18,7 +18,7 @@ EMBEDDED_FILES := $(sort $(shell find configs chat_templates -name '*.json' -o -
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
 PACKAGES := jansson libpcre2-8 libutf8proc libevent_core libevent_extra libevent_pthreads libcurl libcrypto \
-            ncursesw readline md4c libpng libjpeg libwebp libwebpdemux libpng
+            ncursesw readline md4c libpng libjpeg libwebp libwebpdemux
 # The plug-in and the program must agree on the op table.
 OPS_BUILD_ID := $(shell cat kernels/ops.h kernels/args.h kernels/matrix.h kernels/dtype.h base/status.h | cksum | cut -d' ' -f1)
 
@@ -80,5 +80,6 @@ $(BUILD)/stoker: $(BUILD)/obj/tui/main.o $(BUILD)/libtui.a $(BUILD)/libstoker.a
 	@$(LINK) $^ $(LIBS) -o $@
 
 include mk/cuda.mk
+include mk/install.mk
 include mk/test.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -22,7 +22,6 @@ need_library md4c libmd4c-dev
 need_library libpng libpng-dev
 need_library libjpeg libjpeg-dev
 need_library libwebpdemux libwebp-dev
-need_library libpng libpng-dev
 if [ "$1" = test ]; then
     need_library cmocka libcmocka-dev
     need_command clang-format clang-format

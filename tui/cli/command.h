@@ -34,5 +34,6 @@ int bench_throughput_command(invocation *call);
 int bench_serve_command(invocation *call);
 int bench_kernels_command(invocation *call);
 int tune_command(invocation *call);
+int doctor_command(invocation *call);
 
 #endif
