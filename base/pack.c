@@ -47,3 +47,14 @@ const char *pack_string(pack *self, const char *text)
 {
     return text ? pack_text(self, text, strlen(text)) : NULL;
 }
+
+const char *const *pack_strings(pack *self, const char *const *texts, int count)
+{
+    const char **copies = pack_take(self, (size_t)count * sizeof *copies);
+    for (int i = 0; i < count; i++) {
+        const char *copy = pack_string(self, texts[i]);
+        if (copies)
+            copies[i] = copy;
+    }
+    return copies;
+}

@@ -20,5 +20,7 @@ void *pack_copy(pack *self, const void *source, size_t bytes);
 const char *pack_text(pack *self, const char *text, size_t length);
 /* NULL stays NULL. */
 const char *pack_string(pack *self, const char *text);
+/* An array of pointers, then the strings. */
+const char *const *pack_strings(pack *self, const char *const *texts, int count);
 
 #endif

@@ -9,6 +9,8 @@
 #include "engine/core/engine.h"
 #include "engine/core/guidance.h"
 #include "engine/core/output.h"
+#include "engine/core/pooling.h"
+#include "engine/core/task.h"
 
 static int output_limit(const request *self)
 {
@@ -20,64 +22,52 @@ static int output_limit(const request *self)
     return asked < 0 ? limit : MIN(limit, asked);
 }
 
-/* Without prefix caching, choices still share their prompt's blocks, under a key that nobody else has. */
-static uint64_t root_key(const request *self)
-{
-    uint64_t key = self->model->identity;
-    if (self->model->options->no_prefix_caching)
-        return hash_mix(key, self->report.id);
-    for (const char *salt = self->params->cache_salt; salt && *salt; salt++)
-        key = hash_mix(~key, (unsigned char)*salt);
-    return key;
-}
-
-static bool make_choices(request *self, const prompt *source, stk_error *err)
+static bool prepare_generation(request *self, const prompt *source, stk_error *err)
 {
     const stk_request *params = self->params;
     const served_model *served = self->model;
-    self->choices = calloc((size_t)params->choice_count, sizeof *self->choices);
-    if (!self->choices)
-        return FAIL_NO_MEMORY(err);
-    self->choice_count = params->choice_count;
-    self->unfinished_count = params->choice_count;
     self->max_tokens = output_limit(self);
+    if (!request_make_choices(self, params->choice_count, err))
+        return false;
     uint64_t seed = params->has_seed ? params->seed : random_bits();
-    uint64_t key = root_key(self);
     for (int i = 0; i < self->choice_count; i++) {
         choice *item = &self->choices[i];
-        *item = (choice){.owner = self, .index = i, .stop_token = -1};
         sampler_source sampling = {.request = params,
                                    .folder = &served->folder,
                                    .prompt = source->tokens.ids,
                                    .prompt_count = self->prompt_count,
                                    .vocabulary_size = served->sampled_vocabulary_size,
                                    .seed = hash_mix(seed, (uint64_t)i)};
-        /* A request that only scores its prompt still ends with a sample, which is dropped. */
-        int max_count = self->prompt_count + MAX(self->max_tokens, 1);
-        if (!sequence_init(&item->sequence, &served->layout, source->tokens.ids, self->prompt_count,
-                           max_count, i == 0 && params->prompt_logprobs >= 0) ||
-            !sampler_init(&item->sampler, &sampling))
+        if (!sampler_init(&item->sampler, &sampling))
             return FAIL_NO_MEMORY(err);
-        item->sequence.priority = params->priority;
-        item->sequence.arrival = self->report.id * STK_MAX_CHOICES + (uint64_t)i;
-        item->sequence.tables.shares = !served->options->no_prefix_caching || self->choice_count > 1;
-        item->sequence.tables.root_key = key;
-        if (!reply_init(&item->reply, served, params, source, err))
+        if (!choice_set_prompt(item, source->tokens.ids, self->prompt_count, err) ||
+            !reply_init(&item->reply, served, params, source, err))
             return false;
     }
-    return true;
+    if (params->prompt_logprobs >= 0)
+        self->choices[0].sequence.next_output = 0;
+    return guidance_prepare(self, source, err);
+}
+
+static bool prepare_to_run(request *self, prompt *source, stk_error *err)
+{
+    bool fits = prompt_fit(source, self->model, self->params, err);
+    self->prompt_count = (int)source->tokens.count;
+    if (!fits)
+        return false;
+    if (task_pools(self->params, self->model))
+        return pooling_prepare(self, source, err);
+    return prepare_generation(self, source, err);
 }
 
 static bool prepare(request *self, prompt *source, event_node **accepted, stk_error *err)
 {
-    bool generates = self->params->task == STK_TASK_GENERATE;
     if (request_is_unwanted(self))
         return FAIL(err, STK_CANCELLED, "the request was cancelled");
     if (!prompt_build(source, self->model, self->params, err))
         return false;
-    bool fits = !generates || prompt_fit(source, self->model, self->params, err);
     self->prompt_count = (int)source->tokens.count;
-    if (!fits || (generates && (!make_choices(self, source, err) || !guidance_prepare(self, source, err))))
+    if (self->params->task != STK_TASK_TOKENIZE && !prepare_to_run(self, source, err))
         return false;
     *accepted = output_accepted_event(self, source);
     return *accepted || FAIL_NO_MEMORY(err);
@@ -91,7 +81,7 @@ static event_node *take_in(stk_engine *engine, request *item)
     event_node *accepted = NULL;
     bool ok = prepare(item, &source, &accepted, &problem);
     prompt_free(&source);
-    if (ok && item->params->task == STK_TASK_GENERATE)
+    if (ok && item->params->task != STK_TASK_TOKENIZE)
         return accepted;
     if (ok)
         event_send(accepted);

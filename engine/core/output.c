@@ -218,6 +218,34 @@ event_node *output_event(choice *self, double now)
     return node;
 }
 
+static event_node *pack_values(pack *room, const request *self)
+{
+    const value_table *values = &self->values;
+    event_node *node = pack_take(room, sizeof *node);
+    size_t count = (size_t)values->row_count * (size_t)values->width;
+    const float *items = pack_copy(room, values->items, count * sizeof *items);
+    const char *const *labels = values->labels ? pack_strings(room, values->labels, values->width) : NULL;
+    if (!node)
+        return NULL;
+    reporter_stamp(&self->report, node, STK_EVENT_OUTPUT);
+    node->event.finish = STK_FINISH_STOP;
+    node->event.values = items;
+    node->event.value_rows = values->row_count;
+    node->event.value_width = values->width;
+    node->event.labels = labels;
+    return node;
+}
+
+event_node *output_values_event(const request *self, double now)
+{
+    pack room = {0};
+    pack_values(&room, self);
+    event_node *node = pack_allocate(&room) ? pack_values(&room, self) : NULL;
+    if (node)
+        add_totals(self, &node->event, now);
+    return node;
+}
+
 event_node *output_end_event(request *self, const stk_error *outcome, double now)
 {
     event_node *node = reporter_end(&self->report, outcome);

@@ -10,10 +10,11 @@ bool output_take_score(request *self, const sample_result *result, stk_error *er
 bool output_take_token(choice *self, const sample_result *result, stk_error *err);
 void output_abort(choice *self);
 
-/* These two give NULL when memory runs out. */
+/* These three give NULL when memory runs out. */
 event_node *output_accepted_event(const request *self, const prompt *source);
 /* All that the choice has made since its last event. */
 event_node *output_event(choice *self, double now);
+event_node *output_values_event(const request *self, double now);
 /* A success if `outcome` is NULL. */
 event_node *output_end_event(request *self, const stk_error *outcome, double now);
 

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "engine/core/pair.h"
+#include "engine/core/task.h"
 
 static bool parse_field(const char *name, const char *text, json_type type, json_t **out, stk_error *err)
 {
@@ -42,21 +44,49 @@ static bool render(prompt *self, const served_model *served, const stk_request *
     return ok;
 }
 
+static bool count_closing_tokens(prompt *self, const served_model *served, const chat_prompt *rendered,
+                                 stk_error *err)
+{
+    size_t start =
+        rendered->span_count > 0 ? rendered->spans[rendered->span_count - 1].end : rendered->text.length;
+    tokenizer_input input = {.text = buffer_text(&rendered->text) + start,
+                             .length = rendered->text.length - start};
+    token_list closing = {0};
+    bool ok = tokenizer_encode(served->tokenizer, &input, &closing, err);
+    self->closing_count = (int)closing.count;
+    free(closing.ids);
+    return ok;
+}
+
+bool prompt_take_rendered(prompt *self, const served_model *served, const stk_request *params,
+                          chat_prompt *rendered, stk_error *err)
+{
+    bool guards = params->messages && !served->options->special_tokens_in_messages;
+    tokenizer_input input = {.text = buffer_text(&rendered->text),
+                             .length = rendered->text.length,
+                             .plain_spans = rendered->spans,
+                             .plain_span_count = guards ? rendered->span_count : 0};
+    bool ok = tokenizer_encode(served->tokenizer, &input, &self->tokens, err) &&
+              (!task_pools(params, served) || count_closing_tokens(self, served, rendered, err));
+    self->text = rendered->text;
+    rendered->text = (buffer){0};
+    return ok;
+}
+
 static bool build_from_messages(prompt *self, const served_model *served, const stk_request *params,
                                 stk_error *err)
 {
     chat_prompt rendered = {0};
-    bool ok = render(self, served, params, &rendered, err);
-    tokenizer_input input = {.text = buffer_text(&rendered.text),
-                             .length = rendered.text.length,
-                             .plain_spans = rendered.spans,
-                             .plain_span_count =
-                                 served->options->special_tokens_in_messages ? 0 : rendered.span_count};
-    ok = ok && tokenizer_encode(served->tokenizer, &input, &self->tokens, err);
-    self->text = rendered.text;
-    rendered.text = (buffer){0};
+    bool ok = render(self, served, params, &rendered, err) &&
+              prompt_take_rendered(self, served, params, &rendered, err);
     chat_prompt_free(&rendered);
     return ok;
+}
+
+size_t prompt_kept_count(const served_model *served, const stk_request *params)
+{
+    int asked = params->truncate_prompt_tokens;
+    return (size_t)(asked < 0 ? served_max_request_tokens(served) : asked);
 }
 
 static bool build_from_text(prompt *self, const served_model *served, const stk_request *params,
@@ -65,6 +95,12 @@ static bool build_from_text(prompt *self, const served_model *served, const stk_
     buffer_append(&self->text, params->text, params->text_length);
     if (self->text.failed)
         return FAIL_NO_MEMORY(err);
+    if (task_pools(params, served) && !params->no_special_tokens) {
+        framed_input framed = {.first = params->text,
+                               .first_length = params->text_length,
+                               .max_tokens = prompt_kept_count(served, params)};
+        return tokenizer_encode_framed(served->tokenizer, &framed, &self->tokens, NULL, err);
+    }
     tokenizer_input input = {.text = params->text,
                              .length = params->text_length,
                              .add_special_tokens = !params->no_special_tokens};
@@ -75,6 +111,8 @@ bool prompt_build(prompt *self, const served_model *served, const stk_request *p
 {
     if (params->messages)
         return build_from_messages(self, served, params, err);
+    if (params->second_text)
+        return pair_build(self, served, params, err);
     if (params->text)
         return build_from_text(self, served, params, err);
     size_t count = (size_t)params->token_count;
@@ -85,27 +123,28 @@ bool prompt_build(prompt *self, const served_model *served, const stk_request *p
     return true;
 }
 
-static bool check_length(const prompt *self, const served_model *served, size_t room, stk_error *err)
+static bool check_length(size_t count, const served_model *served, size_t room, stk_error *err)
 {
     int limit = served_max_request_tokens(served);
-    if (self->tokens.count == 0)
+    if (count == 0)
         return FAIL(err, STK_INVALID, "prompt is empty; it needs at least one token");
-    if (self->tokens.count <= room)
+    if (count <= room)
         return true;
-    if (limit < served->info.max_length)
-        return FAIL(
-            err, STK_INVALID,
-            "This model's maximum context length is %d tokens, which is what its KV cache holds, and "
-            "the prompt has %zu tokens, which leaves no room for a reply. Please reduce the length of "
-            "the input.",
-            limit, self->tokens.count);
     return FAIL(err, STK_INVALID,
-                "This model's maximum context length is %d tokens, and the prompt has %zu tokens, which "
-                "leaves no room for a reply. Please reduce the length of the input.",
-                limit, self->tokens.count);
+                "This model's maximum context length is %d tokens, %sand the prompt has %zu tokens%s. Please "
+                "reduce the length of the input.",
+                limit, limit < served->info.max_length ? "which is what its KV cache holds, " : "", count,
+                room < (size_t)limit ? ", which leaves no room for a reply" : "");
 }
 
-bool prompt_fit(prompt *self, const served_model *served, const stk_request *params, stk_error *err)
+static void drop_tokens(prompt *self, size_t start, size_t end)
+{
+    token_list *tokens = &self->tokens;
+    memmove(tokens->ids + start, tokens->ids + end, (tokens->count - end) * sizeof *tokens->ids);
+    tokens->count -= end - start;
+}
+
+static bool fit_for_reply(prompt *self, const served_model *served, const stk_request *params, stk_error *err)
 {
     int limit = served_max_request_tokens(served);
     size_t room = (size_t)(params->max_tokens == 0 ? limit : limit - 1);
@@ -115,11 +154,35 @@ bool prompt_fit(prompt *self, const served_model *served, const stk_request *par
     else if (params->truncate_prompt_tokens < 0)
         kept = params->max_tokens > 0 && params->max_tokens < limit ? (size_t)(limit - params->max_tokens)
                                                                     : room;
-    if (kept < self->tokens.count) {
-        memmove(self->tokens.ids, self->tokens.ids + self->tokens.count - kept, kept * sizeof(int32_t));
-        self->tokens.count = kept;
+    if (kept < self->tokens.count)
+        drop_tokens(self, 0, self->tokens.count - kept);
+    return check_length(self->tokens.count, served, room, err);
+}
+
+/* Texts were cut as they were framed. */
+static bool fit_for_pooling(prompt *self, const served_model *served, const stk_request *params,
+                            stk_error *err)
+{
+    size_t room = (size_t)served_max_request_tokens(served);
+    size_t count = self->tokens.count;
+    size_t first_count = (size_t)self->second_prompt;
+    if (first_count > 0)
+        return check_length(first_count, served, room, err) &&
+               check_length(count - first_count, served, room, err);
+    size_t kept = prompt_kept_count(served, params);
+    size_t closing_count = (size_t)self->closing_count;
+    if (kept > 0 && kept < count) {
+        if (kept < closing_count)
+            return FAIL(err, STK_INVALID, "a limit of %zu tokens leaves no room for the template's last %zu",
+                        kept, closing_count);
+        drop_tokens(self, kept - closing_count, count - closing_count);
     }
-    if (!check_length(self, served, room, err))
+    return check_length(self->tokens.count, served, room, err);
+}
+
+bool prompt_fit(prompt *self, const served_model *served, const stk_request *params, stk_error *err)
+{
+    if (!(params->task == STK_TASK_GENERATE ? fit_for_reply : fit_for_pooling)(self, served, params, err))
         return false;
     for (size_t i = 0; i < self->tokens.count; i++) {
         if (self->tokens.ids[i] < 0 || self->tokens.ids[i] >= served->info.vocabulary_size)

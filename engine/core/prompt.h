@@ -8,12 +8,20 @@
 typedef struct {
     buffer text; /* empty for a prompt of tokens */
     token_list tokens;
-    json_t *tools; /* NULL unless the request offers some */
+    json_t *tools;      /* NULL unless the request offers some */
+    int second_segment; /* where a cross-encoder's second segment starts, or 0 */
+    int second_prompt;  /* where the second text that an embedder scores starts, or 0 */
+    int closing_count;  /* the last tokens, which a template put after the messages; set only for pooling */
 } prompt;
 
 bool prompt_build(prompt *self, const served_model *served, const stk_request *params, stk_error *err);
 /* Truncates it if the request says to, and refuses one that is empty or leaves no room for output. */
 bool prompt_fit(prompt *self, const served_model *served, const stk_request *params, stk_error *err);
+/* The most tokens that a task which does not generate keeps of an input, or 0 if it truncates none. */
+size_t prompt_kept_count(const served_model *served, const stk_request *params);
+/* Takes a rendered template's text, and tokenizes it. */
+bool prompt_take_rendered(prompt *self, const served_model *served, const stk_request *params,
+                          chat_prompt *rendered, stk_error *err);
 void prompt_free(prompt *self);
 
 #endif

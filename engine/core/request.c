@@ -6,7 +6,9 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/utf8.h"
+#include "engine/core/task.h"
 
 stk_request request_widen(const stk_request *given)
 {
@@ -14,6 +16,8 @@ stk_request request_widen(const stk_request *given)
     memcpy(&params, given, MIN(given->size, sizeof params));
     if (params.text && params.text_length == 0)
         params.text_length = strlen(params.text);
+    if (params.second_text && params.second_text_length == 0)
+        params.second_text_length = strlen(params.second_text);
     if (params.choice_count == 0)
         params.choice_count = 1;
     return params;
@@ -22,7 +26,7 @@ stk_request request_widen(const stk_request *given)
 static bool check_counts(const stk_request *params, stk_error *err)
 {
     if (params->token_count < 0 || params->logit_bias_count < 0 || params->stop_count < 0 ||
-        params->stop_token_count < 0)
+        params->stop_token_count < 0 || params->label_count < 0)
         return FAIL(err, STK_INVALID, "the length of a list in the request is negative");
     if (params->choice_count < 1 || params->choice_count > STK_MAX_CHOICES)
         return FAIL(err, STK_INVALID, "n must be from 1 to %d, not %d", STK_MAX_CHOICES,
@@ -51,7 +55,8 @@ bool request_check(const stk_request *params, const served_model *served, stk_er
 {
     if ((params->messages != NULL) + (params->text != NULL) + (params->tokens != NULL) != 1)
         return FAIL(err, STK_INVALID, "a request needs one prompt: messages, text or tokens");
-    if (!check_counts(params, err) || !sampling_check(params, served->info.vocabulary_size, err))
+    if (!check_counts(params, err) || !task_check(params, served, err) ||
+        !sampling_check(params, served->info.vocabulary_size, err))
         return false;
     bool constrained = params->format != STK_FORMAT_TEXT || params->tool_choice == STK_TOOLS_REQUIRED;
     if (!served->tokenizer && (!params->tokens || params->stop_count > 0 || constrained))
@@ -73,26 +78,31 @@ bool request_check(const stk_request *params, const served_model *served, stk_er
 static stk_request *pack_params(pack *room, stk_request params)
 {
     stk_request *copy = pack_take(room, sizeof *copy);
-    const char **texts[] = {&params.model,     &params.source,       &params.cache_salt,
-                            &params.messages,  &params.tools,        &params.template_kwargs,
-                            &params.tool_name, &params.format_source};
+    const char **texts[] = {&params.model,
+                            &params.source,
+                            &params.cache_salt,
+                            &params.messages,
+                            &params.tools,
+                            &params.template_kwargs,
+                            &params.tool_name,
+                            &params.format_source,
+                            &params.instruction,
+                            &params.allowed_local_media_path,
+                            &params.allowed_media_domains};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         *texts[i] = pack_string(room, *texts[i]);
     if (params.text)
         params.text = pack_text(room, params.text, params.text_length);
+    if (params.second_text)
+        params.second_text = pack_text(room, params.second_text, params.second_text_length);
     if (params.tokens)
         params.tokens = pack_copy(room, params.tokens, (size_t)params.token_count * sizeof(int32_t));
     params.stop_tokens =
         pack_copy(room, params.stop_tokens, (size_t)params.stop_token_count * sizeof(int32_t));
     params.logit_biases =
         pack_copy(room, params.logit_biases, (size_t)params.logit_bias_count * sizeof(stk_logit_bias));
-    const char **stops = pack_take(room, (size_t)params.stop_count * sizeof *stops);
-    for (int i = 0; i < params.stop_count; i++) {
-        const char *stop = pack_string(room, params.stops[i]);
-        if (stops)
-            stops[i] = stop;
-    }
-    params.stops = stops;
+    params.stops = pack_strings(room, params.stops, params.stop_count);
+    params.labels = pack_strings(room, params.labels, params.label_count);
     if (copy)
         *copy = params;
     return copy;
@@ -116,6 +126,45 @@ request *request_create(const stk_request *params, served_model *served, stk_que
     return self;
 }
 
+/* Without prefix caching, choices still share their prompt's blocks, under a key that nobody else has. */
+static uint64_t root_key(const request *self)
+{
+    uint64_t key = self->model->identity;
+    if (self->model->options->no_prefix_caching)
+        return hash_mix(key, self->report.id);
+    for (const char *salt = self->params->cache_salt; salt && *salt; salt++)
+        key = hash_mix(~key, (unsigned char)*salt);
+    return key;
+}
+
+bool request_make_choices(request *self, int count, stk_error *err)
+{
+    self->choices = calloc((size_t)count, sizeof *self->choices);
+    if (!self->choices)
+        return FAIL_NO_MEMORY(err);
+    self->choice_count = count;
+    self->unfinished_count = count;
+    for (int i = 0; i < count; i++)
+        self->choices[i] = (choice){.owner = self, .index = i, .stop_token = -1};
+    return true;
+}
+
+bool choice_set_prompt(choice *self, const int32_t *tokens, int count, stk_error *err)
+{
+    const request *owner = self->owner;
+    const served_model *served = owner->model;
+    sequence *item = &self->sequence;
+    /* A choice that generates nothing still ends with the place for a sample. */
+    if (!sequence_init(item, &served->layout, tokens, count, count + MAX(owner->max_tokens, 1)))
+        return FAIL_NO_MEMORY(err);
+    item->priority = owner->params->priority;
+    item->arrival = owner->report.id * STK_MAX_CHOICES + (uint64_t)self->index;
+    item->tables.shares =
+        served->layout.group_count > 0 && (!served->options->no_prefix_caching || owner->choice_count > 1);
+    item->tables.root_key = root_key(owner);
+    return true;
+}
+
 void request_free(request *self)
 {
     for (int i = 0; i < self->choice_count; i++) {
@@ -129,6 +178,7 @@ void request_free(request *self)
     free(self->choices);
     grammar_free(self->grammar);
     free(self->prompt_scores.items);
+    free(self->values.items);
     reporter_discard(&self->report);
     served_release(self->model);
     free(self->params);

@@ -25,6 +25,14 @@ typedef struct {
     size_t capacity;
 } score_list;
 
+/* What a task that does not generate gives. */
+typedef struct {
+    float *items;
+    int row_count;
+    int width;
+    const char *const *labels; /* borrowed, or NULL */
+} value_table;
+
 typedef struct {
     sequence sequence; /* first, so that the scheduler's pointer is also the choice's */
     request *owner;
@@ -61,6 +69,7 @@ struct request {
     int output_count;
     int reasoning_count;
     score_list prompt_scores; /* from the prompt's second token on */
+    value_table values;
     bool has_sent_output;
     double submit_time;
     double start_time;       /* or 0 */
@@ -83,6 +92,13 @@ static inline bool request_is_unwanted(const request *self)
     return self->cancelled || reporter_is_abandoned(&self->report);
 }
 
+/* How many of its choices start at once. A prompt's scores go out with the request's first output, so the
+ * choice that makes them starts alone. */
+static inline int request_first_choices(const request *self)
+{
+    return self->params->prompt_logprobs >= 0 ? 1 : self->choice_count;
+}
+
 /* The caller's struct, of whatever age, as today's. */
 stk_request request_widen(const stk_request *given);
 /* Refuses what is wrong whatever the prompt turns out to be. */
@@ -90,6 +106,9 @@ bool request_check(const stk_request *params, const served_model *served, stk_er
 /* Copies the parameters and takes a reference to the model. */
 request *request_create(const stk_request *params, served_model *served, stk_queue *queue, void *tag,
                         stk_error *err);
+/* At intake: the first makes the choices, and the second then gives one its sequence. */
+bool request_make_choices(request *self, int count, stk_error *err);
+bool choice_set_prompt(choice *self, const int32_t *tokens, int count, stk_error *err);
 void request_free(request *self);
 
 #endif

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "engine/core/memory.h"
 #include "engine/core/output.h"
+#include "engine/core/results.h"
 #include "engine/core/stats.h"
 
 /* How much of the means of recent steps one step makes up. */
@@ -63,7 +64,9 @@ void runner_end_request(runner *self, request *item, const stk_error *outcome)
             continue;
         output_abort(part);
         self->counters.finished[STK_FINISH_ABORT]++;
-        event_node *node = outcome && outcome->status == STK_CANCELLED ? output_event(part, now) : NULL;
+        bool has_output =
+            outcome && outcome->status == STK_CANCELLED && item->params->task == STK_TASK_GENERATE;
+        event_node *node = has_output ? output_event(part, now) : NULL;
         if (node)
             outbox_add(&self->engine->outbox, node);
     }
@@ -101,19 +104,13 @@ void runner_sweep(runner *self)
     }
 }
 
-static bool schedule_choices(runner *self, request *item, int first, int end, stk_error *err)
+bool runner_schedule(runner *self, request *item, int first, int end, stk_error *err)
 {
     for (int i = first; i < end; i++) {
         if (!scheduler_add(&self->scheduler, &item->choices[i].sequence))
             return FAIL_NO_MEMORY(err);
     }
     return true;
-}
-
-/* A prompt's scores go out with the request's first output, so the choice that makes them starts alone. */
-static int first_choices(const request *item)
-{
-    return item->params->prompt_logprobs >= 0 ? 1 : item->choice_count;
 }
 
 void runner_add(runner *self, request *item)
@@ -129,61 +126,11 @@ void runner_add(runner *self, request *item)
     stk_error problem;
     if (request_is_unwanted(item))
         end_cancelled(self, item);
-    else if (!schedule_choices(self, item, 0, first_choices(item), &problem))
+    else if (!runner_schedule(self, item, 0, request_first_choices(item), &problem))
         runner_end_request(self, item, &problem);
 }
 
 /* ---- Collecting a step ---- */
-
-static bool take_token(runner *self, choice *part, const sample_result *result, double now, stk_error *err)
-{
-    request *item = part->owner;
-    stk_model_stats *counters = &self->counters;
-    if (item->first_token_time == 0) {
-        item->first_token_time = now;
-        counters->prompt_tokens += (uint64_t)item->prompt_count;
-        histogram_add(&counters->first_token_latency, now - item->submit_time);
-        if (!schedule_choices(self, item, first_choices(item), item->choice_count, err))
-            return false;
-    }
-    if (part->last_token_time > 0)
-        histogram_add(&counters->inter_token_latency, now - part->last_token_time);
-    part->last_token_time = now;
-    if (!output_take_token(part, result, err))
-        return false;
-    counters->generated_tokens += item->max_tokens > 0;
-    if (part->finish != STK_FINISH_NONE) {
-        scheduler_remove(&self->scheduler, &part->sequence);
-        counters->finished[part->finish]++;
-        item->unfinished_count--;
-    } else if (!item->params->stream) {
-        return true;
-    }
-    event_node *node = output_event(part, now);
-    if (!node)
-        return FAIL_NO_MEMORY(err);
-    outbox_add(&self->engine->outbox, node);
-    return true;
-}
-
-static void take_results(runner *self, const plan_entry *entry, const sample_result *results, int count,
-                         double now)
-{
-    choice *part = choice_of(entry->source);
-    request *item = part->owner;
-    if (part->finish != STK_FINISH_NONE)
-        return; /* it stopped while this step was in flight */
-    stk_error problem;
-    bool ok = true;
-    for (int i = 0; ok && i < count; i++) {
-        if (entry->first_output + i + 1 < item->prompt_count)
-            ok = output_take_score(item, &results[i], &problem);
-        else
-            ok = take_token(self, part, &results[i], now, &problem);
-    }
-    if (!ok || item->unfinished_count == 0)
-        runner_end_request(self, item, ok ? NULL : &problem);
-}
 
 static void let_go(request *item)
 {
@@ -248,11 +195,9 @@ static void collect(runner *self)
     double now = clock_seconds();
     note_device(self, false);
     time_step(self, step, now);
-    for (int i = 0, row = 0; i < plan->count; row += plan->inputs[i++].output_count) {
-        if (plan->inputs[i].output_count > 0)
-            take_results(self, &plan->entries[i], results + row, plan->inputs[i].output_count, now);
+    results_take(self, plan, results, now);
+    for (int i = 0; i < plan->count; i++)
         let_go(choice_of(plan->entries[i].source)->owner);
-    }
 }
 
 void runner_drain(runner *self)
@@ -300,6 +245,8 @@ static bool account(runner *self, launched_step *step)
 static void write_rows(runner *self, const step_plan *plan)
 {
     step_rows_clear(&self->rows);
+    if (self->served->info.task != MODEL_GENERATES)
+        return;
     for (int i = 0; i < plan->count; i++) {
         stk_error problem;
         request *item = choice_of(plan->entries[i].source)->owner;

@@ -47,6 +47,8 @@ void runner_free(runner *self);
 
 /* The request may end at once. */
 void runner_add(runner *self, request *item);
+/* Gives the scheduler some of the request's choices. */
+bool runner_schedule(runner *self, request *item, int first, int end, stk_error *err);
 /* Launches a step if there is one to launch, and collects those that are due. False if it did neither. */
 bool runner_advance(runner *self);
 /* Collects the steps in flight. */

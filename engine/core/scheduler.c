@@ -7,14 +7,14 @@
 #include "base/array.h"
 
 bool sequence_init(sequence *self, const cache_layout *layout, const int32_t *prompt, int prompt_count,
-                   int max_count, bool score_prompt)
+                   int max_count)
 {
     *self = (sequence){.tokens = malloc((size_t)max_count * sizeof *prompt),
                        .prompt_count = prompt_count,
                        .known_count = prompt_count,
                        .token_count = prompt_count,
                        .max_count = max_count,
-                       .next_output = score_prompt ? 0 : prompt_count - 1};
+                       .next_output = prompt_count - 1};
     if (!self->tokens)
         return false;
     memcpy(self->tokens, prompt, (size_t)prompt_count * sizeof *prompt);
@@ -176,49 +176,77 @@ void scheduler_vacate(scheduler *self, int size)
 
 /* ---- Planning ---- */
 
-/* Takes blocks for as much of the sequence as the budgets allow. Returns where that ends, or 0. */
-static int reserve_chunk(scheduler *self, const step_plan *plan, sequence *item)
+typedef enum {
+    CHUNK_REACHES_END,
+    CHUNK_FALLS_SHORT,
+    CHUNK_DEFERRED,   /* what is left of this step cannot hold it */
+    CHUNK_LACKS_ROOM, /* a slot or blocks, which another sequence could give up */
+} chunk_outcome;
+
+/* How far the step's budgets let the sequence go. */
+static int affordable_end(const scheduler *self, const step_plan *plan, const sequence *item)
 {
     int end = MIN(item->token_count, item->computed_count + self->limits.max_tokens - plan->token_count);
-    end = MIN(end, item->next_output + self->limits.max_rows - plan->row_count);
-    cache_span span = {.start = item->computed_count, .end = end, .known_end = item->token_count};
-    if (kv_cache_extend(self->cache, &item->tables, span))
-        return end;
-    self->short_of_blocks = true;
-    return 0;
+    if (item->rows == ROW_PER_TOKEN)
+        end = MIN(end, item->next_output + self->limits.max_rows - plan->row_count);
+    else if (item->computed_count < item->next_output)
+        end = MIN(end, item->next_output);
+    return item->indivisible && end < item->token_count ? item->computed_count : end;
+}
+
+/* Takes what the sequence's next chunk needs, and sets where that ends. */
+static chunk_outcome reserve_chunk(scheduler *self, const step_plan *plan, sequence *item, int *end)
+{
+    *end = affordable_end(self, plan, item);
+    if (*end == item->computed_count)
+        return CHUNK_DEFERRED;
+    cache_span span = {.start = item->computed_count, .end = *end, .known_end = item->token_count};
+    if (!kv_cache_extend(self->cache, &item->tables, span)) {
+        self->short_of_blocks = true;
+        return CHUNK_LACKS_ROOM;
+    }
+    return *end < item->token_count ? CHUNK_FALLS_SHORT : CHUNK_REACHES_END;
+}
+
+static bool is_reserved(chunk_outcome outcome)
+{
+    return outcome == CHUNK_REACHES_END || outcome == CHUNK_FALLS_SHORT;
 }
 
 static void plan_chunk(scheduler *self, step_plan *plan, sequence *item, int end)
 {
+    int unasked_count = MAX(0, end - item->next_output);
     step_sequence *input = &plan->inputs[plan->count];
     input->tokens = item->tokens + item->computed_count;
     input->token_count = end - item->computed_count;
     input->computed_count = item->computed_count;
-    input->output_count = MAX(0, end - item->next_output);
+    input->output_count = item->rows == ROW_PER_TOKEN ? unasked_count : MIN(unasked_count, 1);
+    input->second_segment = item->second_segment;
     memcpy(input->blocks, item->tables.blocks, sizeof input->blocks);
     plan->entries[plan->count++] = (plan_entry){.source = item, .first_output = item->next_output};
     plan->token_count += input->token_count;
     plan->row_count += input->output_count;
 
     item->computed_count = end;
-    item->next_output += input->output_count;
+    item->next_output += unasked_count;
     if (end == item->token_count)
         item->tokens[item->token_count++] = PENDING_TOKEN(item->slot);
     /* A step writes all its keys before it reads any, so sequences later in this plan can share these. */
     publish(self, item);
 }
 
-static bool try_admit(scheduler *self, step_plan *plan, sequence *item)
+static chunk_outcome try_admit(scheduler *self, step_plan *plan, sequence *item)
 {
     if (self->running_count == self->limits.max_sequences)
-        return false;
+        return CHUNK_LACKS_ROOM;
     int hit = kv_cache_match(self->cache, &item->tables, item->tokens, item->next_output);
     item->computed_count = hit;
-    int end = reserve_chunk(self, plan, item);
-    if (end == 0) {
+    int end;
+    chunk_outcome outcome = reserve_chunk(self, plan, item, &end);
+    if (!is_reserved(outcome)) {
         kv_cache_release(self->cache, &item->tables);
         item->computed_count = 0;
-        return false;
+        return outcome;
     }
     if (!item->has_run) {
         item->cached_count = hit;
@@ -226,43 +254,45 @@ static bool try_admit(scheduler *self, step_plan *plan, sequence *item)
         self->hit_tokens += (uint64_t)hit;
     }
     stop_waiting(self, item);
-    start_running(self, item, plan->count);
+    start_running(self, item, self->visited_count++);
     plan_chunk(self, plan, item, end);
-    return true;
+    return outcome;
 }
 
 /* Only sequences of a lower priority make way for a waiting one. */
-static bool admit(scheduler *self, step_plan *plan, sequence *item)
+static chunk_outcome admit(scheduler *self, step_plan *plan, sequence *item)
 {
     if (item->known_count < item->token_count)
-        return false; /* preempted with a sample in flight, which its next slot would not hold */
-    while (!try_admit(self, plan, item)) {
-        if (self->running_count == plan->count)
-            return false;
+        return CHUNK_DEFERRED; /* preempted with a sample in flight, which its next slot would not hold */
+    chunk_outcome outcome;
+    while ((outcome = try_admit(self, plan, item)) == CHUNK_LACKS_ROOM &&
+           self->visited_count < self->running_count)
         preempt(self, self->running_count - 1);
-    }
-    return true;
+    return outcome;
 }
 
-/* Continues the next running sequence. Returns false if that took a preemption, perhaps its own. */
-static bool advance(scheduler *self, step_plan *plan)
+/* Continues the next running sequence, or else preempts the last, which may be the same. */
+static chunk_outcome advance(scheduler *self, step_plan *plan)
 {
-    sequence *item = self->running[plan->count];
-    int end = reserve_chunk(self, plan, item);
-    if (end == 0) {
+    sequence *item = self->running[self->visited_count];
+    int end;
+    chunk_outcome outcome = reserve_chunk(self, plan, item, &end);
+    if (outcome == CHUNK_LACKS_ROOM)
         preempt(self, self->running_count - 1);
-        return false;
-    }
-    plan_chunk(self, plan, item, end);
-    return true;
+    else
+        self->visited_count++;
+    if (is_reserved(outcome))
+        plan_chunk(self, plan, item, end);
+    return outcome;
 }
 
-/* The planned sequences are always the first plan->count of the running, and victims come from the rest. */
+/* Nobody is admitted behind a sequence that is left with work to do, whose blocks they may want to share. */
 void scheduler_plan(scheduler *self, step_plan *plan)
 {
     plan->count = 0;
     plan->token_count = 0;
     plan->row_count = 0;
+    self->visited_count = 0;
     self->short_of_blocks = false;
     for (int index = self->running_count - 1; index >= 0; index--) {
         if (self->running[index]->token_count == self->running[index]->max_count)
@@ -270,12 +300,12 @@ void scheduler_plan(scheduler *self, step_plan *plan)
     }
     bool admitting = true;
     while (plan->token_count < self->limits.max_tokens && plan->row_count < self->limits.max_rows) {
-        bool more_running = plan->count < self->running_count;
+        bool more_running = self->visited_count < self->running_count;
         sequence *first = admitting && self->waiting_count > 0 ? self->waiting[0] : NULL;
-        if (first && (!more_running || first->priority < self->running[plan->count]->priority))
-            admitting = admit(self, plan, first);
+        if (first && (!more_running || first->priority < self->running[self->visited_count]->priority))
+            admitting = admit(self, plan, first) == CHUNK_REACHES_END;
         else if (more_running)
-            admitting &= advance(self, plan);
+            admitting &= advance(self, plan) == CHUNK_REACHES_END;
         else
             break;
     }

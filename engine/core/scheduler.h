@@ -11,6 +11,11 @@ typedef enum {
     SEQUENCE_RUNNING,
 } sequence_state;
 
+typedef enum {
+    ROW_PER_TOKEN,
+    ROW_PER_CHUNK, /* one row stands for all of a step's tokens, so no chunk straddles next_output */
+} row_rule;
+
 typedef struct {
     int32_t *tokens; /* room for max_count; those from known_count on are PENDING_TOKEN(slot) */
     int prompt_count;
@@ -20,6 +25,9 @@ typedef struct {
     int computed_count; /* positions in the cache once the steps in flight have run */
     int next_output;    /* the first position whose logits no step has been asked for */
     int cached_count;   /* the prefix hit at its first admission */
+    int second_segment; /* as in step_sequence */
+    row_rule rows;
+    bool indivisible; /* it runs in one chunk */
     int slot;
     int priority;
     uint64_t arrival;
@@ -54,6 +62,7 @@ typedef struct {
     kv_cache *cache;
     sequence **running; /* the most urgent first */
     int running_count;
+    int visited_count;  /* of those, by the plan being made; victims come from the rest */
     sequence **waiting; /* a heap, the most urgent on top */
     int waiting_count;
     size_t waiting_capacity;
@@ -65,9 +74,9 @@ typedef struct {
     uint64_t hit_tokens;
 } scheduler;
 
-/* Any thread. With `score_prompt`, logits are asked for at every position of the prompt. */
+/* Any thread. Logits are asked for from the prompt's last position on, unless next_output is then lowered. */
 bool sequence_init(sequence *self, const cache_layout *layout, const int32_t *prompt, int prompt_count,
-                   int max_count, bool score_prompt);
+                   int max_count);
 void sequence_free(sequence *self);
 /* The oldest pending sample has arrived. */
 static inline void sequence_resolve(sequence *self, int32_t token)

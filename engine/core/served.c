@@ -38,6 +38,10 @@ static const size_t text_options[] = {
     offsetof(stk_model_options, scheduling_policy),
     offsetof(stk_model_options, quantization),
     offsetof(stk_model_options, kv_cache_dtype),
+    offsetof(stk_model_options, runner),
+    offsetof(stk_model_options, convert),
+    offsetof(stk_model_options, pooler_config),
+    offsetof(stk_model_options, speculative_config),
 };
 
 static const char **text_option(stk_model_options *options, size_t index)
@@ -134,6 +138,7 @@ void served_release(served_model *self)
     chat_template_free(self->template);
     tokenizer_free(self->tokenizer);
     folder_free(&self->folder);
+    free((void *)self->info.pooling.labels);
     free(self->published);
     free(self->options);
     free(self);
@@ -169,7 +174,42 @@ static model_options choose_sizes(const stk_model_options *options, bool on_host
                            .max_sequences = MIN(sequences, batch_tokens),
                            .max_batch_tokens = batch_tokens,
                            .block_size = options->block_size ? options->block_size : DEFAULT_BLOCK_SIZE,
-                           .eager = options->enforce_eager};
+                           .eager = options->enforce_eager,
+                           .runner = options->runner,
+                           .convert = options->convert,
+                           .pooler_config = options->pooler_config};
+}
+
+/* A token_lookup. The few configs that name tokens have the tokenizer read early, by the first probe. */
+static int32_t find_token(const void *context, const char *token)
+{
+    served_model *self = (served_model *)context;
+    if (!self->tokenizer && self->location.folder[0])
+        self->tokenizer = tokenizer_load(self->location.folder, NULL);
+    return self->tokenizer ? tokenizer_find(self->tokenizer, token) : NO_TOKEN;
+}
+
+/* Keeps what a model that is made only for the purpose says of itself. */
+static bool probe(served_model *self, const backend *target, stk_error *err)
+{
+    model *made = model_create(target, self->folder.config, &self->sizes, err);
+    if (!made)
+        return false;
+    if (!self->dummy)
+        model_survey(made, self->location.folder);
+    self->info = *model_describe(made);
+    pooling_info *pooling = &self->info.pooling;
+    bool ok = true;
+    if (pooling->labels) {
+        pack room = {0};
+        pack_strings(&room, pooling->labels, pooling->width);
+        ok = pack_allocate(&room) || FAIL_NO_MEMORY(err);
+        pooling->labels = ok ? pack_strings(&room, pooling->labels, pooling->width) : NULL;
+    }
+    model_free(made);
+    if (pooling->whole_prompts)
+        self->sizes.max_batch_tokens = MAX(self->sizes.max_batch_tokens, self->info.max_length);
+    return ok;
 }
 
 static void choose_layout(served_model *self, bool on_host)
@@ -200,13 +240,11 @@ bool served_read_config(served_model *self, const backend *target, size_t budget
         return false;
     bool on_host = strcmp(target->ops->name, "cpu") == 0;
     self->sizes = choose_sizes(options, on_host);
-    model *probe = model_create(target, self->folder.config, &self->sizes, err);
-    if (!probe)
+    self->sizes.folder = self->location.folder[0] ? self->location.folder : NULL;
+    self->sizes.find_token = find_token;
+    self->sizes.find_context = self;
+    if (!probe(self, target, err))
         return false;
-    if (!self->dummy)
-        model_survey(probe, self->location.folder);
-    self->info = *model_describe(probe);
-    model_free(probe);
     self->budget_bytes = budget_bytes;
     self->sampled_vocabulary_size = self->info.vocabulary_size;
     choose_layout(self, on_host);
@@ -222,7 +260,7 @@ static bool read_template(served_model *self, stk_error *err)
         return FAIL(err, problem->status, "--chat-template: %s", problem->message);
     if (self->template)
         self->format = reply_format_infer(chat_template_source(self->template, true));
-    else
+    else if (self->info.task == MODEL_GENERATES)
         log_line(LOG_LEVEL_WARNING, "%s completes text and cannot chat: %s", options->served_name,
                  problem->message);
     if (!reply_format_override(&self->format, options->tool_call_parser, options->reasoning_parser, err))
@@ -236,7 +274,8 @@ bool served_read_text(served_model *self, stk_error *err)
     if (!self->location.folder[0])
         return true;
     stk_error problem;
-    self->tokenizer = tokenizer_load(self->location.folder, &problem);
+    if (!self->tokenizer)
+        self->tokenizer = tokenizer_load(self->location.folder, &problem);
     if (!self->tokenizer && problem.status != STK_NOT_FOUND)
         return FAIL(err, problem.status, "%s", problem.message);
     if (!self->tokenizer) {
@@ -266,7 +305,25 @@ size_t served_needed_bytes(const served_model *self)
 
 int served_max_request_tokens(const served_model *self)
 {
+    if (self->layout.group_count == 0)
+        return self->info.max_length;
     return (int)MIN(self->info.max_length, (int64_t)self->layout.limit * self->layout.block_size);
+}
+
+const char *served_task_name(const served_model *self)
+{
+    static const char *const names[] = {[MODEL_GENERATES] = "generate",
+                                        [MODEL_EMBEDS] = "embed",
+                                        [MODEL_CLASSIFIES] = "classify",
+                                        [MODEL_REWARDS] = "reward"};
+    return names[self->info.task];
+}
+
+static const char *pooling_name(const model_info *info)
+{
+    static const char *const names[] = {
+        [POOLING_LAST] = "last", [POOLING_FIRST] = "cls", [POOLING_MEAN] = "mean", [POOLING_ALL] = "all"};
+    return info->task == MODEL_GENERATES ? "none" : names[info->pooling.kind];
 }
 
 static stk_model_info *pack_description(pack *room, const served_model *self, stk_model_state state)
@@ -278,7 +335,7 @@ static stk_model_info *pack_description(pack *room, const served_model *self, st
         .folder = pack_string(room, self->location.folder),
         .state = state,
         .family = pack_string(room, self->info.family),
-        .task = "generate",
+        .task = served_task_name(self),
         .dtype = dtype_name(self->info.type),
         .quantization = self->info.quantization ? self->info.quantization : "none",
         .parameter_count = self->info.parameter_count,
@@ -291,7 +348,8 @@ static stk_model_info *pack_description(pack *room, const served_model *self, st
         .weight_bytes = self->info.weight_bytes,
         .step_read_bytes = self->info.step_read_bytes,
         .kv_bytes_per_token = cache_layout_bytes(&self->layout, 1) / (size_t)self->sizes.block_size,
-        .kv_cache_tokens = (int64_t)self->layout.limit * self->sizes.block_size,
+        .kv_cache_tokens =
+            self->layout.group_count > 0 ? (int64_t)self->layout.limit * self->sizes.block_size : 0,
         .max_request_tokens = served_max_request_tokens(self),
         .needed_bytes = served_needed_bytes(self),
         .budget_bytes = self->budget_bytes,
@@ -306,6 +364,9 @@ static stk_model_info *pack_description(pack *room, const served_model *self, st
         .min_p = defaults->min_p,
         .repetition_penalty = defaults->repetition_penalty,
         .max_tokens = defaults->max_tokens,
+        .pooling = pooling_name(&self->info),
+        .pooled_width = self->info.pooling.width,
+        .speculation = "none",
     };
     if (copy)
         *copy = description;

@@ -28,7 +28,7 @@ typedef struct served_model {
     hub_location location; /* its folder is empty for a compiled-in shape */
     model_folder folder;
     model_options sizes;
-    model_info info;
+    model_info info; /* with its own copy of the labels */
     cache_layout layout;
     size_t budget_bytes;
     uint64_t identity; /* the root of its prefix keys */
@@ -71,6 +71,7 @@ size_t served_fixed_bytes(const served_model *self);
 /* Those, and the cache for a short request. */
 size_t served_needed_bytes(const served_model *self);
 int served_max_request_tokens(const served_model *self);
+const char *served_task_name(const served_model *self);
 stk_model_info *served_describe(const served_model *self, stk_model_state state, stk_error *err);
 
 #endif

@@ -91,6 +91,12 @@ const uint32_t *model_expert_loads(const model *self)
     return NULL;
 }
 
+const float *model_pooled_rows(const model *self)
+{
+    (void)self;
+    return NULL;
+}
+
 /* Adds up the thread's time from each launch of a full batch to the next one. */
 bool model_forward(model *self, const step_sequence *sequences, int sequence_count, stk_error *err)
 {

@@ -4,7 +4,8 @@
  * token depends on every row that its tables lead to, and a wrong, stale or unwritten row changes it. Steps
  * run as late as the interface allows: when they are collected.
  *
- * The config's keys are "windows" (one for each group), "context", "weight_bytes" and "block_bytes". */
+ * The config's keys are "windows" (one for each group), "context", "weight_bytes" and "block_bytes".
+ * With "pooling", a pooling_kind, it embeds, and with no windows it is then an encoder. */
 #ifndef STOKER_TESTS_UNIT_FAKE_MODEL_H
 #define STOKER_TESTS_UNIT_FAKE_MODEL_H
 
@@ -28,7 +29,8 @@ enum {
     FAKE_MAX_LENGTH = 512,
     FAKE_MAX_SEQUENCES = 64,
     FAKE_MAX_TOKENS = 512,
-    FAKE_SPARE_ROWS = 3
+    FAKE_SPARE_ROWS = 3,
+    FAKE_WIDTH = 3
 };
 
 typedef struct {
@@ -52,6 +54,7 @@ struct model {
     uint64_t launched;
     uint64_t collected;
     sample_result results[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS];
+    float pooled[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS][FAKE_WIDTH];
     bool loaded;
 };
 
@@ -64,6 +67,7 @@ static atomic_int fake_overlapped_steps;
 static atomic_bool fake_fail_next_step;
 static atomic_bool fake_fail_next_load;
 static atomic_bool fake_paused; /* model_collect waits */
+static atomic_int fake_passes;  /* so many calls of it do not */
 
 static void fake_account(long long bytes)
 {
@@ -110,6 +114,16 @@ static inline void fake_reference(const model_info *info, const int32_t *tokens,
     }
 }
 
+/* The mean of the rows that these states stand for. */
+static void fake_pool(const uint64_t *states, int count, float row[FAKE_WIDTH])
+{
+    for (int column = 0; column < FAKE_WIDTH; column++) {
+        row[column] = 0;
+        for (int i = 0; i < count; i++)
+            row[column] += hash_uniform(states[i], (uint64_t)column) / (float)count;
+    }
+}
+
 model *model_create(const backend *target, const json_t *config, const model_options *options, stk_error *err)
 {
     (void)target;
@@ -131,6 +145,16 @@ model *model_create(const backend *target, const json_t *config, const model_opt
         self->info.groups[group].block_bytes =
             (size_t)json_integer_value(json_object_get(config, "block_bytes"));
     }
+    const json_t *pooling = json_object_get(config, "pooling");
+    if (pooling) {
+        self->info.task = MODEL_EMBEDS;
+        self->info.pooling = (pooling_info){.kind = (pooling_kind)json_integer_value(pooling),
+                                            .activation = POOLED_NORMALIZE,
+                                            .width = FAKE_WIDTH,
+                                            .whole_prompts = self->info.group_count == 0};
+    }
+    if (self->info.pooling.whole_prompts)
+        self->options.max_batch_tokens = MAX(options->max_batch_tokens, self->info.max_length);
     return self;
 }
 
@@ -217,6 +241,7 @@ bool model_forward(model *self, const step_sequence *sequences, int sequence_cou
         fake_require(given->token_count > 0 && given->output_count <= given->token_count);
         fake_require(token_count + given->token_count <= self->options.max_batch_tokens);
         fake_require(end <= self->info.max_length);
+        fake_require(!self->info.pooling.whole_prompts || given->computed_count == 0);
         step->sequences[i] = *given;
         memcpy(step->tokens + token_count, given->tokens, (size_t)given->token_count * sizeof(int32_t));
         for (int group = 0; group < self->info.group_count; group++)
@@ -233,7 +258,7 @@ bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
 {
     (void)err;
     fake_step *step = &self->steps[self->launched++ % MAX_STEPS_IN_FLIGHT];
-    fake_require(sampling->row_count == step->row_count);
+    fake_require(sampling->row_count == (self->info.task == MODEL_GENERATES ? step->row_count : 0));
     for (int i = 0; i < sampling->row_count; i++) {
         const sample_row *row = &sampling->rows[i];
         step->rows[i] = *row;
@@ -294,11 +319,32 @@ static void fake_sample(model *self, fake_step *step, int index, uint64_t state)
         self->last_tokens[row->slot] = token;
 }
 
+static void fake_output(model *self, fake_step *step, const step_sequence *given, const uint64_t *states,
+                        int row)
+{
+    pooling_kind kind = self->info.pooling.kind;
+    fake_require(self->info.task == MODEL_GENERATES || kind == POOLING_ALL || given->output_count <= 1);
+    for (int at = given->token_count - given->output_count; at < given->token_count; at++, row++) {
+        if (self->info.task == MODEL_GENERATES)
+            fake_sample(self, step, row, states[at]);
+        else if (kind == POOLING_LAST || kind == POOLING_ALL)
+            fake_pool(&states[at], 1, self->pooled[row]);
+        else
+            fake_pool(states, kind == POOLING_MEAN ? given->token_count : 1, self->pooled[row]);
+    }
+}
+
+const float *model_pooled_rows(const model *self)
+{
+    return self->pooled[0];
+}
+
 bool model_collect(model *self, const sample_result **results, stk_error *err)
 {
     fake_require(self->launched > self->collected);
-    while (fake_paused)
+    while (fake_paused && fake_passes == 0)
         nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    fake_passes -= fake_passes > 0;
     fake_step *step = &self->steps[self->collected++ % MAX_STEPS_IN_FLIGHT];
     if (atomic_exchange(&fake_fail_next_step, false))
         return FAIL(err, STK_DEVICE, "the card fell off the bus");
@@ -312,10 +358,10 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
     }
     for (int group = 0; group < self->info.group_count; group++)
         fake_run_layer(self, step, group, states);
-    for (int i = 0, end = 0, row = 0; i < step->count; i++) {
-        end += step->sequences[i].token_count;
-        for (int at = end - step->sequences[i].output_count; at < end; at++)
-            fake_sample(self, step, row++, states[at]);
+    for (int i = 0, at = 0, row = 0; i < step->count; i++) {
+        fake_output(self, step, &step->sequences[i], states + at, row);
+        at += step->sequences[i].token_count;
+        row += step->sequences[i].output_count;
     }
     *results = self->results;
     return true;

@@ -103,7 +103,9 @@ static void add_job(world *self)
     job *added = &self->jobs[self->job_count];
     added->scores = draw(self, 5) == 0;
     assert_true(sequence_init(&added->sequence, &self->cache.layout, tokens, count,
-                              count + 1 + draw(self, CONTEXT - count), added->scores));
+                              count + 1 + draw(self, CONTEXT - count)));
+    if (added->scores)
+        added->sequence.next_output = 0;
     added->sequence.priority = draw(self, 4) == 0 ? -draw(self, 3) : 0;
     added->sequence.arrival = (uint64_t)self->job_count++;
     added->sequence.tables.shares = draw(self, 8) > 0;
