@@ -45,6 +45,12 @@ static json_t *text_part(json_t *text)
     return json_pack("{s:s, s:O}", "type", "text", "text", text);
 }
 
+bool message_part_is_image(const json_t *part)
+{
+    return member_is(part, "type", "image_url") || member_is(part, "type", "image") ||
+           member_is(part, "type", "input_image");
+}
+
 static bool add_part(json_t *parts, json_t *part, stk_error *err)
 {
     if (json_is_string(part))
@@ -52,7 +58,7 @@ static bool add_part(json_t *parts, json_t *part, stk_error *err)
     const char *type = text_member(part, "type");
     if (!type)
         return FAIL(err, STK_INVALID, "a part must be an object with a \"type\"");
-    if (strcmp(type, "image_url") == 0 || strcmp(type, "image") == 0 || strcmp(type, "input_image") == 0)
+    if (message_part_is_image(part))
         return push(parts, json_pack("{s:s}", "type", "image"), err);
     bool is_refusal = strcmp(type, "refusal") == 0;
     if (!is_refusal && strcmp(type, "text") != 0 && strcmp(type, "input_text") != 0 &&

@@ -32,6 +32,7 @@ extern const char *const message_role_names[ROLE_COUNT];
 
 /* A new array, which may share values with the old. */
 json_t *messages_normalize(const json_t *messages, const message_shape *shape, stk_error *err);
+bool message_part_is_image(const json_t *part);
 bool tools_check(const json_t *tools, stk_error *err);
 
 #endif

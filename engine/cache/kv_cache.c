@@ -73,6 +73,11 @@ static uint64_t key_of(const kv_cache *self, cache_tables *tables, const int32_t
         uint64_t key = tables->key_count > 0 ? tables->keys[tables->key_count - 1] : tables->root_key;
         for (int i = 0; i < block_size; i++)
             key = hash_mix(key, (uint64_t)tokens[tables->key_count * block_size + i]);
+        const tile_list *images = &tables->images;
+        int start = tables->key_count * block_size;
+        for (int i = tile_list_count_before(images, start);
+             i < images->count && images->spans[i].start < start + block_size; i++)
+            key = hash_mix(key ^ images->keys[i], (uint64_t)images->spans[i].start);
         tables->keys[tables->key_count] = key;
     }
     return tables->keys[index];

@@ -7,6 +7,7 @@
 
 #include "engine/cache/block_pool.h"
 #include "engine/cache/layout.h"
+#include "engine/cache/tile_list.h"
 
 /* Asks the owner to resize the cache to `size` or more. It may give less, or nothing. */
 typedef void cache_grow(void *context, int size);
@@ -26,7 +27,8 @@ typedef struct {
     int end[MAX_CACHE_GROUPS];
     bool shares;       /* takes blocks from the prefix index, and adds its own */
     uint64_t root_key; /* only sequences with the same one share */
-    uint64_t *keys;    /* for each block, a hash of all the tokens up to its end */
+    tile_list images;  /* the prompt's, borrowed */
+    uint64_t *keys;    /* for each block, a hash of all the tokens and tiles up to its end */
     int key_count;
     int indexed_count;
 } cache_tables;

@@ -223,7 +223,7 @@ static served_model *take_model(stk_engine *engine, const char *name, stk_model_
     return served;
 }
 
-static bool enqueue(stk_engine *engine, request *item, stk_error *err)
+static bool enqueue(stk_engine *engine, request *item, request_list *line, stk_error *err)
 {
     if (engine->asleep && item->params->task != STK_TASK_TOKENIZE)
         return FAIL(err, STK_UNAVAILABLE, "the engine is asleep; wake it first");
@@ -235,7 +235,7 @@ static bool enqueue(stk_engine *engine, request *item, stk_error *err)
     item->next_by_id = *bucket;
     *bucket = item;
     engine->unfinished_requests++;
-    request_list_push(&engine->submitted, item);
+    request_list_push(line, item);
     pthread_cond_signal(&engine->intake_work);
     return true;
 }
@@ -255,8 +255,10 @@ stk_id stk_submit(stk_engine *engine, const stk_request *params, stk_queue *queu
     served_release(served);
     if (!item)
         return 0;
+    request_list *line =
+        prompt_images_are_likely(item->model, &wide) ? &engine->pictured : &engine->submitted;
     pthread_mutex_lock(&engine->lock);
-    stk_id id = enqueue(engine, item, err) ? engine->last_id : 0;
+    stk_id id = enqueue(engine, item, line, err) ? engine->last_id : 0;
     pthread_mutex_unlock(&engine->lock);
     if (id == 0)
         request_free(item);
@@ -271,7 +273,26 @@ void engine_forget_request(stk_engine *engine, request *item)
         link = &(*link)->next_by_id;
     *link = item->next_by_id;
     engine->unfinished_requests--;
+    engine->pixel_bytes -= item->pixel_bytes;
+    if (item->pixel_bytes > 0 && engine->pictured.first)
+        pthread_cond_signal(&engine->intake_work);
     pthread_mutex_unlock(&engine->lock);
+}
+
+/* A cancelled request needs no room for pixels, so it need not wait for any. */
+static void stop_waiting_for_pixels(stk_engine *engine, request *item)
+{
+    request *before = NULL;
+    request **link = &engine->pictured.first;
+    for (; *link && *link != item; link = &before->next)
+        before = *link;
+    if (!*link)
+        return;
+    *link = item->next;
+    if (!item->next)
+        engine->pictured.last = before;
+    request_list_push(&engine->submitted, item);
+    pthread_cond_signal(&engine->intake_work);
 }
 
 void stk_cancel(stk_engine *engine, stk_id id)
@@ -282,6 +303,7 @@ void stk_cancel(stk_engine *engine, stk_id id)
         item = item->next_by_id;
     if (item) {
         item->cancelled = true;
+        stop_waiting_for_pixels(engine, item);
         engine->sweep_wanted = true;
         pthread_cond_signal(&engine->step_work);
     } else {

@@ -44,6 +44,9 @@ struct stk_engine {
     request *by_id[ID_BUCKETS];
     int unfinished_requests;
     request_list submitted;
+    request_list pictured; /* submitted, and likely to have images */
+    int picturing_count;   /* workers that have one of those */
+    size_t pixel_bytes;    /* of prepared requests that have not ended */
     request_list prepared;
     bool sweep_wanted;   /* a request was cancelled */
     step_function *call; /* for the step thread to run, or NULL */

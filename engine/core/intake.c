@@ -12,6 +12,9 @@
 #include "engine/core/pooling.h"
 #include "engine/core/task.h"
 
+/* While unfinished requests hold this much, further images wait as the files that they came as. */
+static const size_t most_pixel_bytes = (size_t)1 << 30;
+
 static int output_limit(const request *self)
 {
     const generation_defaults *defaults = &self->model->folder.defaults;
@@ -49,15 +52,38 @@ static bool prepare_generation(request *self, const prompt *source, stk_error *e
     return guidance_prepare(self, source, err);
 }
 
+/* Refuses a tile that no step could ever take. */
+static bool check_tiles(const request *self, stk_error *err)
+{
+    const served_model *served = self->model;
+    const sequence *first = &self->choices[0].sequence;
+    for (int i = 0; i < self->tiles.count; i++) {
+        const image_span *span = &self->tiles.spans[i];
+        int count = span->token_count;
+        if (count > served_feature_rows(served) ||
+            (self->tiles.indivisible && count > served->sizes.max_batch_tokens))
+            return FAIL(err, STK_UNSUPPORTED,
+                        "an image takes %d tokens at once; raise --max-num-batched-tokens to that or more",
+                        count);
+        bool has_rows = first->rows == ROW_PER_TOKEN && first->next_output <= span->start;
+        if (self->tiles.indivisible && has_rows && count > served->info.max_output_rows)
+            return FAIL(err, STK_UNSUPPORTED,
+                        "an output for each of an image's %d tokens needs --max-num-seqs to be that or more",
+                        count);
+    }
+    return true;
+}
+
 static bool prepare_to_run(request *self, prompt *source, stk_error *err)
 {
     bool fits = prompt_fit(source, self->model, self->params, err);
     self->prompt_count = (int)source->tokens.count;
     if (!fits)
         return false;
-    if (task_pools(self->params, self->model))
-        return pooling_prepare(self, source, err);
-    return prepare_generation(self, source, err);
+    self->tiles = source->images.tiles;
+    source->images.tiles = (tile_list){0};
+    bool pools = task_pools(self->params, self->model);
+    return (pools ? pooling_prepare : prepare_generation)(self, source, err) && check_tiles(self, err);
 }
 
 static bool prepare(request *self, prompt *source, event_node **accepted, stk_error *err)
@@ -76,7 +102,7 @@ static bool prepare(request *self, prompt *source, event_node **accepted, stk_er
 /* Gives the ACCEPTED event of a request that goes on to the step thread. Any other ends here. */
 static event_node *take_in(stk_engine *engine, request *item)
 {
-    prompt source = {0};
+    prompt source = {.root_key = request_root_key(item)};
     stk_error problem;
     event_node *accepted = NULL;
     bool ok = prepare(item, &source, &accepted, &problem);
@@ -91,20 +117,35 @@ static event_node *take_in(stk_engine *engine, request *item)
     return NULL;
 }
 
+/* One worker is always left for text, since an image may be large, or slow to arrive. */
+static bool may_take_pictures(const stk_engine *engine)
+{
+    return engine->pictured.first &&
+           (engine->closing ||
+            (engine->picturing_count + 1 < engine->worker_count && engine->pixel_bytes < most_pixel_bytes));
+}
+
 void *intake_run(void *context)
 {
     stk_engine *engine = context;
     pthread_mutex_lock(&engine->lock);
-    while (engine->submitted.first || !engine->closing) {
-        request *item = request_list_pop(&engine->submitted);
+    while (engine->submitted.first || engine->pictured.first || !engine->closing) {
+        bool pictured = may_take_pictures(engine);
+        request *item = request_list_pop(pictured ? &engine->pictured : &engine->submitted);
         if (!item) {
             pthread_cond_wait(&engine->intake_work, &engine->lock);
             continue;
         }
+        engine->picturing_count += pictured;
+        if (pictured && (engine->submitted.first || engine->pictured.first))
+            pthread_cond_signal(&engine->intake_work); /* this worker may have been woken for those */
         pthread_mutex_unlock(&engine->lock);
         event_node *accepted = take_in(engine, item);
         pthread_mutex_lock(&engine->lock);
+        engine->picturing_count -= pictured;
         if (accepted) {
+            item->pixel_bytes = tile_list_pixel_bytes(&item->tiles);
+            engine->pixel_bytes += item->pixel_bytes;
             event_send(accepted); /* under the lock, so that what has been accepted is in line */
             request_list_push(&engine->prepared, item);
             pthread_cond_signal(&engine->step_work);

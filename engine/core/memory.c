@@ -130,6 +130,8 @@ void memory_evict(runner *self)
     if (!self->weights)
         return;
     shrink(self, 0);
+    scheduler_forget(&self->scheduler);
+    self->feature_rows = 0;
     model_free(self->weights);
     self->weights = NULL;
 }

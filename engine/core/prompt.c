@@ -38,7 +38,8 @@ static bool render(prompt *self, const served_model *served, const stk_request *
                         .add_generation_prompt =
                             !params->no_generation_prompt && !params->continue_final_message,
                         .continue_final_message = params->continue_final_message};
-    ok = ok && chat_render(served->template, &input, rendered, err);
+    ok = ok && prompt_images_read(&self->images, served, params, messages, self->root_key, err) &&
+         chat_render(served->template, &input, rendered, err);
     json_decref(messages);
     json_decref(kwargs);
     return ok;
@@ -58,15 +59,33 @@ static bool count_closing_tokens(prompt *self, const served_model *served, const
     return ok;
 }
 
-bool prompt_take_rendered(prompt *self, const served_model *served, const stk_request *params,
-                          chat_prompt *rendered, stk_error *err)
+static bool tokenize_rendered(prompt *self, const served_model *served, const stk_request *params,
+                              const chat_prompt *rendered, stk_error *err)
 {
     bool guards = params->messages && !served->options->special_tokens_in_messages;
     tokenizer_input input = {.text = buffer_text(&rendered->text),
                              .length = rendered->text.length,
                              .plain_spans = rendered->spans,
                              .plain_span_count = guards ? rendered->span_count : 0};
-    bool ok = tokenizer_encode(served->tokenizer, &input, &self->tokens, err) &&
+    return tokenizer_encode(served->tokenizer, &input, &self->tokens, err);
+}
+
+static bool tokenize_with_images(prompt *self, const served_model *served, const stk_request *params,
+                                 const chat_prompt *rendered, stk_error *err)
+{
+    chat_prompt expanded = {0};
+    bool ok = prompt_images_expand(&self->images, served, rendered, &expanded, err) &&
+              tokenize_rendered(self, served, params, &expanded, err) &&
+              prompt_images_locate(&self->images, served, &self->tokens, err);
+    chat_prompt_free(&expanded);
+    return ok;
+}
+
+bool prompt_take_rendered(prompt *self, const served_model *served, const stk_request *params,
+                          chat_prompt *rendered, stk_error *err)
+{
+    bool ok = (self->images.count > 0 ? tokenize_with_images : tokenize_rendered)(self, served, params,
+                                                                                  rendered, err) &&
               (!task_pools(params, served) || count_closing_tokens(self, served, rendered, err));
     self->text = rendered->text;
     rendered->text = (buffer){0};
@@ -137,11 +156,15 @@ static bool check_length(size_t count, const served_model *served, size_t room, 
                 room < (size_t)limit ? ", which leaves no room for a reply" : "");
 }
 
-static void drop_tokens(prompt *self, size_t start, size_t end)
+/* An image that would lose some of its tokens goes whole. */
+static void drop_tokens(prompt *self, size_t from, size_t to)
 {
     token_list *tokens = &self->tokens;
-    memmove(tokens->ids + start, tokens->ids + end, (tokens->count - end) * sizeof *tokens->ids);
-    tokens->count -= end - start;
+    int start = (int)from;
+    int end = (int)to;
+    prompt_images_cut(&self->images, &start, &end);
+    memmove(tokens->ids + start, tokens->ids + end, (tokens->count - (size_t)end) * sizeof *tokens->ids);
+    tokens->count -= (size_t)(end - start);
 }
 
 static bool fit_for_reply(prompt *self, const served_model *served, const stk_request *params, stk_error *err)
@@ -196,5 +219,6 @@ void prompt_free(prompt *self)
 {
     buffer_free(&self->text);
     free(self->tokens.ids);
+    prompt_images_free(&self->images);
     json_decref(self->tools);
 }

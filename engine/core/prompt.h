@@ -2,13 +2,15 @@
 #ifndef STOKER_ENGINE_CORE_PROMPT_H
 #define STOKER_ENGINE_CORE_PROMPT_H
 
-#include "engine/core/served.h"
+#include "engine/core/prompt_images.h"
 
-/* Start from {0}, and free it even after a failure. */
+/* Start from {0} or from a root key, and free it even after a failure. */
 typedef struct {
-    buffer text; /* empty for a prompt of tokens */
+    uint64_t root_key; /* of its tiles' keys */
+    buffer text;       /* empty for a prompt of tokens */
     token_list tokens;
-    json_t *tools;      /* NULL unless the request offers some */
+    json_t *tools; /* NULL unless the request offers some */
+    prompt_images images;
     int second_segment; /* where a cross-encoder's second segment starts, or 0 */
     int second_prompt;  /* where the second text that an embedder scores starts, or 0 */
     int closing_count;  /* the last tokens, which a template put after the messages; set only for pooling */

@@ -127,7 +127,7 @@ request *request_create(const stk_request *params, served_model *served, stk_que
 }
 
 /* Without prefix caching, choices still share their prompt's blocks, under a key that nobody else has. */
-static uint64_t root_key(const request *self)
+uint64_t request_root_key(const request *self)
 {
     uint64_t key = self->model->identity;
     if (self->model->options->no_prefix_caching)
@@ -161,7 +161,8 @@ bool choice_set_prompt(choice *self, const int32_t *tokens, int count, stk_error
     item->arrival = owner->report.id * STK_MAX_CHOICES + (uint64_t)self->index;
     item->tables.shares =
         served->layout.group_count > 0 && (!served->options->no_prefix_caching || owner->choice_count > 1);
-    item->tables.root_key = root_key(owner);
+    item->tables.root_key = request_root_key(owner);
+    item->tables.images = owner->tiles;
     return true;
 }
 
@@ -179,6 +180,7 @@ void request_free(request *self)
     grammar_free(self->grammar);
     free(self->prompt_scores.items);
     free(self->values.items);
+    tile_list_free(&self->tiles);
     reporter_discard(&self->report);
     served_release(self->model);
     free(self->params);

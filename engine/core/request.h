@@ -53,12 +53,15 @@ struct request {
     served_model *model;
     atomic_bool cancelled;
     request *next_by_id; /* under the engine's lock */
+    size_t pixel_bytes;  /* under the engine's lock: its part of the engine's count */
     request *next;       /* in whichever list has it now */
     request *previous;   /* in its runner's list */
 
     /* Set at intake. */
     int prompt_count;
     int max_tokens;
+    /* Kept to the end, since a sequence that is preempted may have to encode them again. */
+    tile_list tiles;
     grammar *grammar; /* or NULL */
     choice *choices;
     int choice_count;
@@ -106,6 +109,7 @@ bool request_check(const stk_request *params, const served_model *served, stk_er
 /* Copies the parameters and takes a reference to the model. */
 request *request_create(const stk_request *params, served_model *served, stk_queue *queue, void *tag,
                         stk_error *err);
+uint64_t request_root_key(const request *self);
 /* At intake: the first makes the choices, and the second then gives one its sequence. */
 bool request_make_choices(request *self, int count, stk_error *err);
 bool choice_set_prompt(choice *self, const int32_t *tokens, int count, stk_error *err);

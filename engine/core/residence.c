@@ -74,7 +74,7 @@ void residence_forget_prefixes(stk_engine *engine, void *context)
 {
     (void)context;
     for (runner *one = engine->runners; one; one = one->next) {
-        kv_cache_forget(&one->cache);
+        scheduler_forget(&one->scheduler);
         one->stats_stale = true;
     }
 }

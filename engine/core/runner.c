@@ -26,7 +26,9 @@ runner *runner_create(stk_engine *engine, served_model *served, stk_error *err)
     self->served = served_retain(served);
     scheduler_limits limits = {.max_sequences = served->sizes.max_sequences,
                                .max_tokens = served->sizes.max_batch_tokens,
-                               .max_rows = served->info.max_output_rows};
+                               .max_rows = served->info.max_output_rows,
+                               .max_encoded_tokens = served->info.vision.max_encoded_tokens,
+                               .feature_rows = served_feature_rows(served)};
     kv_cache_init(&self->cache, &served->layout, memory_grow_cache, self);
     bool ok = scheduler_init(&self->scheduler, &self->cache, limits) &&
               step_rows_init(&self->rows, limits.max_rows, served->sampled_vocabulary_size);
@@ -161,7 +163,7 @@ static void fail_running(runner *self, const step_plan *plan, const stk_error *p
     }
     while (self->scheduler.running_count > 0)
         runner_end_request(self, choice_of(self->scheduler.running[0])->owner, problem);
-    kv_cache_forget(&self->cache);
+    scheduler_forget(&self->scheduler);
     for (int i = 0; i < plan->count; i++)
         let_go(choice_of(plan->entries[i].source)->owner);
 }
@@ -261,6 +263,21 @@ static void write_rows(runner *self, const step_plan *plan)
     }
 }
 
+/* The store is counted in the budget whole, and like the workspace is mapped only as steps need it. */
+static bool encode_tiles(runner *self, stk_error *err)
+{
+    const encoder_cache *features = &self->scheduler.features;
+    if (features->queue_count == 0)
+        return true;
+    if (features->row_count > self->feature_rows) {
+        int row_count = MIN(2 * features->row_count, features->row_limit);
+        if (!model_resize_features(self->weights, row_count, err))
+            return false;
+        self->feature_rows = row_count;
+    }
+    return model_encode(self->weights, features->queue, features->queue_count, err);
+}
+
 static bool launch(runner *self)
 {
     launched_step *step = &self->steps[(self->first_step + self->steps_in_flight) % MAX_STEPS_IN_FLIGHT];
@@ -271,7 +288,8 @@ static bool launch(runner *self)
     step->launch_time = clock_seconds();
     bool needs_tokens = account(self, step);
     stk_error problem;
-    bool ok = model_forward(self->weights, plan->inputs, plan->count, &problem);
+    bool ok =
+        encode_tiles(self, &problem) && model_forward(self->weights, plan->inputs, plan->count, &problem);
     if (ok) {
         /* The masks are computed while the forward pass runs: only sampling waits for them. */
         if (needs_tokens)

@@ -16,7 +16,8 @@ struct runner {
     runner *next;
     stk_engine *engine;
     served_model *served;
-    model *weights; /* NULL while evicted or asleep */
+    model *weights;   /* NULL while evicted or asleep */
+    int feature_rows; /* that its store of encoded images has */
     kv_cache cache;
     scheduler scheduler;
     request *oldest;

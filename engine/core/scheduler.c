@@ -46,7 +46,8 @@ bool scheduler_init(scheduler *self, kv_cache *cache, scheduler_limits limits)
                         .cache = cache,
                         .running = calloc((size_t)limits.max_sequences, sizeof *self->running),
                         .free_slots = calloc((size_t)limits.max_sequences, sizeof *self->free_slots)};
-    if (!self->running || !self->free_slots)
+    if (!self->running || !self->free_slots ||
+        !encoder_cache_init(&self->features, limits.feature_rows, limits.max_encoded_tokens))
         return false;
     for (int slot = 0; slot < limits.max_sequences; slot++)
         self->free_slots[slot] = slot;
@@ -58,6 +59,7 @@ void scheduler_free(scheduler *self)
     free(self->running);
     free(self->waiting);
     free(self->free_slots);
+    encoder_cache_free(&self->features);
 }
 
 /* ---- The waiting sequences ---- */
@@ -137,6 +139,7 @@ static void stop_running(scheduler *self, int index)
     sequence *item = self->running[index];
     publish(self, item);
     kv_cache_release(self->cache, &item->tables);
+    encoder_cache_release(&self->features, &item->tables.images, &item->held_tiles, item->max_count);
     self->free_slots[--self->running_count] = item->slot;
     memmove(&self->running[index], &self->running[index + 1],
             (size_t)(self->running_count - index) * sizeof *self->running);
@@ -166,10 +169,16 @@ void scheduler_remove(scheduler *self, sequence *removed)
     stop_running(self, index);
 }
 
+void scheduler_forget(scheduler *self)
+{
+    kv_cache_forget(self->cache);
+    encoder_cache_forget(&self->features);
+}
+
 void scheduler_vacate(scheduler *self, int size)
 {
     for (int index = self->running_count - 1; index >= 0; index--) {
-        if (kv_cache_reaches_past(self->cache, &self->running[index]->tables, size))
+        if (size == 0 || kv_cache_reaches_past(self->cache, &self->running[index]->tables, size))
             preempt(self, index);
     }
 }
@@ -191,6 +200,10 @@ static int affordable_end(const scheduler *self, const step_plan *plan, const se
         end = MIN(end, item->next_output + self->limits.max_rows - plan->row_count);
     else if (item->computed_count < item->next_output)
         end = MIN(end, item->next_output);
+    const tile_list *images = &item->tables.images;
+    int cut_tile = images->indivisible ? tile_list_count_before(images, end) : images->count;
+    if (cut_tile < images->count)
+        end = MAX(item->computed_count, MIN(end, images->spans[cut_tile].start));
     return item->indivisible && end < item->token_count ? item->computed_count : end;
 }
 
@@ -205,6 +218,11 @@ static chunk_outcome reserve_chunk(scheduler *self, const step_plan *plan, seque
         self->short_of_blocks = true;
         return CHUNK_LACKS_ROOM;
     }
+    if (item->tables.images.count > 0)
+        *end = encoder_cache_hold(&self->features, &item->tables.images, &item->held_tiles, span.start,
+                                  span.end);
+    if (*end == item->computed_count)
+        return CHUNK_DEFERRED;
     return *end < item->token_count ? CHUNK_FALLS_SHORT : CHUNK_REACHES_END;
 }
 
@@ -221,6 +239,8 @@ static void plan_chunk(scheduler *self, step_plan *plan, sequence *item, int end
     input->token_count = end - item->computed_count;
     input->computed_count = item->computed_count;
     input->output_count = item->rows == ROW_PER_TOKEN ? unasked_count : MIN(unasked_count, 1);
+    input->images = item->tables.images.spans;
+    input->image_count = item->tables.images.count;
     input->second_segment = item->second_segment;
     memcpy(input->blocks, item->tables.blocks, sizeof input->blocks);
     plan->entries[plan->count++] = (plan_entry){.source = item, .first_output = item->next_output};
@@ -252,6 +272,7 @@ static chunk_outcome try_admit(scheduler *self, step_plan *plan, sequence *item)
         item->cached_count = hit;
         self->queried_tokens += item->tables.shares ? (uint64_t)item->prompt_count : 0;
         self->hit_tokens += (uint64_t)hit;
+        self->features.reused_count += (uint64_t)tile_list_count_before(&item->tables.images, hit);
     }
     stop_waiting(self, item);
     start_running(self, item, self->visited_count++);
@@ -286,6 +307,18 @@ static chunk_outcome advance(scheduler *self, step_plan *plan)
     return outcome;
 }
 
+static void release_finished_work(scheduler *self)
+{
+    for (int index = self->running_count - 1; index >= 0; index--) {
+        sequence *item = self->running[index];
+        if (item->token_count == item->max_count)
+            stop_running(self, index);
+        else if (item->held_tiles.first < item->held_tiles.end)
+            encoder_cache_release(&self->features, &item->tables.images, &item->held_tiles,
+                                  item->computed_count);
+    }
+}
+
 /* Nobody is admitted behind a sequence that is left with work to do, whose blocks they may want to share. */
 void scheduler_plan(scheduler *self, step_plan *plan)
 {
@@ -294,10 +327,8 @@ void scheduler_plan(scheduler *self, step_plan *plan)
     plan->row_count = 0;
     self->visited_count = 0;
     self->short_of_blocks = false;
-    for (int index = self->running_count - 1; index >= 0; index--) {
-        if (self->running[index]->token_count == self->running[index]->max_count)
-            stop_running(self, index);
-    }
+    encoder_cache_start_step(&self->features);
+    release_finished_work(self);
     bool admitting = true;
     while (plan->token_count < self->limits.max_tokens && plan->row_count < self->limits.max_rows) {
         bool more_running = self->visited_count < self->running_count;

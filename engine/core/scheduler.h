@@ -3,6 +3,7 @@
 #ifndef STOKER_ENGINE_CORE_SCHEDULER_H
 #define STOKER_ENGINE_CORE_SCHEDULER_H
 
+#include "engine/cache/encoder_cache.h"
 #include "engine/cache/kv_cache.h"
 
 typedef enum {
@@ -35,6 +36,7 @@ typedef struct {
     int heap_index;
     bool has_run;
     cache_tables tables;
+    tile_hold held_tiles;
 } sequence;
 
 typedef struct {
@@ -55,12 +57,15 @@ typedef struct {
     int max_sequences;
     int max_tokens;
     int max_rows;
+    int max_encoded_tokens;
+    int feature_rows;
 } scheduler_limits;
 
 typedef struct {
     scheduler_limits limits;
     kv_cache *cache;
-    sequence **running; /* the most urgent first */
+    encoder_cache features; /* its queue goes with the latest plan */
+    sequence **running;     /* the most urgent first */
     int running_count;
     int visited_count;  /* of those, by the plan being made; victims come from the rest */
     sequence **waiting; /* a heap, the most urgent on top */
@@ -96,7 +101,9 @@ void scheduler_remove(scheduler *self, sequence *removed);
 /* Plans a step, which may be empty, and advances the sequences as if it had run. At most one earlier step may
  * be in flight. */
 void scheduler_plan(scheduler *self, step_plan *plan);
-/* Preempts every sequence that holds a block which a cache of this size lacks. */
+/* Makes the cached prefixes and images unfindable. */
+void scheduler_forget(scheduler *self);
+/* Preempts every sequence that holds a block which a cache of this size lacks; for 0, all. */
 void scheduler_vacate(scheduler *self, int size);
 
 #endif

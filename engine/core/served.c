@@ -19,7 +19,8 @@ enum {
     CPU_BATCH_TOKENS = 512,
     MOST_SEQUENCES = 1 << 16,
     MOST_BATCH_TOKENS = 1 << 20,
-    SHORT_REQUEST_TOKENS = 1024
+    SHORT_REQUEST_TOKENS = 1024,
+    LARGEST_TILE_TOKENS = 16384 /* of any family, with its published settings */
 };
 
 /* The host's memory is not the engine's alone, so there the cache stops at this or at one whole context. */
@@ -135,6 +136,7 @@ void served_release(served_model *self)
         return;
     grammar_vocabulary_free(self->grammar_vocabulary);
     pthread_mutex_destroy(&self->grammar_lock);
+    image_processor_free(self->processor);
     chat_template_free(self->template);
     tokenizer_free(self->tokenizer);
     folder_free(&self->folder);
@@ -269,6 +271,19 @@ static bool read_template(served_model *self, stk_error *err)
     return true;
 }
 
+static bool read_processor(served_model *self, stk_error *err)
+{
+    if (self->info.vision.feature_row_bytes == 0)
+        return true;
+    self->processor = image_processor_load(self->location.folder, self->folder.config, err);
+    if (!self->processor)
+        return false;
+    const char *token = image_processor_token(self->processor);
+    self->image_token = tokenizer_find(self->tokenizer, token);
+    return self->image_token != NO_TOKEN ||
+           FAIL(err, STK_INVALID, "the tokenizer lacks the model's image token %s", token);
+}
+
 bool served_read_text(served_model *self, stk_error *err)
 {
     if (!self->location.folder[0])
@@ -286,12 +301,20 @@ bool served_read_text(served_model *self, stk_error *err)
     self->sampled_vocabulary_size =
         MIN(self->info.vocabulary_size, tokenizer_vocabulary_size(self->tokenizer));
     return folder_add_end_token(&self->folder, tokenizer_eos_id(self->tokenizer), err) &&
-           read_template(self, err);
+           read_template(self, err) && read_processor(self, err);
+}
+
+int served_feature_rows(const served_model *self)
+{
+    if (self->info.vision.feature_row_bytes == 0)
+        return 0;
+    return MAX(2 * self->sizes.max_batch_tokens, MIN(self->info.max_length, LARGEST_TILE_TOKENS));
 }
 
 size_t served_fixed_bytes(const served_model *self)
 {
-    return self->info.weight_bytes + self->info.workspace_bytes;
+    size_t feature_bytes = (size_t)served_feature_rows(self) * self->info.vision.feature_row_bytes;
+    return self->info.weight_bytes + self->info.workspace_bytes + feature_bytes;
 }
 
 size_t served_needed_bytes(const served_model *self)
@@ -364,6 +387,7 @@ static stk_model_info *pack_description(pack *room, const served_model *self, st
         .min_p = defaults->min_p,
         .repetition_penalty = defaults->repetition_penalty,
         .max_tokens = defaults->max_tokens,
+        .takes_images = self->info.vision.feature_row_bytes > 0,
         .pooling = pooling_name(&self->info),
         .pooled_width = self->info.pooling.width,
         .speculation = "none",

@@ -15,6 +15,7 @@
 #include "engine/text/tokenizer.h"
 #include "engine/weights/folder.h"
 #include "engine/weights/hub.h"
+#include "mm/processor.h"
 
 struct runner;
 
@@ -36,6 +37,8 @@ typedef struct served_model {
     tokenizer *tokenizer;    /* or NULL */
     chat_template *template; /* or NULL */
     stk_error template_problem;
+    image_processor *processor; /* or NULL */
+    int32_t image_token;
     reply_format format;
     const char *markers[REPLY_MAX_MARKERS];
     int sampled_vocabulary_size;
@@ -63,10 +66,12 @@ bool served_same_options(const served_model *one, const served_model *other);
 /* Finds the folder, reads the config and sizes everything for a device budget. */
 bool served_read_config(served_model *self, const backend *target, size_t budget_bytes,
                         const hub_options *hub, stk_error *err);
-/* Then reads the tokenizer and the chat template. */
+/* Then reads the tokenizer, the chat template and the image processor. */
 bool served_read_text(served_model *self, stk_error *err);
 
-/* The weights and the largest workspace. */
+/* The most rows that the store of encoded images grows to. */
+int served_feature_rows(const served_model *self);
+/* The weights, the largest workspace and that store. */
 size_t served_fixed_bytes(const served_model *self);
 /* Those, and the cache for a short request. */
 size_t served_needed_bytes(const served_model *self);

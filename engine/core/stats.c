@@ -135,6 +135,9 @@ static stk_model_stats *take_snapshot(const runner *self, double now)
     stats.preemptions = queue->preemptions;
     stats.prefix_queried_tokens = queue->queried_tokens;
     stats.prefix_hit_tokens = queue->hit_tokens;
+    stats.encoded_tiles = queue->features.encoded_count;
+    stats.reused_tiles = queue->features.reused_count;
+    stats.feature_bytes = (size_t)self->feature_rows * self->served->info.vision.feature_row_bytes;
     stats.weight_bytes = self->weights ? self->served->info.weight_bytes : 0;
     stats.workspace_bytes = self->weights ? model_workspace_bytes(self->weights) : 0;
     stats.expert_loads = self->weights ? model_expert_loads(self->weights) : NULL;

@@ -91,6 +91,18 @@ const uint32_t *model_expert_loads(const model *self)
     return NULL;
 }
 
+bool model_resize_features(model *self, int row_count, stk_error *err)
+{
+    (void)self, (void)row_count, (void)err;
+    return true;
+}
+
+bool model_encode(model *self, const encoder_item *items, int item_count, stk_error *err)
+{
+    (void)self, (void)items, (void)item_count, (void)err;
+    return true;
+}
+
 const float *model_pooled_rows(const model *self)
 {
     (void)self;

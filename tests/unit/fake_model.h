@@ -5,7 +5,8 @@
  * run as late as the interface allows: when they are collected.
  *
  * The config's keys are "windows" (one for each group), "context", "weight_bytes" and "block_bytes".
- * With "pooling", a pooling_kind, it embeds, and with no windows it is then an encoder. */
+ * With "pooling", a pooling_kind, it embeds, and with no windows it is then an encoder. With "encoded_tokens"
+ * it takes images, a token of which sees all of its tile under "both_ways". */
 #ifndef STOKER_TESTS_UNIT_FAKE_MODEL_H
 #define STOKER_TESTS_UNIT_FAKE_MODEL_H
 
@@ -18,7 +19,7 @@
 
 #include "base/array.h"
 #include "base/hash.h"
-#include "engine/model/model.h"
+#include "engine/cache/tile_list.h"
 
 /* Any thread may be running the model, so a broken rule ends the program. */
 #define fake_require(condition)                                                                              \
@@ -30,13 +31,19 @@ enum {
     FAKE_MAX_SEQUENCES = 64,
     FAKE_MAX_TOKENS = 512,
     FAKE_SPARE_ROWS = 3,
-    FAKE_WIDTH = 3
+    FAKE_WIDTH = 3,
+    FAKE_MAX_FEATURES = 1024
 };
 
 typedef struct {
     int count;
     step_sequence sequences[FAKE_MAX_SEQUENCES];
     int32_t tokens[FAKE_MAX_TOKENS];
+    int feature_rows[FAKE_MAX_TOKENS]; /* or NO_INDEX */
+    int last_visible[FAKE_MAX_TOKENS];
+    int encoded_count;
+    int encoded_rows[FAKE_MAX_FEATURES];
+    uint64_t encoded[FAKE_MAX_FEATURES];
     int32_t blocks[FAKE_MAX_SEQUENCES][MAX_CACHE_GROUPS][FAKE_MAX_LENGTH];
     int row_count;
     sample_row rows[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS];
@@ -49,6 +56,8 @@ struct model {
     model_options options;
     uint64_t *rows[MAX_CACHE_GROUPS];
     int block_counts[MAX_CACHE_GROUPS];
+    uint64_t features[FAKE_MAX_FEATURES];
+    int feature_count;
     int32_t last_tokens[FAKE_MAX_SEQUENCES];
     fake_step steps[MAX_STEPS_IN_FLIGHT];
     uint64_t launched;
@@ -99,19 +108,42 @@ static float fake_logprob(uint64_t state, int32_t token)
     return -hash_uniform(state, (uint64_t)token);
 }
 
+static uint64_t fake_feature(const image_tile *tile, int row)
+{
+    return hash_mix(tile->picture.pixels[0], (uint64_t)row);
+}
+
 /* The model's state at each position of a sequence, worked out with no cache at all. */
-static inline void fake_reference(const model_info *info, const int32_t *tokens, int count, uint64_t *states)
+static inline void fake_reference_with(const model_info *info, const int32_t *tokens, int count,
+                                       const tile_list *images, uint64_t *states)
 {
     uint64_t rows[FAKE_MAX_LENGTH];
-    for (int position = 0; position < count; position++)
-        states[position] = hash_mix((uint64_t)tokens[position], (uint64_t)position);
+    int last_visible[FAKE_MAX_LENGTH];
+    for (int position = 0; position < count; position++) {
+        uint64_t input = (uint64_t)tokens[position];
+        last_visible[position] = position;
+        for (int i = 0; i < images->count; i++) {
+            const image_span *span = &images->spans[i];
+            if (position < span->start || position >= image_span_end(span))
+                continue;
+            input = fake_feature(&images->tiles[i], position - span->start);
+            if (info->vision.attends_both_ways)
+                last_visible[position] = MIN(image_span_end(span), count) - 1;
+        }
+        states[position] = hash_mix(input, (uint64_t)position);
+    }
     for (int group = 0; group < info->group_count; group++) {
         memcpy(rows, states, (size_t)count * sizeof *rows);
         for (int position = 0; position < count; position++) {
-            for (int seen = fake_first_visible(info, group, position); seen <= position; seen++)
+            for (int seen = fake_first_visible(info, group, position); seen <= last_visible[position]; seen++)
                 states[position] = hash_mix(states[position], rows[seen]);
         }
     }
+}
+
+static inline void fake_reference(const model_info *info, const int32_t *tokens, int count, uint64_t *states)
+{
+    fake_reference_with(info, tokens, count, &(tile_list){0}, states);
 }
 
 /* The mean of the rows that these states stand for. */
@@ -145,6 +177,12 @@ model *model_create(const backend *target, const json_t *config, const model_opt
         self->info.groups[group].block_bytes =
             (size_t)json_integer_value(json_object_get(config, "block_bytes"));
     }
+    int encoded_tokens = (int)json_integer_value(json_object_get(config, "encoded_tokens"));
+    if (encoded_tokens > 0)
+        self->info.vision =
+            (vision_info){.feature_row_bytes = sizeof *self->features,
+                          .max_encoded_tokens = encoded_tokens,
+                          .attends_both_ways = json_is_true(json_object_get(config, "both_ways"))};
     const json_t *pooling = json_object_get(config, "pooling");
     if (pooling) {
         self->info.task = MODEL_EMBEDS;
@@ -225,6 +263,49 @@ size_t model_workspace_bytes(const model *self)
     return self->info.workspace_bytes;
 }
 
+bool model_resize_features(model *self, int row_count, stk_error *err)
+{
+    (void)err;
+    fake_require(row_count <= FAKE_MAX_FEATURES);
+    self->feature_count = row_count;
+    return true;
+}
+
+bool model_encode(model *self, const encoder_item *items, int item_count, stk_error *err)
+{
+    (void)err;
+    fake_step *step = &self->steps[self->launched % MAX_STEPS_IN_FLIGHT];
+    fake_require(step->encoded_count == 0);
+    for (const encoder_item *item = items; item < items + item_count; item++) {
+        fake_require(item->first_row + item->tile->token_count <= self->feature_count);
+        for (int row = 0; row < item->tile->token_count; row++) {
+            step->encoded_rows[step->encoded_count] = item->first_row + row;
+            step->encoded[step->encoded_count++] = fake_feature(item->tile, row);
+        }
+    }
+    fake_require(item_count == 1 || step->encoded_count <= self->info.vision.max_encoded_tokens);
+    return true;
+}
+
+/* For the sequence whose tokens start at `at` in the step. */
+static void fake_place_images(const model *self, fake_step *step, const step_sequence *given, int at)
+{
+    int end = given->computed_count + given->token_count;
+    for (int position = given->computed_count; position < end; position++, at++) {
+        step->feature_rows[at] = NO_INDEX;
+        step->last_visible[at] = position;
+        for (int i = 0; i < given->image_count; i++) {
+            const image_span *span = &given->images[i];
+            if (position < span->start || position >= image_span_end(span))
+                continue;
+            step->feature_rows[at] = span->first_row + position - span->start;
+            if (self->info.vision.attends_both_ways)
+                step->last_visible[at] = image_span_end(span) - 1;
+        }
+        fake_require(step->last_visible[at] < end);
+    }
+}
+
 bool model_forward(model *self, const step_sequence *sequences, int sequence_count, stk_error *err)
 {
     (void)err;
@@ -243,6 +324,7 @@ bool model_forward(model *self, const step_sequence *sequences, int sequence_cou
         fake_require(end <= self->info.max_length);
         fake_require(!self->info.pooling.whole_prompts || given->computed_count == 0);
         step->sequences[i] = *given;
+        fake_place_images(self, step, given, token_count);
         memcpy(step->tokens + token_count, given->tokens, (size_t)given->token_count * sizeof(int32_t));
         for (int group = 0; group < self->info.group_count; group++)
             memcpy(step->blocks[i][group], given->blocks[group],
@@ -299,7 +381,8 @@ static void fake_run_layer(model *self, const fake_step *step, int group, uint64
     for (int i = 0, at = 0; i < step->count; i++) {
         for (int k = 0; k < step->sequences[i].token_count; k++, at++) {
             int position = step->sequences[i].computed_count + k;
-            for (int seen = fake_first_visible(&self->info, group, position); seen <= position; seen++)
+            for (int seen = fake_first_visible(&self->info, group, position); seen <= step->last_visible[at];
+                 seen++)
                 states[at] = hash_mix(states[at], *fake_row(self, step, i, group, seen));
         }
     }
@@ -346,6 +429,8 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
         nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
     fake_passes -= fake_passes > 0;
     fake_step *step = &self->steps[self->collected++ % MAX_STEPS_IN_FLIGHT];
+    for (; step->encoded_count > 0; step->encoded_count--)
+        self->features[step->encoded_rows[step->encoded_count - 1]] = step->encoded[step->encoded_count - 1];
     if (atomic_exchange(&fake_fail_next_step, false))
         return FAIL(err, STK_DEVICE, "the card fell off the bus");
     uint64_t states[FAKE_MAX_TOKENS] = {0};
@@ -353,7 +438,9 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
         for (int k = 0; k < step->sequences[i].token_count; k++, at++) {
             int32_t token =
                 step->tokens[at] >= 0 ? step->tokens[at] : self->last_tokens[-1 - step->tokens[at]];
-            states[at] = hash_mix((uint64_t)token, (uint64_t)step->sequences[i].computed_count + (uint64_t)k);
+            uint64_t input =
+                step->feature_rows[at] == NO_INDEX ? (uint64_t)token : self->features[step->feature_rows[at]];
+            states[at] = hash_mix(input, (uint64_t)step->sequences[i].computed_count + (uint64_t)k);
         }
     }
     for (int group = 0; group < self->info.group_count; group++)

@@ -1,5 +1,6 @@
 /* The real scheduler and cache under the fake model, on one thread, with everything drawn from a seed:
- * arrivals, shared prefixes, priorities, early stops, cancels, shrinking pools and late completions. */
+ * arrivals, shared prefixes, images, pooling, priorities, early stops, cancels, shrinking pools and late
+ * completions. */
 #include "tests/unit/check.h"
 
 #include "engine/core/scheduler.h"
@@ -7,16 +8,19 @@
 #include "tests/unit/fake_model.h"
 
 enum {
-    SEEDS = 400,
+    SEEDS = 600,
     JOBS = 40,
     CONTEXT = 72,
     STEMS = 3,
+    MOST_TILE_TOKENS = 9,
     MOST_TURNS = 100000,
     MOST_POOL_BLOCKS = 256
 };
 
 typedef struct {
     sequence sequence;
+    tile_list images;
+    float pooled[FAKE_WIDTH]; /* the mean so far */
     bool scores;
     int scored_count;
     float logprobs[CONTEXT];
@@ -30,6 +34,10 @@ typedef struct {
     uint64_t slid_tables;
     uint64_t shared_blocks;
     uint64_t finished;
+    uint64_t pooled;
+    uint64_t encoded_tiles;
+    uint64_t reused_tiles;
+    uint64_t chunks_inside_tiles;
 } coverage;
 
 typedef struct {
@@ -76,15 +84,52 @@ static void open_world(world *self)
     json_t *config = json_pack("{so si si}", "windows",
                                json_loads(window_sets[draw(self, COUNT_OF(window_sets))], 0, NULL), "context",
                                CONTEXT, "block_bytes", 1);
+    if (draw(self, 2) == 0) {
+        json_object_set_new(config, "encoded_tokens", json_integer(1 + draw(self, 2 * MOST_TILE_TOKENS)));
+        json_object_set_new(config, "both_ways", json_boolean(draw(self, 2)));
+    }
+    if (draw(self, 5) == 0)
+        json_object_set_new(config, "pooling", json_integer(POOLING_MEAN));
     self->fake = model_create(NULL, config, &options, NULL);
     json_decref(config);
     const model_info *info = model_describe(self->fake);
     cache_layout layout = cache_layout_choose(info, &options, SIZE_MAX, CONTEXT + draw(self, 2 * CONTEXT));
     kv_cache_init(&self->cache, &layout, grow_sometimes, self);
-    scheduler_limits limits = {options.max_sequences, options.max_batch_tokens, info->max_output_rows};
+    scheduler_limits limits = {options.max_sequences, options.max_batch_tokens, info->max_output_rows,
+                               info->vision.max_encoded_tokens,
+                               MOST_TILE_TOKENS + draw(self, 4 * MOST_TILE_TOKENS)};
     assert_true(scheduler_init(&self->scheduler, &self->cache, limits));
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
         assert_true(step_plan_init(&self->plans[i], options.max_sequences));
+}
+
+/* Prompts with the same stem have tiles in the same places, which mostly show the same. */
+static void add_tiles(world *self, job *added, uint64_t stem)
+{
+    const scheduler_limits *limits = &self->scheduler.limits;
+    tile_list *images = &added->images;
+    images->indivisible = model_describe(self->fake)->vision.attends_both_ways;
+    int most_tokens = images->indivisible ? MIN(MOST_TILE_TOKENS, MIN(limits->max_tokens, limits->max_rows))
+                                          : MOST_TILE_TOKENS;
+    for (int start = 0; limits->max_encoded_tokens > 0;) {
+        uint64_t bits = hash_mix(stem, (uint64_t)start);
+        image_tile tile = {.token_count = 1 + (int)(bits % (uint64_t)most_tokens)};
+        start += (int)(bits >> 8 & 7);
+        if (start + tile.token_count > added->sequence.prompt_count || draw(self, 8) == 0)
+            break;
+        assert_true(image_allocate(&tile.picture, 1, 1, NULL));
+        tile.picture.pixels[0] = draw(self, 8) == 0;
+        assert_true(
+            tile_list_add(images, &tile, hash_mix(tile.picture.pixels[0], (uint64_t)tile.token_count)));
+        images->spans[images->count - 1].start = start;
+        start += tile.token_count;
+    }
+    added->sequence.tables.images = *images;
+}
+
+static bool pools(const world *self)
+{
+    return model_describe(self->fake)->task != MODEL_GENERATES;
 }
 
 /* A prompt begins as one of a few stems, or as an earlier job's prompt and reply. */
@@ -101,11 +146,13 @@ static void add_job(world *self)
         memcpy(tokens, earlier->tokens, (size_t)MIN(count, earlier->known_count) * sizeof *tokens);
     }
     job *added = &self->jobs[self->job_count];
-    added->scores = draw(self, 5) == 0;
-    assert_true(sequence_init(&added->sequence, &self->cache.layout, tokens, count,
-                              count + 1 + draw(self, CONTEXT - count)));
-    if (added->scores)
+    int reply_count = pools(self) ? 1 : 1 + draw(self, CONTEXT - count);
+    assert_true(sequence_init(&added->sequence, &self->cache.layout, tokens, count, count + reply_count));
+    added->scores = !pools(self) && draw(self, 5) == 0;
+    if (added->scores || pools(self))
         added->sequence.next_output = 0;
+    added->sequence.rows = pools(self) ? ROW_PER_CHUNK : ROW_PER_TOKEN;
+    add_tiles(self, added, stem);
     added->sequence.priority = draw(self, 4) == 0 ? -draw(self, 3) : 0;
     added->sequence.arrival = (uint64_t)self->job_count++;
     added->sequence.tables.shares = draw(self, 8) > 0;
@@ -120,11 +167,30 @@ static void end_job(world *self, job *ending)
     self->ended_count++;
 }
 
+static void collect_pooled(world *self, const step_plan *plan)
+{
+    const float *row = model_pooled_rows(self->fake);
+    for (int i = 0; i < plan->count; row += FAKE_WIDTH * plan->inputs[i++].output_count) {
+        const step_sequence *chunk = &plan->inputs[i];
+        job *owner = (job *)plan->entries[i].source;
+        if (owner->ended || chunk->output_count == 0)
+            continue;
+        for (int k = 0; k < FAKE_WIDTH; k++)
+            owner->pooled[k] += row[k] * (float)chunk->token_count / (float)owner->sequence.prompt_count;
+        if (chunk->computed_count + chunk->token_count == owner->sequence.prompt_count)
+            end_job(self, owner);
+    }
+}
+
 static void collect(world *self)
 {
     const step_plan *plan = &self->plans[self->collected++ % MAX_STEPS_IN_FLIGHT];
     const sample_result *result = NULL;
     require(model_collect(self->fake, &result, NULL), "the step failed");
+    if (pools(self)) {
+        collect_pooled(self, plan);
+        return;
+    }
     for (int i = 0; i < plan->count; i++) {
         job *owner = (job *)plan->entries[i].source;
         for (int k = 0; k < plan->inputs[i].output_count; k++, result++) {
@@ -152,8 +218,12 @@ static bool launch(world *self)
         return false;
     sample_row rows[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS];
     step_sampling sampling = {.rows = rows};
+    const encoder_cache *features = &self->scheduler.features;
+    assert_true(features->row_count <= features->row_limit);
+    assert_true(model_resize_features(self->fake, features->row_count, NULL));
+    assert_true(model_encode(self->fake, features->queue, features->queue_count, NULL));
     assert_true(model_forward(self->fake, plan->inputs, plan->count, NULL));
-    for (int i = 0; i < plan->count; i++) {
+    for (int i = 0; !pools(self) && i < plan->count; i++) {
         const sequence *source = plan->entries[i].source;
         for (int k = 0; k < plan->inputs[i].output_count; k++) {
             int next = plan->entries[i].first_output + k + 1;
@@ -189,6 +259,26 @@ static void check_group(world *self, int group)
     self->seen->shared_blocks += (uint64_t)counts[STK_BLOCK_SHARED];
 }
 
+static void check_features(world *self)
+{
+    const encoder_cache *features = &self->scheduler.features;
+    int unexplained_count = 0;
+    for (int i = 0, row = 0; i < features->entry_count; i++) {
+        assert_true(features->entries[i].first_row >= row);
+        row = features->entries[i].first_row + features->entries[i].row_count;
+        unexplained_count += features->entries[i].references;
+    }
+    for (int i = 0; i < self->scheduler.running_count; i++) {
+        const sequence *item = self->scheduler.running[i];
+        const tile_hold *hold = &item->held_tiles;
+        unexplained_count -= hold->end - hold->first;
+        self->seen->chunks_inside_tiles +=
+            hold->first < hold->end &&
+            image_span_end(&item->tables.images.spans[hold->end - 1]) > item->computed_count;
+    }
+    assert_int_equal(unexplained_count, 0);
+}
+
 static void check_invariants(world *self)
 {
     const scheduler *queue = &self->scheduler;
@@ -209,6 +299,7 @@ static void check_invariants(world *self)
     assert_int_equal(preempted, queue->preempted_count);
     for (int group = 0; group < self->cache.layout.group_count; group++)
         check_group(self, group);
+    check_features(self);
 }
 
 static void disturb(world *self)
@@ -221,7 +312,7 @@ static void disturb(world *self)
         end_job(self, victim);
     }
     if (draw(self, 300) == 0)
-        kv_cache_forget(&self->cache);
+        scheduler_forget(&self->scheduler);
     if (draw(self, 100) == 0) {
         while (self->collected < self->launched)
             collect(self);
@@ -235,7 +326,14 @@ static void check_job(const world *self, const job *done)
 {
     const sequence *item = &done->sequence;
     uint64_t states[CONTEXT];
-    fake_reference(model_describe(self->fake), item->tokens, item->known_count, states);
+    fake_reference_with(model_describe(self->fake), item->tokens, item->known_count, &done->images, states);
+    if (pools(self) && !done->cancelled) {
+        float expected[FAKE_WIDTH];
+        fake_pool(states, item->prompt_count, expected);
+        for (int i = 0; i < FAKE_WIDTH; i++)
+            assert_float_equal(done->pooled[i], expected[i], 1e-5);
+        self->seen->pooled++;
+    }
     for (int position = item->prompt_count; position < item->known_count; position++)
         require(item->tokens[position] == (int32_t)(states[position - 1] % FAKE_VOCABULARY),
                 "seed %lu: job %lu has a wrong token at %d", self->seed, item->arrival, position);
@@ -256,8 +354,11 @@ static void close_world(world *self)
     for (int i = 0; i < self->job_count; i++) {
         check_job(self, &self->jobs[i]);
         sequence_free(&self->jobs[i].sequence);
+        tile_list_free(&self->jobs[i].images);
     }
     self->seen->preemptions += self->scheduler.preemptions;
+    self->seen->encoded_tiles += self->scheduler.features.encoded_count;
+    self->seen->reused_tiles += self->scheduler.features.reused_count;
     self->seen->hit_tokens += self->scheduler.hit_tokens;
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
         step_plan_free(&self->plans[i]);
@@ -290,6 +391,8 @@ static void every_token_is_right_and_nothing_is_left(void **state)
         simulate(seed, &seen);
     /* The runs must reach the states that they are there to check. */
     assert_true(seen.finished > SEEDS * JOBS / 2);
+    assert_true(seen.pooled > SEEDS && seen.chunks_inside_tiles > SEEDS);
+    assert_true(seen.encoded_tiles > SEEDS && seen.reused_tiles > SEEDS);
     assert_true(seen.preemptions > SEEDS && seen.hit_tokens > SEEDS);
     assert_true(seen.slid_tables > SEEDS && seen.shared_blocks > SEEDS && fake_overlapped_steps > SEEDS);
 }
