@@ -161,6 +161,7 @@ int32_t block_pool_take(block_pool *self)
         drop_if_cached(self, block);
     }
     self->blocks[block].references = 1;
+    self->blocks[block].mirrored = false;
     self->counts[STK_BLOCK_IN_USE]++;
     return block;
 }

@@ -16,6 +16,7 @@ typedef struct {
     int32_t newer;
     int32_t next_in_bucket;
     bool indexed;
+    bool mirrored; /* of a draft model's group: it has been filled */
 } pool_block;
 
 typedef struct {

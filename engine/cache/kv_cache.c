@@ -169,6 +169,20 @@ void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *token
     }
 }
 
+void kv_cache_mirror(kv_cache *self, cache_tables *tables, int count)
+{
+    int block_size = self->layout.block_size;
+    int group = self->layout.group_count - 1;
+    pool_block *blocks = self->pools[group].blocks;
+    const int32_t *table = tables->blocks[group];
+    int index = tables->mirrored_count / block_size;
+    for (; index < count / block_size; index++)
+        blocks[table[index]].mirrored = true;
+    while (index < tables->end[group] && blocks[table[index]].mirrored)
+        index++;
+    tables->mirrored_count = MAX(count, index * block_size);
+}
+
 void kv_cache_release(kv_cache *self, cache_tables *tables)
 {
     /* Last first, so that the start of a prefix, without which the rest is no use, is reused last. */
@@ -179,6 +193,7 @@ void kv_cache_release(kv_cache *self, cache_tables *tables)
         tables->end[group] = 0;
     }
     tables->indexed_count = 0;
+    tables->mirrored_count = 0;
 }
 
 bool kv_cache_reaches_past(const kv_cache *self, const cache_tables *tables, int size)

@@ -31,6 +31,7 @@ typedef struct {
     uint64_t *keys;    /* for each block, a hash of all the tokens and tiles up to its end */
     int key_count;
     int indexed_count;
+    int mirrored_count; /* positions that the draft model has computed */
 } cache_tables;
 
 /* Positions from `start` to `end` are about to be computed, of a sequence known up to `known_end`. */
@@ -57,6 +58,9 @@ int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, 
 bool kv_cache_extend(kv_cache *self, cache_tables *tables, cache_span span);
 /* Makes the full blocks of these tokens findable. A step that computes them is queued, or about to be. */
 void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count);
+/* For a cache whose last group is a draft model's. Notes that it has computed so many positions, and then
+ * skips the blocks that it has filled for others. */
+void kv_cache_mirror(kv_cache *self, cache_tables *tables, int count);
 void kv_cache_release(kv_cache *self, cache_tables *tables);
 /* Whether the tables hold a block that a cache of this size lacks. */
 bool kv_cache_reaches_past(const kv_cache *self, const cache_tables *tables, int size);

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/random.h"
-#include "engine/core/engine.h"
+#include "engine/core/drafting.h"
 #include "engine/core/guidance.h"
 #include "engine/core/output.h"
 #include "engine/core/pooling.h"
@@ -49,7 +49,7 @@ static bool prepare_generation(request *self, const prompt *source, stk_error *e
     }
     if (params->prompt_logprobs >= 0)
         self->choices[0].sequence.next_output = 0;
-    return guidance_prepare(self, source, err);
+    return guidance_prepare(self, source, err) && drafting_prepare(self, err);
 }
 
 /* Refuses a tile that no step could ever take. */

@@ -79,17 +79,35 @@ static bool wait_for_room(change *self, placement *place, stk_error *err)
     return false;
 }
 
+static model *read_model(change *self, const served_model *served, stk_error *err)
+{
+    model *made = model_create(&self->engine->target, served->folder.config, &served->sizes, err);
+    if (!made || model_load(made, served->dummy ? NULL : served->location.folder, on_load, self, err))
+        return made;
+    model_free(made);
+    return NULL;
+}
+
+static void drop_weights(placement *place)
+{
+    model_free(place->weights);
+    model_free(place->draft_weights);
+    place->weights = NULL;
+    place->draft_weights = NULL;
+}
+
 static bool read_weights(change *self, placement *place, stk_error *err)
 {
-    const served_model *served = place->served;
+    const served_model *draft = place->served->draft;
     place->problem = err;
-    place->weights = model_create(&self->engine->target, served->folder.config, &served->sizes, err);
-    if (place->weights &&
-        !model_load(place->weights, served->dummy ? NULL : served->location.folder, on_load, self, err)) {
-        model_free(place->weights);
-        place->weights = NULL;
-    }
-    return place->weights != NULL;
+    place->weights = read_model(self, place->served, err);
+    if (!place->weights || !draft)
+        return place->weights != NULL;
+    place->draft_weights = read_model(self, draft, err);
+    if (place->draft_weights)
+        return true;
+    drop_weights(place);
+    return FAIL_WITHIN(err, "the draft model");
 }
 
 static bool is_resident(stk_engine *engine, const served_model *served)
@@ -204,10 +222,8 @@ static bool load_first_time(change *self, served_model *served, stk_error *err)
     if (ok && !text.ok)
         ok = FAIL(err, text.problem.status, "%s", text.problem.message);
     place.fresh = ok ? runner_create(engine, served, err) : NULL;
-    if (!place.fresh) {
-        model_free(place.weights);
-        place.weights = NULL;
-    }
+    if (!place.fresh)
+        drop_weights(&place);
     step_loop_call(engine, residence_place, &place);
     return place.fresh != NULL;
 }

@@ -70,8 +70,12 @@ int memory_cache_limit(const runner *self)
 static bool resize_groups(runner *self, int size, stk_error *err)
 {
     const cache_layout *layout = &self->cache.layout;
-    for (int group = 0; group < layout->group_count; group++) {
+    for (int group = 0; group < self->served->info.group_count; group++) {
         if (!model_resize_cache(self->weights, group, cache_layout_blocks(layout, group, size), err))
+            return false;
+    }
+    for (int group = 0; self->draft_weights && group < self->served->draft->info.group_count; group++) {
+        if (!model_resize_cache(self->draft_weights, group, size, err))
             return false;
     }
     return true;
@@ -133,7 +137,9 @@ void memory_evict(runner *self)
     scheduler_forget(&self->scheduler);
     self->feature_rows = 0;
     model_free(self->weights);
+    model_free(self->draft_weights);
     self->weights = NULL;
+    self->draft_weights = NULL;
 }
 
 /* The size in which the model's next sequence can run: the first that is running, or else waiting. */

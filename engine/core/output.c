@@ -98,6 +98,8 @@ static void add_totals(const request *self, stk_event *event, double now)
     event->cached_token_count = self->choice_count > 0 ? self->choices[0].sequence.cached_count : 0;
     event->output_token_count = self->output_count;
     event->reasoning_token_count = self->reasoning_count;
+    event->drafted_token_count = self->drafted_count;
+    event->accepted_token_count = self->accepted_count;
     double start = self->start_time > 0 ? self->start_time : now;
     double first_token = self->first_token_time > 0 ? self->first_token_time : now;
     event->queue_seconds = start - self->submit_time;

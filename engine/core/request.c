@@ -174,6 +174,7 @@ void request_free(request *self)
         sampler_free(&item->sampler);
         constraint_free(&item->constraint);
         reply_free(&item->reply);
+        lookup_free(&item->lookup);
         free(item->scores.items);
     }
     free(self->choices);

@@ -8,6 +8,7 @@
 #include "engine/core/scheduler.h"
 #include "engine/core/served.h"
 #include "engine/decode/constraint.h"
+#include "engine/decode/lookup.h"
 #include "engine/decode/sampler.h"
 
 enum {
@@ -45,6 +46,8 @@ typedef struct {
     constraint constraint;
     score_list scores; /* of the tokens not yet sent */
     reply reply;
+    lookup lookup;        /* under n-gram speculation */
+    bool wants_mirroring; /* the draft model is to catch up with it in this step */
 } choice;
 
 struct request {
@@ -63,6 +66,7 @@ struct request {
     /* Kept to the end, since a sequence that is preempted may have to encode them again. */
     tile_list tiles;
     grammar *grammar; /* or NULL */
+    bool speculates;
     choice *choices;
     int choice_count;
 
@@ -71,6 +75,8 @@ struct request {
     int planned_count; /* entries of steps in flight, which point to it even after it has ended */
     int output_count;
     int reasoning_count;
+    int drafted_count;
+    int accepted_count;
     score_list prompt_scores; /* from the prompt's second token on */
     value_table values;
     bool has_sent_output;

@@ -32,6 +32,7 @@ void residence_place(stk_engine *engine, void *context)
     if (!target)
         return;
     target->weights = place->weights;
+    target->draft_weights = place->draft_weights;
     target->used_time = clock_seconds();
     target->revival_ticket = 0;
     if (!place->weights)

@@ -11,6 +11,7 @@ typedef struct {
     bool granted;
     runner *fresh; /* for a first load */
     model *weights;
+    model *draft_weights;
     const stk_error *problem;
 } placement;
 

@@ -1,6 +1,7 @@
 /* Hands the rows of a collected step to the requests that they are for. */
 #include "engine/core/results.h"
 
+#include "engine/core/drafting.h"
 #include "engine/core/output.h"
 #include "engine/core/pooling.h"
 #include "engine/core/stats.h"
@@ -53,8 +54,10 @@ static bool take_samples(runner *self, const plan_entry *entry, const sample_res
                          double now, stk_error *err)
 {
     choice *part = choice_of(entry->source);
+    if (entry->draft_count > 0)
+        count = drafting_verify(self, entry, results) + 1;
     bool ok = true;
-    for (int i = 0; ok && i < count; i++) {
+    for (int i = 0; ok && i < count && part->finish == STK_FINISH_NONE; i++) {
         if (entry->first_output + i + 1 < part->owner->prompt_count)
             ok = output_take_score(part->owner, &results[i], err);
         else

@@ -7,6 +7,8 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/core/draft_model.h"
+#include "engine/core/drafting.h"
 #include "engine/core/memory.h"
 #include "engine/core/output.h"
 #include "engine/core/results.h"
@@ -23,6 +25,7 @@ runner *runner_create(stk_engine *engine, served_model *served, stk_error *err)
         return NULL;
     }
     self->engine = engine;
+    self->draft_odds = 1;
     self->served = served_retain(served);
     scheduler_limits limits = {.max_sequences = served->sizes.max_sequences,
                                .max_tokens = served->sizes.max_batch_tokens,
@@ -32,6 +35,7 @@ runner *runner_create(stk_engine *engine, served_model *served, stk_error *err)
     kv_cache_init(&self->cache, &served->layout, memory_grow_cache, self);
     bool ok = scheduler_init(&self->scheduler, &self->cache, limits) &&
               step_rows_init(&self->rows, limits.max_rows, served->sampled_vocabulary_size);
+    ok = ok && step_plan_init(&self->draft_step, limits.max_sequences);
     for (int i = 0; ok && i < MAX_STEPS_IN_FLIGHT; i++)
         ok = step_plan_init(&self->steps[i].plan, limits.max_sequences);
     if (ok)
@@ -47,6 +51,7 @@ void runner_free(runner *self)
         return;
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
         step_plan_free(&self->steps[i].plan);
+    step_plan_free(&self->draft_step);
     step_rows_free(&self->rows);
     scheduler_free(&self->scheduler);
     kv_cache_free(&self->cache);
@@ -226,12 +231,12 @@ static bool account(runner *self, launched_step *step)
             item->start_time = step->launch_time;
             histogram_add(&self->counters.queue_latency, item->start_time - item->submit_time);
         }
-        if (input->token_count > 1 || input->computed_count < item->prompt_count)
+        if (input->token_count > 1 + plan->entries[i].draft_count ||
+            input->computed_count < item->prompt_count)
             self->counters.prefill_tokens += (uint64_t)input->token_count;
-        needs_tokens |=
-            input->tokens[input->token_count - 1] < 0 && constraint_needs_tokens(&part->constraint);
         int context = input->computed_count + input->token_count;
-        for (int group = 0; group < layout->group_count; group++) {
+        needs_tokens |= context > part->sequence.known_count && constraint_needs_tokens(&part->constraint);
+        for (int group = 0; group < self->served->info.group_count; group++) {
             int window = layout->groups[group].window;
             positions[group] += window > 0 ? MIN(context, window) : context;
         }
@@ -256,7 +261,7 @@ static void write_rows(runner *self, const step_plan *plan)
             runner_end_request(self, item, &problem);
     }
     step_rows_fill_masks(&self->rows, self->engine->mask_crew);
-    for (int i = 0; i < self->rows.sampling.mask_count; i++) {
+    for (int i = 0; i < self->rows.job_count; i++) {
         const mask_job *job = &self->rows.jobs[i];
         if (job->failed && !request_has_ended(job->source->owner))
             runner_end_request(self, job->source->owner, &job->problem);
@@ -280,6 +285,7 @@ static bool encode_tiles(runner *self, stk_error *err)
 
 static bool launch(runner *self)
 {
+    drafting_propose(self);
     launched_step *step = &self->steps[(self->first_step + self->steps_in_flight) % MAX_STEPS_IN_FLIGHT];
     step_plan *plan = &step->plan;
     scheduler_plan(&self->scheduler, plan);
@@ -288,8 +294,8 @@ static bool launch(runner *self)
     step->launch_time = clock_seconds();
     bool needs_tokens = account(self, step);
     stk_error problem;
-    bool ok =
-        encode_tiles(self, &problem) && model_forward(self->weights, plan->inputs, plan->count, &problem);
+    bool ok = draft_model_run(self, plan, &problem) && encode_tiles(self, &problem) &&
+              model_forward(self->weights, plan->inputs, plan->count, &problem);
     if (ok) {
         /* The masks are computed while the forward pass runs: only sampling waits for them. */
         if (needs_tokens)
@@ -299,6 +305,8 @@ static bool launch(runner *self)
     }
     if (ok) {
         self->steps_in_flight++;
+        if (plan->draft_count > 0)
+            runner_drain(self);
         return true;
     }
     runner_drain(self);

@@ -16,8 +16,9 @@ struct runner {
     runner *next;
     stk_engine *engine;
     served_model *served;
-    model *weights;   /* NULL while evicted or asleep */
-    int feature_rows; /* that its store of encoded images has */
+    model *weights;       /* NULL while evicted or asleep */
+    model *draft_weights; /* or NULL */
+    int feature_rows;     /* that its store of encoded images has */
     kv_cache cache;
     scheduler scheduler;
     request *oldest;
@@ -27,6 +28,8 @@ struct runner {
     int first_step;
     int steps_in_flight;
     step_rows rows;
+    step_plan draft_step;
+    float draft_odds; /* that a draft model's next token is accepted */
 
     double used_time;         /* for choosing whom to evict */
     double collect_time;      /* of the last step */

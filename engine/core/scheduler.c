@@ -27,6 +27,18 @@ void sequence_free(sequence *self)
     cache_tables_free(&self->tables);
 }
 
+int sequence_verify(sequence *self, int draft_count, const sample_result *results)
+{
+    const int32_t *draft = self->tokens + self->known_count;
+    int accepted_count = 0;
+    while (accepted_count < draft_count && results[accepted_count].token == draft[accepted_count])
+        accepted_count++;
+    self->computed_count -= draft_count - accepted_count;
+    self->next_output -= draft_count - accepted_count;
+    self->token_count -= draft_count - accepted_count;
+    return accepted_count;
+}
+
 bool step_plan_init(step_plan *self, int max_sequences)
 {
     *self = (step_plan){.entries = calloc((size_t)max_sequences, sizeof *self->entries),
@@ -151,6 +163,7 @@ static void preempt(scheduler *self, int index)
     sequence *item = self->running[index];
     stop_running(self, index);
     item->computed_count = 0;
+    item->draft_count = 0;
     if (item->token_count < item->max_count) {
         start_waiting(self, item);
         self->preemptions++;
@@ -195,7 +208,8 @@ typedef enum {
 /* How far the step's budgets let the sequence go. */
 static int affordable_end(const scheduler *self, const step_plan *plan, const sequence *item)
 {
-    int end = MIN(item->token_count, item->computed_count + self->limits.max_tokens - plan->token_count);
+    int end = MIN(item->token_count + item->draft_count,
+                  item->computed_count + self->limits.max_tokens - plan->token_count);
     if (item->rows == ROW_PER_TOKEN)
         end = MIN(end, item->next_output + self->limits.max_rows - plan->row_count);
     else if (item->computed_count < item->next_output)
@@ -213,7 +227,7 @@ static chunk_outcome reserve_chunk(scheduler *self, const step_plan *plan, seque
     *end = affordable_end(self, plan, item);
     if (*end == item->computed_count)
         return CHUNK_DEFERRED;
-    cache_span span = {.start = item->computed_count, .end = *end, .known_end = item->token_count};
+    cache_span span = {.start = item->computed_count, .end = *end, .known_end = MAX(*end, item->token_count)};
     if (!kv_cache_extend(self->cache, &item->tables, span)) {
         self->short_of_blocks = true;
         return CHUNK_LACKS_ROOM;
@@ -243,12 +257,16 @@ static void plan_chunk(scheduler *self, step_plan *plan, sequence *item, int end
     input->image_count = item->tables.images.count;
     input->second_segment = item->second_segment;
     memcpy(input->blocks, item->tables.blocks, sizeof input->blocks);
-    plan->entries[plan->count++] = (plan_entry){.source = item, .first_output = item->next_output};
+    int draft_count = MAX(0, end - item->token_count);
+    plan->entries[plan->count++] =
+        (plan_entry){.source = item, .first_output = item->next_output, .draft_count = draft_count};
+    plan->draft_count += draft_count;
     plan->token_count += input->token_count;
     plan->row_count += input->output_count;
 
     item->computed_count = end;
     item->next_output += unasked_count;
+    item->token_count += draft_count;
     if (end == item->token_count)
         item->tokens[item->token_count++] = PENDING_TOKEN(item->slot);
     /* A step writes all its keys before it reads any, so sequences later in this plan can share these. */
@@ -292,16 +310,18 @@ static chunk_outcome admit(scheduler *self, step_plan *plan, sequence *item)
     return outcome;
 }
 
-/* Continues the next running sequence, or else preempts the last, which may be the same. */
+/* Continues the next running sequence, or else drops its draft, or else preempts the last, which may be the
+ * same. */
 static chunk_outcome advance(scheduler *self, step_plan *plan)
 {
     sequence *item = self->running[self->visited_count];
     int end;
     chunk_outcome outcome = reserve_chunk(self, plan, item, &end);
-    if (outcome == CHUNK_LACKS_ROOM)
-        preempt(self, self->running_count - 1);
-    else
+    if (outcome != CHUNK_LACKS_ROOM)
         self->visited_count++;
+    else if (item->draft_count == 0)
+        preempt(self, self->running_count - 1);
+    item->draft_count = 0;
     if (is_reserved(outcome))
         plan_chunk(self, plan, item, end);
     return outcome;
@@ -325,6 +345,7 @@ void scheduler_plan(scheduler *self, step_plan *plan)
     plan->count = 0;
     plan->token_count = 0;
     plan->row_count = 0;
+    plan->draft_count = 0;
     self->visited_count = 0;
     self->short_of_blocks = false;
     encoder_cache_start_step(&self->features);
@@ -340,4 +361,6 @@ void scheduler_plan(scheduler *self, step_plan *plan)
         else
             break;
     }
+    for (int index = self->visited_count; index < self->running_count; index++)
+        self->running[index]->draft_count = 0;
 }

@@ -21,7 +21,8 @@ typedef struct {
     int32_t *tokens; /* room for max_count; those from known_count on are PENDING_TOKEN(slot) */
     int prompt_count;
     int known_count; /* the prompt, and the samples that have reached the host */
-    int token_count; /* those, and the samples of steps in flight */
+    int token_count; /* those, and the drafts and samples of steps in flight */
+    int draft_count; /* guesses behind those, for the next plan to verify as far as it has room */
     int max_count;
     int computed_count; /* positions in the cache once the steps in flight have run */
     int next_output;    /* the first position whose logits no step has been asked for */
@@ -42,6 +43,7 @@ typedef struct {
 typedef struct {
     sequence *source;
     int first_output; /* the position of its first row of logits */
+    int draft_count;  /* of its last tokens */
 } plan_entry;
 
 /* One step. Both arrays hold max_sequences. `inputs` point into the sequences, until these next change. */
@@ -51,6 +53,7 @@ typedef struct {
     int count;
     int token_count;
     int row_count;
+    int draft_count; /* unless 0, the step must be collected before the next is planned */
 } step_plan;
 
 typedef struct {
@@ -88,6 +91,11 @@ static inline void sequence_resolve(sequence *self, int32_t token)
 {
     self->tokens[self->known_count++] = token;
 }
+
+/* Counts the drafted tokens that equal what the step drew in their place, and takes back the rest. The
+ * sequence is then as if each of those had had a step of its own, and one more sample than that is pending.
+ */
+int sequence_verify(sequence *self, int draft_count, const sample_result *results);
 
 bool step_plan_init(step_plan *self, int max_sequences);
 void step_plan_free(step_plan *self);

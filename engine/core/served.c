@@ -121,7 +121,10 @@ served_model *served_create(const stk_model_options *given, stk_error *err)
     self->identity = random_bits();
     self->state = STK_MODEL_LOADING;
     pthread_mutex_init(&self->grammar_lock, NULL);
-    return self;
+    if (speculation_read(&self->speculation, options.speculative_config, err))
+        return self;
+    served_release(self);
+    return NULL;
 }
 
 served_model *served_retain(served_model *self)
@@ -139,6 +142,8 @@ void served_release(served_model *self)
     image_processor_free(self->processor);
     chat_template_free(self->template);
     tokenizer_free(self->tokenizer);
+    served_release(self->draft);
+    speculation_free(&self->speculation);
     folder_free(&self->folder);
     free((void *)self->info.pooling.labels);
     free(self->published);
@@ -218,10 +223,41 @@ static void choose_layout(served_model *self, bool on_host)
 {
     size_t bytes = self->budget_bytes - MIN(self->budget_bytes, served_fixed_bytes(self));
     cache_layout *layout = &self->layout;
-    *layout = cache_layout_choose(&self->info, &self->sizes, bytes, self->options->kv_cache_tokens);
+    model_info cached = self->info;
+    for (int group = 0; self->draft && group < self->draft->info.group_count; group++) {
+        cached.group_count = self->info.group_count + 1;
+        cached.groups[self->info.group_count].block_bytes += self->draft->info.groups[group].block_bytes;
+    }
+    *layout = cache_layout_choose(&cached, &self->sizes, bytes, self->options->kv_cache_tokens);
     if (on_host && self->options->kv_cache_tokens == 0)
         layout->limit = MAX(cache_layout_size_within(layout, host_cache_bytes),
                             cache_layout_size_for(layout, self->info.max_length));
+}
+
+static bool read_draft(served_model *self, const backend *target, const hub_options *hub, stk_error *err)
+{
+    const stk_model_options *own = self->options;
+    if (self->speculation.method != SPECULATION_NONE && self->info.task != MODEL_GENERATES)
+        return FAIL(err, STK_UNSUPPORTED, "%s does not generate, so it cannot speculate", own->served_name);
+    if (self->speculation.method != SPECULATION_DRAFT_MODEL)
+        return true;
+    if (self->info.group_count == MAX_CACHE_GROUPS)
+        return FAIL(err, STK_UNSUPPORTED, "%s has too many kinds of attention layer to take a draft model",
+                    own->served_name);
+    stk_model_options options = {.size = sizeof options,
+                                 .source = self->speculation.model,
+                                 .quantization = self->speculation.quantization,
+                                 .runner = "generate",
+                                 .dtype = own->dtype,
+                                 .kv_cache_dtype = own->kv_cache_dtype,
+                                 .load_format = own->load_format,
+                                 .enforce_eager = own->enforce_eager,
+                                 .max_num_seqs = self->sizes.max_sequences,
+                                 .max_num_batched_tokens = self->sizes.max_batch_tokens,
+                                 .block_size = self->sizes.block_size};
+    self->draft = served_create(&options, err);
+    return (self->draft && served_read_config(self->draft, target, self->budget_bytes, hub, err)) ||
+           FAIL_WITHIN(err, "the draft model");
 }
 
 bool served_read_config(served_model *self, const backend *target, size_t budget_bytes,
@@ -245,9 +281,11 @@ bool served_read_config(served_model *self, const backend *target, size_t budget
     self->sizes.folder = self->location.folder[0] ? self->location.folder : NULL;
     self->sizes.find_token = find_token;
     self->sizes.find_context = self;
+    self->budget_bytes = budget_bytes;
     if (!probe(self, target, err))
         return false;
-    self->budget_bytes = budget_bytes;
+    if (!read_draft(self, target, hub, err))
+        return FAIL_WITHIN(err, "--speculative-config");
     self->sampled_vocabulary_size = self->info.vocabulary_size;
     choose_layout(self, on_host);
     return true;
@@ -284,7 +322,7 @@ static bool read_processor(served_model *self, stk_error *err)
            FAIL(err, STK_INVALID, "the tokenizer lacks the model's image token %s", token);
 }
 
-bool served_read_text(served_model *self, stk_error *err)
+static bool read_text(served_model *self, stk_error *err)
 {
     if (!self->location.folder[0])
         return true;
@@ -304,6 +342,24 @@ bool served_read_text(served_model *self, stk_error *err)
            read_template(self, err) && read_processor(self, err);
 }
 
+/* Their output matrices may be padded differently. */
+static bool check_draft_vocabulary(const served_model *self, stk_error *err)
+{
+    const int most_padding = 1024;
+    int size = self->draft->info.vocabulary_size;
+    if (size >= self->sampled_vocabulary_size && size <= self->info.vocabulary_size + most_padding)
+        return true;
+    return FAIL(err, STK_INVALID,
+                "--speculative-config: the draft model has %d tokens and %s has %d; choose one with the same "
+                "tokenizer",
+                size, self->options->served_name, self->info.vocabulary_size);
+}
+
+bool served_read_text(served_model *self, stk_error *err)
+{
+    return read_text(self, err) && (!self->draft || check_draft_vocabulary(self, err));
+}
+
 int served_feature_rows(const served_model *self)
 {
     if (self->info.vision.feature_row_bytes == 0)
@@ -314,7 +370,8 @@ int served_feature_rows(const served_model *self)
 size_t served_fixed_bytes(const served_model *self)
 {
     size_t feature_bytes = (size_t)served_feature_rows(self) * self->info.vision.feature_row_bytes;
-    return self->info.weight_bytes + self->info.workspace_bytes + feature_bytes;
+    size_t draft_bytes = self->draft ? self->draft->info.weight_bytes + self->draft->info.workspace_bytes : 0;
+    return self->info.weight_bytes + self->info.workspace_bytes + feature_bytes + draft_bytes;
 }
 
 size_t served_needed_bytes(const served_model *self)
@@ -390,7 +447,7 @@ static stk_model_info *pack_description(pack *room, const served_model *self, st
         .takes_images = self->info.vision.feature_row_bytes > 0,
         .pooling = pooling_name(&self->info),
         .pooled_width = self->info.pooling.width,
-        .speculation = "none",
+        .speculation = speculation_name(&self->speculation),
     };
     if (copy)
         *copy = description;

@@ -11,6 +11,7 @@
 #include "chat_templates/reply_format.h"
 #include "engine/cache/layout.h"
 #include "engine/decode/grammar/grammar.h"
+#include "engine/decode/speculation.h"
 #include "engine/stoker.h"
 #include "engine/text/tokenizer.h"
 #include "engine/weights/folder.h"
@@ -30,7 +31,9 @@ typedef struct served_model {
     model_folder folder;
     model_options sizes;
     model_info info; /* with its own copy of the labels */
-    cache_layout layout;
+    speculation speculation;
+    struct served_model *draft; /* or NULL; of it, only the config is read */
+    cache_layout layout;        /* after the model's groups, one for all of a draft model's layers */
     size_t budget_bytes;
     uint64_t identity; /* the root of its prefix keys */
 
@@ -71,7 +74,7 @@ bool served_read_text(served_model *self, stk_error *err);
 
 /* The most rows that the store of encoded images grows to. */
 int served_feature_rows(const served_model *self);
-/* The weights, the largest workspace and that store. */
+/* The weights, the largest workspace and that store, and a draft model's. */
 size_t served_fixed_bytes(const served_model *self);
 /* Those, and the cache for a short request. */
 size_t served_needed_bytes(const served_model *self);

@@ -140,6 +140,10 @@ static stk_model_stats *take_snapshot(const runner *self, double now)
     stats.feature_bytes = (size_t)self->feature_rows * self->served->info.vision.feature_row_bytes;
     stats.weight_bytes = self->weights ? self->served->info.weight_bytes : 0;
     stats.workspace_bytes = self->weights ? model_workspace_bytes(self->weights) : 0;
+    if (self->draft_weights) {
+        stats.weight_bytes += self->served->draft->info.weight_bytes;
+        stats.workspace_bytes += model_workspace_bytes(self->draft_weights);
+    }
     stats.expert_loads = self->weights ? model_expert_loads(self->weights) : NULL;
     stats.sparse_layer_count = stats.expert_loads ? self->served->info.sparse_layer_count : 0;
     stats.expert_count = self->served->info.expert_count;

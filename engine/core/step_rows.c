@@ -31,6 +31,7 @@ void step_rows_clear(step_rows *self)
     self->sampling.row_count = 0;
     self->sampling.edit_count = 0;
     self->sampling.mask_count = 0;
+    self->job_count = 0;
 }
 
 static size_t mask_words(const step_rows *self)
@@ -38,7 +39,7 @@ static size_t mask_words(const step_rows *self)
     return CEIL_DIV((size_t)self->sampling.vocabulary_size, MASK_WORD_BITS);
 }
 
-static bool add_mask(step_rows *self, choice *part, sample_row *row, stk_error *err)
+static bool add_mask(step_rows *self, choice *part, int depth, sample_row *row, stk_error *err)
 {
     step_sampling *sampling = &self->sampling;
     if (!constraint_needs_tokens(&part->constraint) ||
@@ -50,58 +51,106 @@ static bool add_mask(step_rows *self, choice *part, sample_row *row, stk_error *
         return FAIL_NO_MEMORY(err);
     sampling->masks = self->masks;
     row->mask_index = sampling->mask_count++;
-    self->jobs[row->mask_index].source = part;
+    if (self->job_count == 0 || self->jobs[self->job_count - 1].source != part) {
+        mask_job *job = &self->jobs[self->job_count++];
+        job->source = part;
+        job->first_mask = row->mask_index;
+        job->mask_count = 0;
+        job->first_depth = depth;
+    }
+    self->jobs[self->job_count - 1].mask_count++;
     return true;
 }
 
-static void fill_mask(void *context, int index)
+static void fill_job(void *context, int index)
 {
     step_rows *self = context;
     mask_job *job = &self->jobs[index];
+    choice *part = job->source;
     size_t words = mask_words(self);
-    uint32_t *mask = self->masks + (size_t)index * words;
-    job->failed = !constraint_fill_mask(&job->source->constraint, reply_is_reasoning(&job->source->reply),
-                                        mask, words, &job->problem);
+    uint32_t *masks = self->masks + (size_t)job->first_mask * words;
+    job->failed = false;
+    for (int i = 0; !job->failed && i < job->mask_count; i++)
+        job->failed =
+            !constraint_fill_mask(&part->constraint, reply_is_reasoning(&part->reply),
+                                  part->sequence.tokens + part->sequence.known_count, job->first_depth + i,
+                                  masks + (size_t)i * words, words, &job->problem);
     if (job->failed)
-        memset(mask, UINT8_MAX, words * sizeof *mask);
+        memset(masks, UINT8_MAX, (size_t)job->mask_count * words * sizeof *masks);
 }
 
 void step_rows_fill_masks(step_rows *self, crew *helpers)
 {
-    crew_run(helpers, self->sampling.mask_count, MASKS_PER_THREAD, fill_mask, self);
+    crew_run(helpers, self->job_count, MASKS_PER_THREAD, fill_job, self);
 }
 
-/* The row that chooses the token after `position`. */
+/* The row that chooses the token after `position`, by what the sampler has observed. */
 static bool fill_choosing_row(step_rows *self, choice *part, int position, sample_row *row, stk_error *err)
 {
     step_sampling *sampling = &self->sampling;
-    const sequence *source = &part->sequence;
     if (!ARRAY_RESERVE(self->edits, self->edit_capacity, sampling->edit_count + part->sampler.edit_count + 1))
         return FAIL_NO_MEMORY(err);
     sampling->edits = self->edits;
-    sampler_fill(&part->sampler, position + 1 - source->prompt_count, row,
+    sampler_fill(&part->sampler, position + 1 - part->sequence.prompt_count, row,
                  self->edits + sampling->edit_count);
-    row->slot = source->slot;
-    row->has_pending = part->sampler.counts_tokens && position >= source->known_count;
     row->edit_start = (int32_t)sampling->edit_count;
     sampling->edit_count += (size_t)row->edit_count;
-    return add_mask(self, part, row, err);
+    return true;
+}
+
+static bool fill_next_row(step_rows *self, choice *part, int position, sample_row *row, stk_error *err)
+{
+    if (!fill_choosing_row(self, part, position, row, err))
+        return false;
+    row->slot = part->sequence.slot;
+    row->has_pending = part->sampler.counts_tokens && position >= part->sequence.known_count;
+    return add_mask(self, part, 0, row, err);
+}
+
+/* Exactly the row that a later step would have, were the `depth` drafted tokens to be drawn. */
+static bool fill_drafted_row(step_rows *self, choice *part, int depth, sample_row *row, stk_error *err)
+{
+    const int32_t *draft = part->sequence.tokens + part->sequence.known_count;
+    int observed_count = 0;
+    while (observed_count < depth && sampler_observe(&part->sampler, draft[observed_count]))
+        observed_count++;
+    bool ok = (observed_count == depth || FAIL_NO_MEMORY(err)) &&
+              fill_choosing_row(self, part, part->sequence.known_count - 1 + depth, row, err) &&
+              add_mask(self, part, depth, row, err);
+    while (observed_count > 0)
+        sampler_forget(&part->sampler, draft[--observed_count]);
+    return ok;
+}
+
+static sample_row *add_row(step_rows *self, int32_t given_token, int logprob_count)
+{
+    sample_row *row = &self->rows[self->sampling.row_count++];
+    *row = sampler_scoring_row(given_token, logprob_count);
+    return row;
 }
 
 bool step_rows_add(step_rows *self, const plan_entry *entry, int count, stk_error *err)
 {
     choice *part = choice_of(entry->source);
-    const request *item = part->owner;
     bool ok = true;
-    for (int position = entry->first_output; position < entry->first_output + count; position++) {
-        sample_row *row = &self->rows[self->sampling.row_count++];
-        if (position + 1 < item->prompt_count) {
-            *row = sampler_scoring_row(part->sequence.tokens[position + 1], item->params->prompt_logprobs);
+    for (int i = 0; i < count; i++) {
+        int position = entry->first_output + i;
+        if (position + 1 < part->sequence.prompt_count) {
+            add_row(self, part->sequence.tokens[position + 1], part->owner->params->prompt_logprobs);
             continue;
         }
-        *row = sampler_scoring_row(NO_INDEX, NO_INDEX);
-        if (part->finish == STK_FINISH_NONE)
-            ok = fill_choosing_row(self, part, position, row, err);
+        sample_row *row = add_row(self, NO_INDEX, NO_INDEX);
+        if (ok && part->finish == STK_FINISH_NONE)
+            ok = entry->draft_count > 0 ? fill_drafted_row(self, part, i, row, err)
+                                        : fill_next_row(self, part, position, row, err);
     }
+    return ok;
+}
+
+bool step_rows_add_guess(step_rows *self, choice *part, int depth, stk_error *err)
+{
+    sample_row *row = add_row(self, NO_INDEX, NO_INDEX);
+    bool ok = fill_drafted_row(self, part, depth, row, err);
+    row->logprob_count = NO_INDEX;
     return ok;
 }

@@ -5,8 +5,12 @@
 #include "base/crew.h"
 #include "engine/core/request.h"
 
+/* One choice's masks, each for one more drafted token than the one before. */
 typedef struct {
     choice *source;
+    int first_mask;
+    int mask_count;
+    int first_depth; /* how many drafted tokens come before the first */
     bool failed;
     stk_error problem;
 } mask_job;
@@ -18,7 +22,8 @@ typedef struct {
     size_t edit_capacity;
     uint32_t *masks;
     size_t mask_word_capacity;
-    mask_job *jobs; /* one for each mask */
+    mask_job *jobs;
+    int job_count;
     size_t job_capacity;
 } step_rows;
 
@@ -27,6 +32,8 @@ void step_rows_free(step_rows *self);
 void step_rows_clear(step_rows *self);
 /* Adds the entry's `count` rows, even if it fails. */
 bool step_rows_add(step_rows *self, const plan_entry *entry, int count, stk_error *err);
+/* Adds the row with which a draft model guesses the token after `depth` drafted ones, even if it fails. */
+bool step_rows_add_guess(step_rows *self, choice *part, int depth, stk_error *err);
 /* Computes the masks that the rows refer to. One whose job fails allows every token. */
 void step_rows_fill_masks(step_rows *self, crew *helpers);
 

@@ -1,6 +1,7 @@
 /* What limits the next token of one sequence. */
 #include "engine/decode/constraint.h"
 
+#include <limits.h>
 #include <string.h>
 
 enum {
@@ -25,10 +26,18 @@ bool constraint_has_mask(const constraint *self, bool reasoning)
     return self->matcher || is_closing(self, reasoning);
 }
 
-bool constraint_fill_mask(constraint *self, bool reasoning, uint32_t *mask, size_t word_count, stk_error *err)
+int constraint_draft_room(const constraint *self)
+{
+    if (self->closed_count == self->closing_count)
+        return INT_MAX;
+    return self->reasoning_left > 0 ? self->reasoning_left - 1 : 0;
+}
+
+bool constraint_fill_mask(constraint *self, bool reasoning, const int32_t *draft, int draft_count,
+                          uint32_t *mask, size_t word_count, stk_error *err)
 {
     if (!is_closing(self, reasoning))
-        return grammar_matcher_fill_mask(self->matcher, mask, err);
+        return grammar_matcher_fill_mask_after(self->matcher, draft, draft_count, mask, err);
     int32_t token = self->closing[self->closed_count];
     memset(mask, 0, word_count * sizeof *mask);
     mask[token / WORD_BITS] = 1U << (token % WORD_BITS);

@@ -27,8 +27,11 @@ static inline bool constraint_needs_tokens(const constraint *self)
 
 /* `reasoning` is whether the text so far ends inside reasoning. */
 bool constraint_has_mask(const constraint *self, bool reasoning);
-bool constraint_fill_mask(constraint *self, bool reasoning, uint32_t *mask, size_t word_count,
-                          stk_error *err);
+/* How many drafted tokens can follow without running into those that are forced. */
+int constraint_draft_room(const constraint *self);
+/* The mask for the token after a draft, which may be empty. */
+bool constraint_fill_mask(constraint *self, bool reasoning, const int32_t *draft, int draft_count,
+                          uint32_t *mask, size_t word_count, stk_error *err);
 /* Moves past a token, with `reasoning` as it was before it. */
 bool constraint_accept(constraint *self, bool reasoning, int32_t token, stk_error *err);
 

@@ -190,6 +190,12 @@ bool sampler_observe(sampler *self, int32_t token)
     return edit != NULL;
 }
 
+void sampler_forget(sampler *self, int32_t token)
+{
+    if (self->counts_tokens)
+        self->edits[*place_of(self, token) - 1].output_count--;
+}
+
 void sampler_fill(const sampler *self, int output_index, sample_row *row, logit_edit *edits)
 {
     *row = self->row;

@@ -35,6 +35,8 @@ bool sampling_check(const stk_request *request, int vocabulary_size, stk_error *
 /* These give false when memory runs out. `self` is to be freed even then. */
 bool sampler_init(sampler *self, const sampler_source *source);
 bool sampler_observe(sampler *self, int32_t token);
+/* Undoes sampler_observe. */
+void sampler_forget(sampler *self, int32_t token);
 void sampler_free(sampler *self);
 
 /* Fills the row for the output token of this index, apart from its slot, mask and edit_start, and writes

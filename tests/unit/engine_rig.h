@@ -35,6 +35,9 @@ typedef struct {
     float prompt_logprobs[CONTEXT];
     float values[CONTEXT * FAKE_WIDTH];
     int value_count;
+    float logprobs[CONTEXT]; /* of the first choice's tokens, by position */
+    int drafted_count;
+    int accepted_count;
     int prompt_count;
     int output_events;
     int cached_count;
@@ -148,6 +151,8 @@ static inline stk_event_kind take_event(stk_queue *queue)
     outcome *out = event->tag;
     fake_require(!out->ended);
     if (event->kind == STK_EVENT_OUTPUT) {
+        for (int i = 0; event->logprobs && event->choice == 0 && i < event->token_count; i++)
+            out->logprobs[out->counts[0] + i] = event->logprobs[i].token.logprob;
         for (int i = 0; i < event->token_count; i++)
             out->tokens[event->choice][out->counts[event->choice]++] = event->tokens[i];
         for (int i = 0; event->prompt_logprobs && out->output_events == 0 && i < out->prompt_count; i++)
@@ -159,6 +164,8 @@ static inline stk_event_kind take_event(stk_queue *queue)
     } else if (event->kind == STK_EVENT_END) {
         out->ended = true;
         out->status = event->status;
+        out->drafted_count = event->drafted_token_count;
+        out->accepted_count = event->accepted_token_count;
         out->cached_count = event->cached_token_count;
         snprintf(out->message, sizeof out->message, "%s", event->message);
     }

@@ -6,7 +6,8 @@
  *
  * The config's keys are "windows" (one for each group), "context", "weight_bytes" and "block_bytes".
  * With "pooling", a pooling_kind, it embeds, and with no windows it is then an encoder. With "encoded_tokens"
- * it takes images, a token of which sees all of its tile under "both_ways". */
+ * it takes images, a token of which sees all of its tile under "both_ways". With "habit", all but one in
+ * so many of its tokens follow from the one before alone, so that they can be guessed. */
 #ifndef STOKER_TESTS_UNIT_FAKE_MODEL_H
 #define STOKER_TESTS_UNIT_FAKE_MODEL_H
 
@@ -32,6 +33,7 @@ enum {
     FAKE_MAX_TOKENS = 512,
     FAKE_SPARE_ROWS = 3,
     FAKE_WIDTH = 3,
+    FAKE_HABITUAL_TOKENS = 11,
     FAKE_MAX_FEATURES = 1024
 };
 
@@ -64,6 +66,7 @@ struct model {
     uint64_t collected;
     sample_result results[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS];
     float pooled[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS][FAKE_WIDTH];
+    uint64_t habit;
     bool loaded;
 };
 
@@ -165,6 +168,7 @@ model *model_create(const backend *target, const json_t *config, const model_opt
     fake_require(options->max_batch_tokens <= FAKE_MAX_TOKENS);
     const json_t *windows = json_object_get(config, "windows");
     self->options = *options;
+    self->habit = (uint64_t)json_integer_value(json_object_get(config, "habit"));
     self->info =
         (model_info){.family = "fake",
                      .vocabulary_size = FAKE_VOCABULARY,
@@ -324,6 +328,7 @@ bool model_forward(model *self, const step_sequence *sequences, int sequence_cou
         fake_require(end <= self->info.max_length);
         fake_require(!self->info.pooling.whole_prompts || given->computed_count == 0);
         step->sequences[i] = *given;
+        step->sequences[i].tokens = step->tokens + token_count;
         fake_place_images(self, step, given, token_count);
         memcpy(step->tokens + token_count, given->tokens, (size_t)given->token_count * sizeof(int32_t));
         for (int group = 0; group < self->info.group_count; group++)
@@ -388,7 +393,7 @@ static void fake_run_layer(model *self, const fake_step *step, int group, uint64
     }
 }
 
-static void fake_sample(model *self, fake_step *step, int index, uint64_t state)
+static void fake_sample(model *self, fake_step *step, int index, int32_t input, uint64_t state)
 {
     const sample_row *row = &step->rows[index];
     if (row->has_pending)
@@ -396,6 +401,10 @@ static void fake_sample(model *self, fake_step *step, int index, uint64_t state)
     int32_t token = row->given_token != NO_INDEX
                         ? row->given_token
                         : fake_choose(state, row, step->counts[index], step->forbidden[index]);
+    int32_t habitual = (input + 1) % FAKE_HABITUAL_TOKENS;
+    if (self->habit > 0 && row->given_token == NO_INDEX && (uint64_t)token % self->habit != 0 &&
+        !step->forbidden[index][habitual])
+        token = habitual;
     self->results[index] = (sample_result){
         .token = token, .logprob = fake_logprob(state, token), .rank = 1, .top_tokens = {token, NO_INDEX}};
     if (row->slot != NO_INDEX)
@@ -409,7 +418,7 @@ static void fake_output(model *self, fake_step *step, const step_sequence *given
     fake_require(self->info.task == MODEL_GENERATES || kind == POOLING_ALL || given->output_count <= 1);
     for (int at = given->token_count - given->output_count; at < given->token_count; at++, row++) {
         if (self->info.task == MODEL_GENERATES)
-            fake_sample(self, step, row, states[at]);
+            fake_sample(self, step, row, given->tokens[at], states[at]);
         else if (kind == POOLING_LAST || kind == POOLING_ALL)
             fake_pool(&states[at], 1, self->pooled[row]);
         else
@@ -438,6 +447,7 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
         for (int k = 0; k < step->sequences[i].token_count; k++, at++) {
             int32_t token =
                 step->tokens[at] >= 0 ? step->tokens[at] : self->last_tokens[-1 - step->tokens[at]];
+            step->tokens[at] = token;
             uint64_t input =
                 step->feature_rows[at] == NO_INDEX ? (uint64_t)token : self->features[step->feature_rows[at]];
             states[at] = hash_mix(input, (uint64_t)step->sequences[i].computed_count + (uint64_t)k);

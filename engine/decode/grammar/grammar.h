@@ -51,6 +51,10 @@ grammar_matcher *grammar_matcher_create(const grammar *rules, stk_error *err);
 void grammar_matcher_free(grammar_matcher *self);
 /* Writes CEIL_DIV(vocabulary_size, 32) words; bit `id % 32` of word `id / 32` allows a token. */
 bool grammar_matcher_fill_mask(grammar_matcher *self, uint32_t *mask, stk_error *err);
+/* The same for the place after some further tokens, without moving. If the grammar does not allow those, the
+ * mask allows everything. */
+bool grammar_matcher_fill_mask_after(grammar_matcher *self, const int32_t *tokens, int token_count,
+                                     uint32_t *mask, stk_error *err);
 /* Moves past a token. One that the mask did not allow is STK_INVALID and leaves the matcher as it was. */
 bool grammar_matcher_accept(grammar_matcher *self, int32_t token, stk_error *err);
 /* Whether the text so far is a whole reply, so that an end token is allowed. */

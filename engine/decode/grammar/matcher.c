@@ -128,15 +128,37 @@ bool grammar_matcher_fill_mask(grammar_matcher *self, uint32_t *mask, stk_error 
     return true;
 }
 
+static state_id state_after(grammar_matcher *self, state_id state, int32_t token)
+{
+    uint8_t bytes[TRIE_MAX_DEPTH];
+    size_t length = token_index_bytes(self->vocabulary, token, bytes);
+    for (size_t i = 0; i < length; i++)
+        state = states_next(&self->table, state, bytes[i]);
+    return length > 0 ? state : STATE_DEAD;
+}
+
+bool grammar_matcher_fill_mask_after(grammar_matcher *self, const int32_t *tokens, int token_count,
+                                     uint32_t *mask, stk_error *err)
+{
+    state_id present = self->state;
+    state_id state = present;
+    for (int i = 0; i < token_count && state != STATE_DEAD; i++)
+        state = state_after(self, state, tokens[i]);
+    if (state == STATE_DEAD) {
+        memset(mask, UINT8_MAX, self->vocabulary->word_count * sizeof *mask);
+        return check_table(self, err);
+    }
+    self->state = state;
+    bool ok = grammar_matcher_fill_mask(self, mask, err);
+    self->state = present;
+    return ok;
+}
+
 bool grammar_matcher_accept(grammar_matcher *self, int32_t token, stk_error *err)
 {
     if (token_index_is_end(self->vocabulary, token) && grammar_matcher_is_complete(self))
         return true;
-    uint8_t bytes[TRIE_MAX_DEPTH];
-    size_t length = token_index_bytes(self->vocabulary, token, bytes);
-    state_id state = length > 0 ? self->state : STATE_DEAD;
-    for (size_t i = 0; i < length; i++)
-        state = states_next(&self->table, state, bytes[i]);
+    state_id state = state_after(self, self->state, token);
     if (state == STATE_DEAD)
         return check_table(self, err) &&
                FAIL(err, STK_INVALID, "the grammar does not allow token %d here", token);

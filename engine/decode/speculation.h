@@ -1,0 +1,32 @@
+/* What --speculative-config asks for. Any thread. */
+#ifndef STOKER_ENGINE_DECODE_SPECULATION_H
+#define STOKER_ENGINE_DECODE_SPECULATION_H
+
+#include "base/json.h"
+
+enum {
+    MAX_DRAFT_TOKENS = 32
+};
+
+typedef enum {
+    SPECULATION_NONE,
+    SPECULATION_NGRAM,
+    SPECULATION_DRAFT_MODEL,
+} speculation_method;
+
+typedef struct {
+    speculation_method method;
+    int most_tokens; /* in one draft */
+    int shortest_ngram;
+    int longest_ngram;
+    const char *model;        /* this and the next are the draft model's, and point into `fields` */
+    const char *quantization; /* or NULL */
+    json_t *fields;
+} speculation;
+
+/* A NULL text is no speculation. `self` is to be freed even after a failure. */
+bool speculation_read(speculation *self, const char *text, stk_error *err);
+void speculation_free(speculation *self);
+const char *speculation_name(const speculation *self);
+
+#endif
