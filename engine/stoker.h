@@ -298,7 +298,7 @@ bool stk_local_remove(const char *name, stk_error *err);
 /* ---- Requests ---- */
 
 enum {
-    STK_MAX_CHOICES = 128, /* also of labels and of beams */
+    STK_MAX_CHOICES = 128, /* also of labels */
     STK_MAX_IMAGES = 32    /* in a prompt */
 };
 
@@ -400,7 +400,7 @@ typedef struct {
     int label_count;
     const char *instruction; /* with labels: the question that they answer */
 
-    bool beam_search;     /* with choice_count beams */
+    bool beam_search;     /* with choice_count beams, which with the end tokens may be 20 */
     float length_penalty; /* 1 */
 } stk_request;
 #define STK_REQUEST_INIT                                                                                     \

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/random.h"
+#include "engine/core/beams.h"
 #include "engine/core/drafting.h"
 #include "engine/core/guidance.h"
 #include "engine/core/output.h"
@@ -49,6 +50,8 @@ static bool prepare_generation(request *self, const prompt *source, stk_error *e
     }
     if (params->prompt_logprobs >= 0)
         self->choices[0].sequence.next_output = 0;
+    if (params->beam_search)
+        return beams_prepare(self, err) && guidance_prepare(self, source, err);
     return guidance_prepare(self, source, err) && drafting_prepare(self, err);
 }
 

@@ -13,7 +13,7 @@ static bool keep_score(score_list *list, const sample_result *result, stk_error 
     return true;
 }
 
-static bool check_result(const sample_result *result, stk_error *err)
+bool output_check_result(const sample_result *result, stk_error *err)
 {
     if (result->token != NO_INDEX)
         return true;
@@ -25,7 +25,7 @@ static bool check_result(const sample_result *result, stk_error *err)
 
 bool output_take_score(request *self, const sample_result *result, stk_error *err)
 {
-    return check_result(result, err) && keep_score(&self->prompt_scores, result, err);
+    return output_check_result(result, err) && keep_score(&self->prompt_scores, result, err);
 }
 
 static bool contains(const int32_t *tokens, int count, int32_t token)
@@ -68,7 +68,7 @@ static bool write_token(choice *self, int32_t token)
 bool output_take_token(choice *self, const sample_result *result, stk_error *err)
 {
     request *owner = self->owner;
-    if (!check_result(result, err))
+    if (!output_check_result(result, err))
         return false;
     if (owner->max_tokens == 0) {
         self->finish = STK_FINISH_LENGTH;
@@ -196,6 +196,7 @@ static void pack_output(pack *room, const choice *self, stk_event *event)
     if (params->prompt_logprobs >= 0 && !owner->has_sent_output && prompt_is_scored)
         event->prompt_logprobs = pack_prompt_scores(room, owner);
     event->finish = self->finish;
+    event->beam_score = self->beam_score;
     event->stop_token = self->stop_token;
     if (self->reply.stop_index != STOP_NONE)
         event->stop_string = pack_string(room, params->stops[self->reply.stop_index]);

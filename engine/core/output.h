@@ -4,6 +4,8 @@
 
 #include "engine/core/request.h"
 
+/* Fails if the device could choose no token. */
+bool output_check_result(const sample_result *result, stk_error *err);
 /* Takes the device's result for a position of the prompt. */
 bool output_take_score(request *self, const sample_result *result, stk_error *err);
 /* Takes a choice's next token, and sets its `finish` if that was the last. */

@@ -178,6 +178,9 @@ void request_free(request *self)
         free(item->scores.items);
     }
     free(self->choices);
+    if (self->beams)
+        beam_search_free(self->beams);
+    free(self->beams);
     grammar_free(self->grammar);
     free(self->prompt_scores.items);
     free(self->values.items);

@@ -7,6 +7,7 @@
 #include "engine/core/reply.h"
 #include "engine/core/scheduler.h"
 #include "engine/core/served.h"
+#include "engine/decode/beam_search.h"
 #include "engine/decode/constraint.h"
 #include "engine/decode/lookup.h"
 #include "engine/decode/sampler.h"
@@ -42,6 +43,7 @@ typedef struct {
     int32_t stop_token;
     int sent_count; /* output tokens that events have carried */
     double last_token_time;
+    float beam_score;
     sampler sampler;
     constraint constraint;
     score_list scores; /* of the tokens not yet sent */
@@ -65,7 +67,8 @@ struct request {
     int max_tokens;
     /* Kept to the end, since a sequence that is preempted may have to encode them again. */
     tile_list tiles;
-    grammar *grammar; /* or NULL */
+    grammar *grammar;   /* or NULL */
+    beam_search *beams; /* or NULL */
     bool speculates;
     choice *choices;
     int choice_count;
@@ -75,6 +78,7 @@ struct request {
     int planned_count; /* entries of steps in flight, which point to it even after it has ended */
     int output_count;
     int reasoning_count;
+    int reported_beam_count; /* in this round */
     int drafted_count;
     int accepted_count;
     score_list prompt_scores; /* from the prompt's second token on */
@@ -102,10 +106,10 @@ static inline bool request_is_unwanted(const request *self)
 }
 
 /* How many of its choices start at once. A prompt's scores go out with the request's first output, so the
- * choice that makes them starts alone. */
+ * choice that makes them starts alone. So does the first beam. */
 static inline int request_first_choices(const request *self)
 {
-    return self->params->prompt_logprobs >= 0 ? 1 : self->choice_count;
+    return self->params->prompt_logprobs >= 0 || self->beams ? 1 : self->choice_count;
 }
 
 /* The caller's struct, of whatever age, as today's. */

@@ -1,6 +1,7 @@
 /* Hands the rows of a collected step to the requests that they are for. */
 #include "engine/core/results.h"
 
+#include "engine/core/beams.h"
 #include "engine/core/drafting.h"
 #include "engine/core/output.h"
 #include "engine/core/pooling.h"
@@ -22,7 +23,7 @@ static bool end_prefill(runner *self, request *item, double now, stk_error *err)
     item->first_token_time = now;
     self->counters.prompt_tokens += (uint64_t)item->prompt_count;
     histogram_add(&self->counters.first_token_latency, now - item->submit_time);
-    return runner_schedule(self, item, request_first_choices(item), item->choice_count, err);
+    return item->beams || runner_schedule(self, item, request_first_choices(item), item->choice_count, err);
 }
 
 static void retire(runner *self, choice *part)
@@ -50,6 +51,22 @@ static bool take_token(runner *self, choice *part, const sample_result *result, 
     return send(self, output_event(part, now), err);
 }
 
+static bool take_beam(runner *self, choice *part, const sample_result *result, double now, stk_error *err)
+{
+    request *item = part->owner;
+    self->counters.generated_tokens++;
+    if (!end_prefill(self, item, now, err) || !beams_take(part, result, &self->scheduler, err))
+        return false;
+    for (int i = 0; beams_have_ended(item) && i < item->choice_count; i++) {
+        choice *ranked = &item->choices[i];
+        retire(self, ranked);
+        if (!beams_write(ranked, err) || !send(self, output_event(ranked, now), err))
+            return false;
+        self->counters.finished[ranked->finish]++;
+    }
+    return true;
+}
+
 static bool take_samples(runner *self, const plan_entry *entry, const sample_result *results, int count,
                          double now, stk_error *err)
 {
@@ -61,7 +78,7 @@ static bool take_samples(runner *self, const plan_entry *entry, const sample_res
         if (entry->first_output + i + 1 < part->owner->prompt_count)
             ok = output_take_score(part->owner, &results[i], err);
         else
-            ok = take_token(self, part, &results[i], now, err);
+            ok = (part->owner->beams ? take_beam : take_token)(self, part, &results[i], now, err);
     }
     return ok;
 }

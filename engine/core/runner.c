@@ -71,8 +71,8 @@ void runner_end_request(runner *self, request *item, const stk_error *outcome)
             continue;
         output_abort(part);
         self->counters.finished[STK_FINISH_ABORT]++;
-        bool has_output =
-            outcome && outcome->status == STK_CANCELLED && item->params->task == STK_TASK_GENERATE;
+        bool has_output = outcome && outcome->status == STK_CANCELLED &&
+                          item->params->task == STK_TASK_GENERATE && !item->beams;
         event_node *node = has_output ? output_event(part, now) : NULL;
         if (node)
             outbox_add(&self->engine->outbox, node);
@@ -321,7 +321,7 @@ bool runner_advance(runner *self)
     if (!launch(self)) {
         bool had_steps = self->steps_in_flight > 0;
         runner_drain(self);
-        return had_steps;
+        return had_steps || scheduler_release_idlers(&self->scheduler);
     }
     if (self->steps_in_flight == MAX_STEPS_IN_FLIGHT)
         collect(self);

@@ -158,13 +158,18 @@ static void stop_running(scheduler *self, int index)
     item->state = SEQUENCE_OUTSIDE;
 }
 
+static bool is_idle(const sequence *item)
+{
+    return item->host_chooses && item->known_count < item->token_count;
+}
+
 static void preempt(scheduler *self, int index)
 {
     sequence *item = self->running[index];
     stop_running(self, index);
     item->computed_count = 0;
     item->draft_count = 0;
-    if (item->token_count < item->max_count) {
+    if (item->token_count < item->max_count && !is_idle(item)) {
         start_waiting(self, item);
         self->preemptions++;
     }
@@ -180,6 +185,29 @@ void scheduler_remove(scheduler *self, sequence *removed)
     while (self->running[index] != removed)
         index++;
     stop_running(self, index);
+}
+
+void scheduler_fork(scheduler *self, sequence *fork, const sequence *origin)
+{
+    scheduler_remove(self, fork);
+    int start = origin->prompt_count;
+    memcpy(fork->tokens + start, origin->tokens + start,
+           (size_t)(origin->known_count - start) * sizeof *fork->tokens);
+    fork->known_count = origin->known_count;
+    fork->token_count = origin->known_count + 1;
+    fork->next_output = origin->known_count;
+    fork->computed_count = 0;
+    fork->tables.key_count = MIN(fork->tables.key_count, start / self->cache->layout.block_size);
+}
+
+bool scheduler_release_idlers(scheduler *self)
+{
+    int count_before = self->running_count;
+    for (int index = self->running_count - 1; index >= 0; index--) {
+        if (is_idle(self->running[index]))
+            preempt(self, index);
+    }
+    return self->running_count < count_before;
 }
 
 void scheduler_forget(scheduler *self)
@@ -315,6 +343,10 @@ static chunk_outcome admit(scheduler *self, step_plan *plan, sequence *item)
 static chunk_outcome advance(scheduler *self, step_plan *plan)
 {
     sequence *item = self->running[self->visited_count];
+    if (is_idle(item)) {
+        self->visited_count++;
+        return CHUNK_REACHES_END;
+    }
     int end;
     chunk_outcome outcome = reserve_chunk(self, plan, item, &end);
     if (outcome != CHUNK_LACKS_ROOM)

@@ -30,6 +30,9 @@ typedef struct {
     int second_segment; /* as in step_sequence */
     row_rule rows;
     bool indivisible; /* it runs in one chunk */
+    /* It idles until sequence_resolve gives it its token. If it is preempted meanwhile, it is left outside.
+     */
+    bool host_chooses;
     int slot;
     int priority;
     uint64_t arrival;
@@ -109,6 +112,11 @@ void scheduler_remove(scheduler *self, sequence *removed);
 /* Plans a step, which may be empty, and advances the sequences as if it had run. At most one earlier step may
  * be in flight. */
 void scheduler_plan(scheduler *self, step_plan *plan);
+/* Removes a sequence, and gives it the known tokens of another with the same prompt, and a pending one. */
+void scheduler_fork(scheduler *self, sequence *fork, const sequence *origin);
+/* For when nothing is in flight and nothing can be planned: the idle may be waiting for sequences that lack
+ * what they hold. Returns whether it preempted any. */
+bool scheduler_release_idlers(scheduler *self);
 /* Makes the cached prefixes and images unfindable. */
 void scheduler_forget(scheduler *self);
 /* Preempts every sequence that holds a block which a cache of this size lacks; for 0, all. */

@@ -36,6 +36,7 @@ typedef struct {
     float values[CONTEXT * FAKE_WIDTH];
     int value_count;
     float logprobs[CONTEXT]; /* of the first choice's tokens, by position */
+    float beam_scores[MOST_CHOICES];
     int drafted_count;
     int accepted_count;
     int prompt_count;
@@ -160,6 +161,7 @@ static inline stk_event_kind take_event(stk_queue *queue)
         for (int i = 0; i < event->value_rows * event->value_width; i++)
             out->values[out->value_count++] = event->values[i];
         out->finishes[event->choice] = event->finish;
+        out->beam_scores[event->choice] = event->beam_score;
         out->output_events++;
     } else if (event->kind == STK_EVENT_END) {
         out->ended = true;

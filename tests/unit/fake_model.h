@@ -393,6 +393,21 @@ static void fake_run_layer(model *self, const fake_step *step, int group, uint64
     }
 }
 
+static void fake_list_likeliest(uint64_t state, int count, sample_result *result)
+{
+    bool listed[FAKE_VOCABULARY] = {0};
+    for (int rank = 0; rank < count; rank++) {
+        result->top_logprobs[rank] = -INFINITY;
+        for (int32_t token = 0; token < FAKE_VOCABULARY; token++) {
+            if (!listed[token] && fake_logprob(state, token) > result->top_logprobs[rank]) {
+                result->top_tokens[rank] = token;
+                result->top_logprobs[rank] = fake_logprob(state, token);
+            }
+        }
+        listed[result->top_tokens[rank]] = true;
+    }
+}
+
 static void fake_sample(model *self, fake_step *step, int index, int32_t input, uint64_t state)
 {
     const sample_row *row = &step->rows[index];
@@ -407,6 +422,8 @@ static void fake_sample(model *self, fake_step *step, int index, int32_t input, 
         token = habitual;
     self->results[index] = (sample_result){
         .token = token, .logprob = fake_logprob(state, token), .rank = 1, .top_tokens = {token, NO_INDEX}};
+    if (row->logprob_count > 1)
+        fake_list_likeliest(state, row->logprob_count, &self->results[index]);
     if (row->slot != NO_INDEX)
         self->last_tokens[row->slot] = token;
 }
