@@ -9,6 +9,7 @@
 #include "engine/core/beams.h"
 #include "engine/core/drafting.h"
 #include "engine/core/guidance.h"
+#include "engine/core/labels.h"
 #include "engine/core/output.h"
 #include "engine/core/pooling.h"
 #include "engine/core/task.h"
@@ -77,26 +78,26 @@ static bool check_tiles(const request *self, stk_error *err)
     return true;
 }
 
-static bool prepare_to_run(request *self, prompt *source, stk_error *err)
+static bool prepare_task(request *self, prompt *source, stk_error *err)
 {
-    bool fits = prompt_fit(source, self->model, self->params, err);
-    self->prompt_count = (int)source->tokens.count;
-    if (!fits)
-        return false;
-    self->tiles = source->images.tiles;
-    source->images.tiles = (tile_list){0};
-    bool pools = task_pools(self->params, self->model);
-    return (pools ? pooling_prepare : prepare_generation)(self, source, err) && check_tiles(self, err);
+    const stk_request *params = self->params;
+    if (params->label_count > 0)
+        return labels_prepare(self, source, err) && check_tiles(self, err);
+    bool runs = params->task != STK_TASK_TOKENIZE;
+    bool ok = prompt_build(source, self->model, params, err) &&
+              (!runs || prompt_fit(source, self->model, params, err));
+    request_take_prompt(self, source);
+    if (!ok || !runs)
+        return ok;
+    return (task_pools(params, self->model) ? pooling_prepare : prepare_generation)(self, source, err) &&
+           check_tiles(self, err);
 }
 
 static bool prepare(request *self, prompt *source, event_node **accepted, stk_error *err)
 {
     if (request_is_unwanted(self))
         return FAIL(err, STK_CANCELLED, "the request was cancelled");
-    if (!prompt_build(source, self->model, self->params, err))
-        return false;
-    self->prompt_count = (int)source->tokens.count;
-    if (self->params->task != STK_TASK_TOKENIZE && !prepare_to_run(self, source, err))
+    if (!prepare_task(self, source, err))
         return false;
     *accepted = output_accepted_event(self, source);
     return *accepted || FAIL_NO_MEMORY(err);

@@ -54,7 +54,7 @@ static float *row_of(const value_table *values, int index)
     return values->items + (size_t)index * (size_t)values->width;
 }
 
-bool pooling_take_rows(choice *self, const step_sequence *chunk, const float *rows)
+void pooling_take_rows(choice *self, const step_sequence *chunk, const float *rows)
 {
     const pooling_info *pooling = &self->owner->model->info.pooling;
     const value_table *values = &self->owner->values;
@@ -72,7 +72,6 @@ bool pooling_take_rows(choice *self, const step_sequence *chunk, const float *ro
     } else if (pooling->kind == POOLING_LAST || chunk->computed_count == 0) {
         memcpy(row_of(values, self->index), rows, row_bytes);
     }
-    return end == self->sequence.prompt_count;
 }
 
 static double dot(const float *left, const float *right, int width)
@@ -90,7 +89,7 @@ static void normalize(float *row, int width)
         row[i] *= scale;
 }
 
-static void softmax(float *row, int width)
+void pooling_softmax(float *row, int width)
 {
     float highest = -INFINITY;
     for (int i = 0; i < width; i++)
@@ -109,7 +108,7 @@ static void activate(pooled_activation activation, float *row, int width)
     if (activation == POOLED_NORMALIZE)
         normalize(row, width);
     else if (activation == POOLED_SOFTMAX)
-        softmax(row, width);
+        pooling_softmax(row, width);
     for (int i = 0; activation == POOLED_SIGMOID && i < width; i++)
         row[i] = 1 / (1 + expf(-row[i]));
 }

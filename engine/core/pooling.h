@@ -6,9 +6,10 @@
 
 /* At intake. An embedder's pair makes two choices, and anything else one. */
 bool pooling_prepare(request *self, const prompt *source, stk_error *err);
-/* Takes a chunk's rows, and returns whether they were the choice's last. */
-bool pooling_take_rows(choice *self, const step_sequence *chunk, const float *rows);
+void pooling_take_rows(choice *self, const step_sequence *chunk, const float *rows);
 /* Once every choice has all its rows, makes the request's values of them. */
 bool pooling_finish(request *self, stk_error *err);
+
+void pooling_softmax(float *row, int width);
 
 #endif

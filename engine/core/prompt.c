@@ -1,6 +1,7 @@
 /* From a request's messages, text or tokens to the tokens that the model reads. */
 #include "engine/core/prompt.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,13 +21,11 @@ static bool parse_field(const char *name, const char *text, json_type type, json
     return true;
 }
 
-static bool render(prompt *self, const served_model *served, const stk_request *params, chat_prompt *rendered,
-                   stk_error *err)
+static bool render(prompt *self, const served_model *served, const stk_request *params,
+                   const json_t *messages, chat_prompt *rendered, stk_error *err)
 {
-    json_t *messages = NULL;
     json_t *kwargs = NULL;
-    bool ok = parse_field("messages", params->messages, JSON_ARRAY, &messages, err) &&
-              parse_field("tools", params->tools, JSON_ARRAY, &self->tools, err) &&
+    bool ok = parse_field("tools", params->tools, JSON_ARRAY, &self->tools, err) &&
               parse_field("chat_template_kwargs", params->template_kwargs, JSON_OBJECT, &kwargs, err);
     if (json_array_size(self->tools) == 0) {
         json_decref(self->tools);
@@ -38,20 +37,14 @@ static bool render(prompt *self, const served_model *served, const stk_request *
                         .add_generation_prompt =
                             !params->no_generation_prompt && !params->continue_final_message,
                         .continue_final_message = params->continue_final_message};
-    ok = ok && prompt_images_read(&self->images, served, params, messages, self->root_key, err) &&
-         chat_render(served->template, &input, rendered, err);
-    json_decref(messages);
+    ok = ok && chat_render(served->template, &input, rendered, err);
     json_decref(kwargs);
     return ok;
 }
 
-static bool count_closing_tokens(prompt *self, const served_model *served, const chat_prompt *rendered,
-                                 stk_error *err)
+static bool keep_from_byte(prompt *self, const served_model *served, size_t start, stk_error *err)
 {
-    size_t start =
-        rendered->span_count > 0 ? rendered->spans[rendered->span_count - 1].end : rendered->text.length;
-    tokenizer_input input = {.text = buffer_text(&rendered->text) + start,
-                             .length = rendered->text.length - start};
+    tokenizer_input input = {.text = buffer_text(&self->text) + start, .length = self->text.length - start};
     token_list closing = {0};
     bool ok = tokenizer_encode(served->tokenizer, &input, &closing, err);
     self->closing_count = (int)closing.count;
@@ -59,10 +52,25 @@ static bool count_closing_tokens(prompt *self, const served_model *served, const
     return ok;
 }
 
+bool prompt_keep_from(prompt *self, const served_model *served, const char *part, stk_error *err)
+{
+    const char *text = buffer_text(&self->text);
+    const char *end = text + self->text.length;
+    const char *last = end;
+    size_t length = strlen(part);
+    for (; length > 1 && isspace((unsigned char)*part); length--) /* as a template may have trimmed it */
+        part++;
+    while (length > 1 && isspace((unsigned char)part[length - 1]))
+        length--;
+    for (const char *found = text; (found = memmem(found, (size_t)(end - found), part, length));)
+        last = found++;
+    return keep_from_byte(self, served, (size_t)(last - text), err);
+}
+
 static bool tokenize_rendered(prompt *self, const served_model *served, const stk_request *params,
                               const chat_prompt *rendered, stk_error *err)
 {
-    bool guards = params->messages && !served->options->special_tokens_in_messages;
+    bool guards = !params->second_text && !served->options->special_tokens_in_messages;
     tokenizer_input input = {.text = buffer_text(&rendered->text),
                              .length = rendered->text.length,
                              .plain_spans = rendered->spans,
@@ -85,20 +93,32 @@ bool prompt_take_rendered(prompt *self, const served_model *served, const stk_re
                           chat_prompt *rendered, stk_error *err)
 {
     bool ok = (self->images.count > 0 ? tokenize_with_images : tokenize_rendered)(self, served, params,
-                                                                                  rendered, err) &&
-              (!task_pools(params, served) || count_closing_tokens(self, served, rendered, err));
+                                                                                  rendered, err);
     self->text = rendered->text;
     rendered->text = (buffer){0};
+    if (!ok || !task_pools(params, served) || rendered->span_count == 0)
+        return ok;
+    return keep_from_byte(self, served, rendered->spans[rendered->span_count - 1].end, err);
+}
+
+bool prompt_build_conversation(prompt *self, const served_model *served, const stk_request *params,
+                               const json_t *messages, stk_error *err)
+{
+    chat_prompt rendered = {0};
+    bool ok = prompt_images_read(&self->images, served, params, messages, self->root_key, err) &&
+              render(self, served, params, messages, &rendered, err) &&
+              prompt_take_rendered(self, served, params, &rendered, err);
+    chat_prompt_free(&rendered);
     return ok;
 }
 
 static bool build_from_messages(prompt *self, const served_model *served, const stk_request *params,
                                 stk_error *err)
 {
-    chat_prompt rendered = {0};
-    bool ok = render(self, served, params, &rendered, err) &&
-              prompt_take_rendered(self, served, params, &rendered, err);
-    chat_prompt_free(&rendered);
+    json_t *messages = NULL;
+    bool ok = parse_field("messages", params->messages, JSON_ARRAY, &messages, err) &&
+              prompt_build_conversation(self, served, params, messages, err);
+    json_decref(messages);
     return ok;
 }
 
@@ -182,9 +202,9 @@ static bool fit_for_reply(prompt *self, const served_model *served, const stk_re
     return check_length(self->tokens.count, served, room, err);
 }
 
-/* Texts were cut as they were framed. */
-static bool fit_for_pooling(prompt *self, const served_model *served, const stk_request *params,
-                            stk_error *err)
+/* Texts for a pooler were cut as they were framed. */
+static bool fit_for_values(prompt *self, const served_model *served, const stk_request *params,
+                           stk_error *err)
 {
     size_t room = (size_t)served_max_request_tokens(served);
     size_t count = self->tokens.count;
@@ -193,26 +213,33 @@ static bool fit_for_pooling(prompt *self, const served_model *served, const stk_
         return check_length(first_count, served, room, err) &&
                check_length(count - first_count, served, room, err);
     size_t kept = prompt_kept_count(served, params);
-    size_t closing_count = (size_t)self->closing_count;
-    if (kept > 0 && kept < count) {
-        if (kept < closing_count)
-            return FAIL(err, STK_INVALID, "a limit of %zu tokens leaves no room for the template's last %zu",
-                        kept, closing_count);
-        drop_tokens(self, kept - closing_count, count - closing_count);
+    size_t reserved_count = (size_t)self->reserved_count;
+    size_t closing_count = MIN((size_t)self->closing_count, count);
+    if (kept > 0 && kept < count + reserved_count) {
+        if (kept < closing_count + reserved_count)
+            return FAIL(err, STK_INVALID,
+                        "a limit of %zu tokens leaves no room for the %zu that follow the input", kept,
+                        closing_count + reserved_count);
+        drop_tokens(self, kept - closing_count - reserved_count, count - closing_count);
     }
-    return check_length(self->tokens.count, served, room, err);
+    return check_length(self->tokens.count, served, room, err) &&
+           check_length(self->tokens.count + reserved_count, served, room, err);
+}
+
+bool prompt_check_ids(const token_list *tokens, const served_model *served, stk_error *err)
+{
+    for (size_t i = 0; i < tokens->count; i++) {
+        if (tokens->ids[i] < 0 || tokens->ids[i] >= served->info.vocabulary_size)
+            return FAIL(err, STK_INVALID, "prompt has the token id %d, and the model's ids run from 0 to %d",
+                        tokens->ids[i], served->info.vocabulary_size - 1);
+    }
+    return true;
 }
 
 bool prompt_fit(prompt *self, const served_model *served, const stk_request *params, stk_error *err)
 {
-    if (!(params->task == STK_TASK_GENERATE ? fit_for_reply : fit_for_pooling)(self, served, params, err))
-        return false;
-    for (size_t i = 0; i < self->tokens.count; i++) {
-        if (self->tokens.ids[i] < 0 || self->tokens.ids[i] >= served->info.vocabulary_size)
-            return FAIL(err, STK_INVALID, "prompt has the token id %d, and the model's ids run from 0 to %d",
-                        self->tokens.ids[i], served->info.vocabulary_size - 1);
-    }
-    return true;
+    return (params->task == STK_TASK_GENERATE ? fit_for_reply : fit_for_values)(self, served, params, err) &&
+           prompt_check_ids(&self->tokens, served, err);
 }
 
 void prompt_free(prompt *self)

@@ -13,17 +13,28 @@ typedef struct {
     prompt_images images;
     int second_segment; /* where a cross-encoder's second segment starts, or 0 */
     int second_prompt;  /* where the second text that an embedder scores starts, or 0 */
-    int closing_count;  /* the last tokens, which a template put after the messages; set only for pooling */
+    /* For the tasks that do not generate. */
+    int closing_count;  /* the last tokens, which truncation keeps */
+    int reserved_count; /* tokens that will follow */
 } prompt;
 
 bool prompt_build(prompt *self, const served_model *served, const stk_request *params, stk_error *err);
 /* Truncates it if the request says to, and refuses one that is empty or leaves no room for output. */
 bool prompt_fit(prompt *self, const served_model *served, const stk_request *params, stk_error *err);
-/* The most tokens that a task which does not generate keeps of an input, or 0 if it truncates none. */
-size_t prompt_kept_count(const served_model *served, const stk_request *params);
+void prompt_free(prompt *self);
+
+/* The rest is for those that build prompts of their own. */
+
+/* With these messages in place of the request's. */
+bool prompt_build_conversation(prompt *self, const served_model *served, const stk_request *params,
+                               const json_t *messages, stk_error *err);
 /* Takes a rendered template's text, and tokenizes it. */
 bool prompt_take_rendered(prompt *self, const served_model *served, const stk_request *params,
                           chat_prompt *rendered, stk_error *err);
-void prompt_free(prompt *self);
+/* Has truncation keep the text from the last place that has `part`, which is not empty. */
+bool prompt_keep_from(prompt *self, const served_model *served, const char *part, stk_error *err);
+/* The most tokens that a task which does not generate keeps of an input, or 0 if it truncates none. */
+size_t prompt_kept_count(const served_model *served, const stk_request *params);
+bool prompt_check_ids(const token_list *tokens, const served_model *served, stk_error *err);
 
 #endif

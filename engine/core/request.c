@@ -63,7 +63,7 @@ bool request_check(const stk_request *params, const served_model *served, stk_er
         return FAIL(err, STK_UNSUPPORTED,
                     "%s has no tokenizer, so its prompt must be token ids, with no stop strings or format",
                     served->options->served_name);
-    if (params->messages && !served->template)
+    if ((params->messages || params->label_count > 0) && !served->template)
         return FAIL(err, STK_UNSUPPORTED, "%s cannot chat: %s", served->options->served_name,
                     served->template_problem.message);
     if (constrained && params->min_tokens > 0)
@@ -126,15 +126,26 @@ request *request_create(const stk_request *params, served_model *served, stk_que
     return self;
 }
 
-/* Without prefix caching, choices still share their prompt's blocks, under a key that nobody else has. */
-uint64_t request_root_key(const request *self)
+uint64_t request_tenant_key(const request *self)
 {
     uint64_t key = self->model->identity;
-    if (self->model->options->no_prefix_caching)
-        return hash_mix(key, self->report.id);
     for (const char *salt = self->params->cache_salt; salt && *salt; salt++)
         key = hash_mix(~key, (unsigned char)*salt);
     return key;
+}
+
+/* Without prefix caching, choices still share their prompt's blocks, under a key that nobody else has. */
+uint64_t request_root_key(const request *self)
+{
+    return self->model->options->no_prefix_caching ? hash_mix(self->model->identity, self->report.id)
+                                                   : request_tenant_key(self);
+}
+
+void request_take_prompt(request *self, prompt *source)
+{
+    self->prompt_count = (int)source->tokens.count;
+    self->tiles = source->images.tiles;
+    source->images.tiles = (tile_list){0};
 }
 
 bool request_make_choices(request *self, int count, stk_error *err)
@@ -145,7 +156,7 @@ bool request_make_choices(request *self, int count, stk_error *err)
     self->choice_count = count;
     self->unfinished_count = count;
     for (int i = 0; i < count; i++)
-        self->choices[i] = (choice){.owner = self, .index = i, .stop_token = -1};
+        self->choices[i] = (choice){.owner = self, .index = i, .stop_token = -1, .given_token = NO_INDEX};
     return true;
 }
 
@@ -158,7 +169,7 @@ bool choice_set_prompt(choice *self, const int32_t *tokens, int count, stk_error
     if (!sequence_init(item, &served->layout, tokens, count, count + MAX(owner->max_tokens, 1)))
         return FAIL_NO_MEMORY(err);
     item->priority = owner->params->priority;
-    item->arrival = owner->report.id * STK_MAX_CHOICES + (uint64_t)self->index;
+    item->arrival = owner->report.id * MOST_SEQUENCES_OF_REQUEST + (uint64_t)self->index;
     item->tables.shares =
         served->layout.group_count > 0 && (!served->options->no_prefix_caching || owner->choice_count > 1);
     item->tables.root_key = request_root_key(owner);

@@ -13,6 +13,7 @@
 #include "engine/decode/sampler.h"
 
 enum {
+    MOST_SEQUENCES_OF_REQUEST = 2 * STK_MAX_CHOICES, /* each label, and its prior */
     MAX_STOPS = 64,
     MAX_STOP_BYTES = 1024,
     MAX_STOP_TOKENS = 1024
@@ -41,7 +42,8 @@ typedef struct {
     int index;
     stk_finish finish;
     int32_t stop_token;
-    int sent_count; /* output tokens that events have carried */
+    int32_t given_token; /* what follows its prompt, if that is scored and not sampled; or NO_INDEX */
+    int sent_count;      /* output tokens that events have carried */
     double last_token_time;
     float beam_score;
     sampler sampler;
@@ -69,6 +71,7 @@ struct request {
     tile_list tiles;
     grammar *grammar;   /* or NULL */
     beam_search *beams; /* or NULL */
+    uint64_t prior_key; /* with labels */
     bool speculates;
     choice *choices;
     int choice_count;
@@ -119,7 +122,12 @@ bool request_check(const stk_request *params, const served_model *served, stk_er
 /* Copies the parameters and takes a reference to the model. */
 request *request_create(const stk_request *params, served_model *served, stk_queue *queue, void *tag,
                         stk_error *err);
+/* Requests with the same tenant key may learn from each other, and those with the same root key share blocks.
+ */
+uint64_t request_tenant_key(const request *self);
 uint64_t request_root_key(const request *self);
+/* At intake. Takes the prompt's length, and its tiles. */
+void request_take_prompt(request *self, prompt *source);
 /* At intake: the first makes the choices, and the second then gives one its sequence. */
 bool request_make_choices(request *self, int count, stk_error *err);
 bool choice_set_prompt(choice *self, const int32_t *tokens, int count, stk_error *err);

@@ -3,6 +3,7 @@
 
 #include "engine/core/beams.h"
 #include "engine/core/drafting.h"
+#include "engine/core/labels.h"
 #include "engine/core/output.h"
 #include "engine/core/pooling.h"
 #include "engine/core/stats.h"
@@ -83,36 +84,49 @@ static bool take_samples(runner *self, const plan_entry *entry, const sample_res
     return ok;
 }
 
-static bool take_pooled(runner *self, choice *part, const step_sequence *chunk, int row, double now,
-                        stk_error *err)
+/* Sends the request's values, if this was its last choice. */
+static bool end_valued_choice(runner *self, choice *part, double now, stk_error *err)
 {
     request *item = part->owner;
-    const float *rows =
-        model_pooled_rows(self->weights) + (size_t)row * (size_t)self->served->info.pooling.width;
-    if (!pooling_take_rows(part, chunk, rows))
-        return true;
     part->finish = STK_FINISH_STOP;
     retire(self, part);
     if (item->unfinished_count > 0)
         return true;
     self->counters.finished[STK_FINISH_STOP]++;
-    return end_prefill(self, item, now, err) && pooling_finish(item, err) &&
-           send(self, output_values_event(item, now), err);
+    if (item->params->label_count > 0)
+        labels_finish(item);
+    else if (!pooling_finish(item, err))
+        return false;
+    return end_prefill(self, item, now, err) && send(self, output_values_event(item, now), err);
+}
+
+/* For the plan's entry of this index, whose outputs start at `row`. */
+static bool take_rows(runner *self, const step_plan *plan, int index, const sample_result *results, int row,
+                      double now, stk_error *err)
+{
+    const step_sequence *chunk = &plan->inputs[index];
+    choice *part = choice_of(plan->entries[index].source);
+    const model_info *info = &self->served->info;
+    if (part->owner->params->task == STK_TASK_GENERATE)
+        return take_samples(self, &plan->entries[index], results + row, chunk->output_count, now, err);
+    if (info->task != MODEL_GENERATES)
+        pooling_take_rows(part, chunk,
+                          model_pooled_rows(self->weights) + (size_t)row * (size_t)info->pooling.width);
+    else if (!labels_take_scores(part, results + row, chunk->output_count, err))
+        return false;
+    return chunk->computed_count + chunk->token_count < part->sequence.prompt_count ||
+           end_valued_choice(self, part, now, err);
 }
 
 void results_take(runner *self, const step_plan *plan, const sample_result *results, double now)
 {
-    bool pools = self->served->info.task != MODEL_GENERATES;
     for (int i = 0, row = 0; i < plan->count; row += plan->inputs[i++].output_count) {
-        const step_sequence *chunk = &plan->inputs[i];
         choice *part = choice_of(plan->entries[i].source);
         request *item = part->owner;
-        if (chunk->output_count == 0 || part->finish != STK_FINISH_NONE)
+        if (plan->inputs[i].output_count == 0 || part->finish != STK_FINISH_NONE)
             continue; /* perhaps it stopped while this step was in flight */
         stk_error problem;
-        bool ok =
-            pools ? take_pooled(self, part, chunk, row, now, &problem)
-                  : take_samples(self, &plan->entries[i], results + row, chunk->output_count, now, &problem);
+        bool ok = take_rows(self, plan, i, results, row, now, &problem);
         if (!ok || item->unfinished_count == 0)
             runner_end_request(self, item, ok ? NULL : &problem);
     }

@@ -120,6 +120,7 @@ served_model *served_create(const stk_model_options *given, stk_error *err)
     self->created_time = time(NULL);
     self->identity = random_bits();
     self->state = STK_MODEL_LOADING;
+    prior_cache_init(&self->priors);
     pthread_mutex_init(&self->grammar_lock, NULL);
     if (speculation_read(&self->speculation, options.speculative_config, err))
         return self;
@@ -138,6 +139,7 @@ void served_release(served_model *self)
     if (!self || --self->references > 0)
         return;
     grammar_vocabulary_free(self->grammar_vocabulary);
+    prior_cache_free(&self->priors);
     pthread_mutex_destroy(&self->grammar_lock);
     image_processor_free(self->processor);
     chat_template_free(self->template);

@@ -10,6 +10,7 @@
 #include "chat_templates/chat.h"
 #include "chat_templates/reply_format.h"
 #include "engine/cache/layout.h"
+#include "engine/cache/prior_cache.h"
 #include "engine/decode/grammar/grammar.h"
 #include "engine/decode/speculation.h"
 #include "engine/stoker.h"
@@ -46,6 +47,7 @@ typedef struct served_model {
     const char *markers[REPLY_MAX_MARKERS];
     int sampled_vocabulary_size;
 
+    prior_cache priors;
     pthread_mutex_t grammar_lock;
     grammar_vocabulary *grammar_vocabulary; /* made on first use, under that lock */
 

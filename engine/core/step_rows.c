@@ -135,8 +135,10 @@ bool step_rows_add(step_rows *self, const plan_entry *entry, int count, stk_erro
     bool ok = true;
     for (int i = 0; i < count; i++) {
         int position = entry->first_output + i;
-        if (position + 1 < part->sequence.prompt_count) {
-            add_row(self, part->sequence.tokens[position + 1], part->owner->params->prompt_logprobs);
+        int32_t given = position + 1 < part->sequence.prompt_count ? part->sequence.tokens[position + 1]
+                                                                   : part->given_token;
+        if (given != NO_INDEX) {
+            add_row(self, given, MAX(part->owner->params->prompt_logprobs, 0));
             continue;
         }
         sample_row *row = add_row(self, NO_INDEX, NO_INDEX);

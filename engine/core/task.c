@@ -1,6 +1,8 @@
 /* Which tasks a model can do. */
 #include "engine/core/task.h"
 
+#include <string.h>
+
 static const char *ability(const served_model *served)
 {
     static const char *const abilities[] = {
@@ -30,6 +32,27 @@ static bool check_score(const served_model *served, stk_error *err)
     return true;
 }
 
+static bool check_labels(const stk_request *params, const served_model *served, stk_error *err)
+{
+    if (served->info.task != MODEL_GENERATES)
+        return refuse(served, "choose among labels", "Leave the labels out, or choose a chat model", err);
+    if (params->tokens)
+        return FAIL(err, STK_INVALID, "labels need text or messages to classify, not token ids");
+    if (params->label_count < 2 || params->label_count > STK_MAX_CHOICES)
+        return FAIL(err, STK_INVALID, "labels must have from 2 to %d names, not %d", STK_MAX_CHOICES,
+                    params->label_count);
+    for (int i = 0; i < params->label_count; i++) {
+        const char *label = params->labels[i];
+        if (!label || !label[strspn(label, " \t\r\n")])
+            return FAIL(err, STK_INVALID, "labels[%d] is empty", i);
+        for (int earlier = 0; earlier < i; earlier++) {
+            if (strcmp(label, params->labels[earlier]) == 0)
+                return FAIL(err, STK_INVALID, "labels has \"%.100s\" twice", label);
+        }
+    }
+    return true;
+}
+
 static bool check_ability(const stk_request *params, const served_model *served, stk_error *err)
 {
     model_task own = served->info.task;
@@ -43,7 +66,7 @@ static bool check_ability(const stk_request *params, const served_model *served,
                refuse(served, "embed", "Choose an embedding model, or load it with --convert embed", err);
     case STK_TASK_CLASSIFY:
         if (params->label_count > 0)
-            return FAIL(err, STK_UNSUPPORTED, "labels are not supported");
+            return check_labels(params, served, err);
         return own == MODEL_CLASSIFIES ||
                refuse(served, "classify by itself",
                       own == MODEL_GENERATES ? "Give it labels to choose among" : "Choose a classifier", err);
@@ -61,8 +84,10 @@ static bool check_fields(const stk_request *params, const served_model *served, 
     bool scores = params->task == STK_TASK_SCORE;
     if (scores != (params->second_text != NULL) || (scores && !params->text))
         return FAIL(err, STK_INVALID, "scoring takes two texts, and no other task does");
-    if (params->task != STK_TASK_CLASSIFY && (params->label_count > 0 || params->instruction))
-        return FAIL(err, STK_INVALID, "labels and their instruction are only for classifying");
+    if (params->task != STK_TASK_CLASSIFY && params->label_count > 0)
+        return FAIL(err, STK_INVALID, "labels are only for classifying");
+    if (params->instruction && params->label_count == 0)
+        return FAIL(err, STK_INVALID, "an instruction needs labels");
     if (params->task != STK_TASK_GENERATE && params->task != STK_TASK_TOKENIZE &&
         (params->choice_count > 1 || params->beam_search || params->prompt_logprobs >= 0))
         return FAIL(err, STK_INVALID, "n, beam search and prompt_logprobs are only for generating");
