@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 from puppet import write_puppet
+from seer import write_seer
 from serving import STOKER, Server
 
 
@@ -30,3 +31,8 @@ def puppet(puppet_folder):
     """A server, shared by all tests, of the model that recites the scripts of puppet.py."""
     with Server(puppet_folder, "--served-model-name", "puppet", "--device", "cpu", "--threads", 1) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def seer_folder(tmp_path_factory):
+    return write_seer(tmp_path_factory.mktemp("models") / "seer")

@@ -25,6 +25,19 @@ def wait_until(condition: Callable[[], object], what: str, timeout_s: float = TI
         time.sleep(0.01)
 
 
+def request_fields(document: Any, operation: Any) -> list[str]:
+    """Those that /openapi.json lists for the body of an operation."""
+
+    def properties(reference: Any) -> list[str]:
+        schema = document["components"]["schemas"][reference["$ref"].split("/")[-1]]
+        return [
+            *schema["properties"],
+            *(name for part in schema.get("allOf", []) for name in properties(part)),
+        ]
+
+    return properties(operation["requestBody"]["content"]["application/json"]["schema"])
+
+
 @dataclass
 class Reply:
     status: int

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 from puppet import say
-from serving import STOKER, Server, wait_until
+from serving import STOKER, Server, request_fields, wait_until
 
 PATH = "/v1/completions"
 HELLO = say("colours") | {"prompt": "Hi"}
@@ -231,13 +231,6 @@ def test_openapi_lists_real_routes_and_fields_that_are_read(serve, puppet_folder
     messages = [{"role": "user", "content": "Hi"}]
     usable = {"messages": messages, "prompt": "Hi", "input": "Hi", "tokens": [1], "max_tokens": 1}
 
-    def properties(schema):
-        schema = document["components"]["schemas"][schema["$ref"].split("/")[-1]]
-        return [
-            *schema["properties"],
-            *(name for part in schema.get("allOf", []) for name in properties(part)),
-        ]
-
     for path, methods in document["paths"].items():
         ((method, operation),) = methods.items()
         if path.endswith(("/embeddings", "/classify", "/pooling", "/score", "/rerank")):
@@ -246,7 +239,7 @@ def test_openapi_lists_real_routes_and_fields_that_are_read(serve, puppet_folder
         body = fields if method == "post" else None
         assert server.request(method.upper(), path.format(model="puppet"), body).status == 200, path
         if "requestBody" in operation:
-            for name in properties(operation["requestBody"]["content"]["application/json"]["schema"]):
+            for name in request_fields(document, operation):
                 without = {"messages": None} if name in ["prompt", "add_special_tokens"] else {}
                 wrong = [] if name in ["temperature", "top_p", "min_p"] or "penalty" in name else 0.5
                 assert server.request("POST", path, fields | without | {name: wrong}).status == 400, (
