@@ -89,7 +89,7 @@ static attention_item describe_rows(const attention_shape *shape, const attentio
         .split_count = 1,
     };
     if (shape->window)
-        item.key_start =
+        item.first_cached = item.key_start =
             std::max(item.first_position + first_row / group - shape->window + 1, 0) / KEY_TILE * KEY_TILE;
     int last_token = (first_row + item.row_count - 1) / group;
     item.key_end = 1 + (batch->last_visible && item.first_position >= 0
@@ -148,11 +148,17 @@ static void find_slots(const attention_shape *shape, const attention_batch *batc
     }
 }
 
-/* Blocks start in order, so the longest go first and the card ends on short ones. */
+/* Blocks start in order, so the longest go first and the card ends on short ones. Sequences go band by band,
+ * so that the keys being read stay in the second-level cache. Every second band runs from short to long, so
+ * that neighbouring items are always of about one length. */
 static void order_items(attention_item *items, int count, int capacity)
 {
-    std::sort(items, items + count,
-              [](const attention_item &a, const attention_item &b) { return key_count(a) > key_count(b); });
+    int last_band = count > 0 ? items[count - 1].band : 0;
+    std::sort(items, items + count, [=](const attention_item &a, const attention_item &b) {
+        if (a.band != b.band)
+            return a.band < b.band;
+        return (last_band - a.band) % 2 ? key_count(a) < key_count(b) : key_count(a) > key_count(b);
+    });
     for (int i = count; i < capacity; i++)
         items[i].row_count = 0;
 }
@@ -165,13 +171,26 @@ void cuda_attention_plan(const device *dev, const attention_shape *shape, const 
     attention_item *wide = narrow + layout.narrow_count;
     int narrow_count = 0;
     int wide_count = 0;
-    for (int sequence = 0; sequence < batch->sequence_count; sequence++) {
+    size_t key_bytes = 2 * dtype_bytes(shape->cache_type) * shape->kv_head_count * shape->head_size;
+    size_t band_room = dev->properties.l2CacheSize / 4;
+    size_t band_bytes = 0;
+    for (int sequence = 0, band = 0; sequence < batch->sequence_count; sequence++) {
         int rows = (batch->query_starts[sequence + 1] - batch->query_starts[sequence]) * group_size(shape);
-        if (rows <= NARROW_ROWS)
+        if (rows <= NARROW_ROWS && !dev->deterministic) {
             narrow[narrow_count++] = describe_rows(shape, batch, sequence, 0, NARROW_ROWS);
-        else
-            for (int row = 0; row < rows; row += WIDE_ROWS)
-                wide[wide_count++] = describe_rows(shape, batch, sequence, row, WIDE_ROWS);
+            continue;
+        }
+        for (int row = 0; row < rows; row += WIDE_ROWS) {
+            attention_item &item = wide[wide_count++] = describe_rows(shape, batch, sequence, row, WIDE_ROWS);
+            item.key_start -= dev->deterministic ? item.key_start % WIDE_ROWS : 0;
+            item.band = band;
+        }
+        /* The keys of a single item are read only once. */
+        band_bytes += rows > WIDE_ROWS ? key_bytes * batch->context_lengths[sequence] : 0;
+        if (band_bytes >= band_room) {
+            band++;
+            band_bytes = 0;
+        }
     }
     order_items(narrow, split_items(narrow, narrow_count, filling_items(dev, shape)), layout.narrow_count);
     order_items(wide, wide_count, layout.wide_count);
@@ -194,7 +213,7 @@ void cuda_attention(device *dev, const attention_args *args)
         .partials =
             reinterpret_cast<float *>(static_cast<char *>(args->scratch) + arrival_bytes(dev, &args->shape)),
     };
-    bool decodes_are_narrow = params.group <= NARROW_ROWS;
+    bool decodes_are_narrow = params.group <= NARROW_ROWS && !dev->deterministic;
     bool one_kernel = batch.independent && decodes_are_narrow;
     if (!one_kernel)
         launch_attention_prepare(dev, params);

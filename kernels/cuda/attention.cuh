@@ -3,7 +3,7 @@
  * The query heads that share a key head are packed with the tokens: row r of a sequence is head r % group of
  * token r / group. A sequence of at most NARROW_ROWS such rows is bound by reading its keys, and goes to the
  * narrow kernel, split along its keys if the card would be idle otherwise. The others go to the wide kernel.
- */
+ * On a deterministic device all do, and it takes their keys in runs that start at fixed positions. */
 #pragma once
 
 #include "kernels/cuda/device.cuh"
@@ -20,6 +20,8 @@ struct alignas(16) attention_item {
     int32_t first_position; /* of that token */
     int32_t key_start;      /* a multiple of KEY_TILE */
     int32_t key_end;
+    int32_t first_cached; /* earlier keys are not read; past key_start only if deterministic */
+    int32_t band;         /* of sequences whose keys fit the second-level cache together */
     int32_t table_start;
     int32_t split_count;
     int32_t split_index;

@@ -66,8 +66,8 @@ struct hopper_block {
         int head_size = params.args.shape.head_size;
         int chunk = threadIdx.x % CHUNKS;
         int first_row = threadIdx.x % WARPGROUP / CHUNKS;
-        int tile_key =
-            min(key + static_cast<int>(threadIdx.x % STAGE_TILES) * KEY_TILE, (item.key_end - 1) & -KEY_TILE);
+        int tile_key = max(key + static_cast<int>(threadIdx.x % STAGE_TILES) * KEY_TILE, item.first_cached);
+        tile_key = min(tile_key, (item.key_end - 1) & -KEY_TILE);
         const T *own_tile = params.key_row<T>(params.block_of(item, tile_key), kv_head, tile_key) +
                             (values ? params.keys_to_values() : 0);
         int rows_left = chunk * 8 < head_size ? item.key_end - key - first_row : 0;
@@ -82,7 +82,7 @@ struct hopper_block {
 #pragma unroll
             for (int row = 0; row < KEY_TILE; row += PASS_ROWS)
                 copy_async(target + (i * KEY_TILE + row) * PANEL_ROW_BYTES, tile + row * head_size,
-                           i * KEY_TILE + row < rows_left);
+                           i * KEY_TILE + row < rows_left && i * KEY_TILE >= item.first_cached - key);
         }
         full.arrive_after_copies();
         ring.advance();

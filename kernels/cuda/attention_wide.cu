@@ -15,9 +15,10 @@ static __device__ void fetch_stage(const attention_params &params, const attenti
     constexpr int TILE_THREADS = THREADS / STAGE_TILES<D>;
     int index = threadIdx.x / TILE_THREADS;
     key += index * KEY_TILE;
-    int block = key < item.key_end ? params.block_of(item, key) : 0;
+    int row_count = key < item.first_cached ? 0 : item.key_end - key;
+    int block = row_count > 0 ? params.block_of(item, key) : 0;
     tile::template fetch<TILE_THREADS>(params, stage + index * tile::BYTES,
-                                       params.key_row<C>(block, kv_head, key), item.key_end - key);
+                                       params.key_row<C>(block, kv_head, key), row_count);
     commit_copies();
 }
 

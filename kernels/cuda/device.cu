@@ -57,6 +57,7 @@ static bool choose_kernels(device *dev, const char *forced, stk_error *err)
 
 static bool start(device *dev, const device_options *options, stk_error *err)
 {
+    dev->deterministic = options->deterministic;
     if (!cuda_succeeded(cudaSetDevice(0), "open the GPU", err) ||
         !cuda_succeeded(cudaGetDeviceProperties(&dev->properties, 0), "describe the GPU", err) ||
         !choose_kernels(dev, options->kernels, err) || !find_driver(&dev->driver, err) ||

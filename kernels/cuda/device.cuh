@@ -31,7 +31,8 @@ constexpr size_t SPLIT_ARRIVAL_BYTES = SPLIT_SUM_BYTES / 256;
 struct device {
     cudaDeviceProp properties;
     driver_functions driver;
-    bool hopper; /* the sm90 kernel set is in use */
+    bool hopper;        /* the sm90 kernel set is in use */
+    bool deterministic; /* each op has one kernel, which sums in one order */
     blas_library *blas;
     /* For a product that is split along its columns, ours or cuBLAS's. */
     void *split_sums;

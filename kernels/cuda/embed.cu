@@ -1,44 +1,63 @@
 /* What a step derives from its tokens and positions. One block for each token; bound by launch latency. */
 #include "kernels/cuda/entries.cuh"
+#include "kernels/cuda/tiles.cuh"
+
+struct embed_table {
+    tile_layout layout;
+    bool tiled;
+    int rows;
+    int width;
+
+    embed_table(const device *dev, const matrix *table)
+        : layout(*table), tiled(is_tiled(dev, table)), rows(table->rows), width(table->columns)
+    {
+    }
+
+    template <class T>
+    __device__ float4 load(int row, int column) const
+    {
+        if (!tiled)
+            return load4(reinterpret_cast<const T *>(layout.data) + static_cast<size_t>(row) * width +
+                         column);
+        float2 low = unpack<T>(*layout.pair(row, column));
+        float2 high = unpack<T>(*layout.pair(row, column + 2));
+        return {low.x, low.y, high.x, high.y};
+    }
+};
 
 struct embed_params {
     embed_args args;
-    const void *table;
-    const void *position_table;
-    int table_rows;
-    int width;
+    embed_table tokens;
+    embed_table positions; /* read only if the arguments have it */
 };
 
 template <class T>
 static __global__ void embed_kernel(embed_params params)
 {
     const embed_args &args = params.args;
+    const embed_table &table = params.tokens;
     let_next_kernel_start();
     wait_for_earlier_kernels();
     int token = args.tokens[blockIdx.x];
     if (token < 0)
         token = __ldcg(args.last_tokens + PENDING_TOKEN(token));
-    size_t width = params.width;
-    for (int i = threadIdx.x * 4; i < params.width; i += blockDim.x * 4) {
-        float4 value =
-            token < params.table_rows
-                ? load4(static_cast<const T *>(params.table) + token * width + i) * splat(args.scale)
-                : load4(args.features + (token - params.table_rows) * width + i);
+    size_t width = table.width;
+    for (int i = threadIdx.x * 4; i < table.width; i += blockDim.x * 4) {
+        float4 value = token < table.rows ? table.load<T>(token, i) * splat(args.scale)
+                                          : load4(args.features + (token - table.rows) * width + i);
         if (args.accumulate)
             value = value + load4(args.output + blockIdx.x * width + i);
-        if (params.position_table)
-            value = value + load4(static_cast<const T *>(params.position_table) +
-                                  args.positions[blockIdx.x] * width + i);
+        if (args.position_table)
+            value = value + params.positions.load<T>(args.positions[blockIdx.x], i);
         store4(args.output + blockIdx.x * width + i, value);
     }
 }
 
 void cuda_embed(device *dev, const embed_args *args)
 {
-    embed_params params = {*args, args->table->data,
-                           args->position_table ? args->position_table->data : nullptr, args->table->rows,
-                           args->table->columns};
-    int threads = std::min(round_up(params.width / 4, WARP), 1024);
+    embed_params params = {
+        *args, {dev, args->table}, {dev, args->position_table ? args->position_table : args->table}};
+    int threads = std::min(round_up(args->table->columns / 4, WARP), 1024);
     with_element_type(args->table->type, [&](auto element) {
         launch(dev, embed_kernel<decltype(element)>, {dim3(args->token_count), threads}, params);
     });

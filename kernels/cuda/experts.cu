@@ -8,8 +8,14 @@
 
 constexpr int ROUTE_WARPS = 4;
 constexpr int SORT_THREADS = 1024;
+constexpr int COMBINE_THREADS = 256;
 constexpr int MIN_BLOCK_ROWS = 16;
 static_assert(MAX_EXPERTS <= SORT_THREADS);
+
+static bool sums_apart(const device *dev)
+{
+    return dev->deterministic;
+}
 
 /* A pair is a row and one of its choices. */
 struct experts_scratch {
@@ -21,7 +27,9 @@ struct experts_scratch {
     float *sorted_weights;
     row_block *blocks;
     int32_t *block_count;
+    int32_t *places; /* of each pair among the sorted */
     void *inner;
+    void *results; /* of each sorted pair, if they are summed apart */
     void *rounded; /* the input of one product, and then of the other */
     size_t bytes = 0;
 
@@ -42,6 +50,8 @@ struct experts_scratch {
         take(sorted_weights, pairs * sizeof(float));
         take(blocks, (pairs / MIN_BLOCK_ROWS + expert_count) * sizeof(row_block));
         take(block_count, sizeof(int32_t));
+        take(places, pairs * sizeof(int32_t));
+        take(results, sums_apart(dev) ? pairs * args.down->rows * dtype_bytes(args.down->type) : 0);
         take(inner, pairs * expert_inner_width(args.down) * dtype_bytes(args.down->type));
         bool rounds = rounds_input(dev, args.up) || rounds_input(dev, args.down);
         take(rounded, rounds ? std::max(prepared_input_bytes(args.up, args.row_count),
@@ -137,7 +147,37 @@ static __global__ void __launch_bounds__(SORT_THREADS) sort_kernel(sort_params p
         int place = atomicAdd(&places[chosen], 1);
         scratch.sorted_rows[place] = pair / params.routing.chosen_count;
         scratch.sorted_weights[place] = weight;
+        scratch.places[pair] = place;
     });
+}
+
+struct combine_params {
+    const void *results;
+    const int32_t *places;
+    int chosen_count;
+    int width;
+    float *output;
+};
+
+/* Adds a row's results to it in the order of its choices. Bound by memory. */
+template <class T>
+static __global__ void combine_kernel(combine_params params)
+{
+    __shared__ int places[MAX_CHOSEN_EXPERTS];
+    size_t width = params.width;
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    if (threadIdx.x < params.chosen_count)
+        places[threadIdx.x] = __ldcg(params.places + blockIdx.x * params.chosen_count + threadIdx.x);
+    __syncthreads();
+    for (int column = threadIdx.x * 4; column < params.width; column += blockDim.x * 4) {
+        float *output = params.output + blockIdx.x * width + column;
+        float4 sum = load4(output);
+#pragma unroll 8
+        for (int i = 0; i < params.chosen_count; i++)
+            sum = sum + load4(static_cast<const T *>(params.results) + places[i] * width + column);
+        store4(output, sum);
+    }
 }
 
 size_t cuda_experts_scratch_bytes(const device *dev, const experts_args *args)
@@ -168,8 +208,19 @@ static void run_grouped(device *dev, const experts_args *args, const experts_scr
                         tiling);
     input = prepare_input(dev, down, rounds_input(dev, args->down), scratch.rounded);
     down.row_scales = scratch.sorted_weights;
-    launch_grouped_gemm(dev, down, input, {scratch.blocks, scratch.block_count, nullptr, scratch.sorted_rows},
-                        tiling);
+    if (!sums_apart(dev)) {
+        launch_grouped_gemm(dev, down, input,
+                            {scratch.blocks, scratch.block_count, nullptr, scratch.sorted_rows}, tiling);
+        return;
+    }
+    down.accumulate = false;
+    down.output = {scratch.results, args->down->type};
+    launch_grouped_gemm(dev, down, input, {scratch.blocks, scratch.block_count, nullptr, nullptr}, tiling);
+    combine_params sums = {scratch.results, scratch.places, args->routing.chosen_count, args->down->rows,
+                           args->output};
+    with_element_type(args->down->type, [&](auto element) {
+        launch(dev, combine_kernel<decltype(element)>, {dim3(args->row_count), COMBINE_THREADS}, sums);
+    });
 }
 
 void cuda_experts(device *dev, const experts_args *args)
@@ -177,9 +228,9 @@ void cuda_experts(device *dev, const experts_args *args)
     experts_scratch scratch(dev, *args, args->scratch);
     dtype type = args->up->type;
     /* Beyond this, rows share enough experts that reading each once is worth the sorting. */
-    bool few =
-        args->row_count == 1 || (args->row_count <= GEMV_MAX_ROWS &&
-                                 2 * args->row_count * args->routing.chosen_count <= args->router->rows);
+    bool shares_little = args->row_count <= GEMV_MAX_ROWS &&
+                         2 * args->row_count * args->routing.chosen_count <= args->router->rows;
+    bool few = !dev->deterministic && (args->row_count == 1 || shares_little);
     linear_args router = {
         .row_count = args->row_count,
         .input = {const_cast<float *>(args->input), DTYPE_F32},

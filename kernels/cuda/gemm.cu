@@ -132,7 +132,7 @@ static double estimate_cycles(const gemm_family &family, int row_count, int bloc
 
 void launch_dense_gemm(device *dev, const linear_args &args, const product_input &input)
 {
-    constexpr int MAX_SPLITS = 8;
+    const int most_splits = dev->deterministic ? 1 : 8;
     /* Of the input, that stay in the second-level cache while the weight passes. */
     constexpr int BAND_ROWS = 2048;
     gemm_family family(dev, args.weight);
@@ -142,7 +142,7 @@ void launch_dense_gemm(device *dev, const linear_args &args, const product_input
     for (int block_rows : BLOCK_ROW_CHOICES) {
         size_t blocks = ceil_div(args.row_count, block_rows) * family.weight_blocks();
         for (int splits = 1;
-             family.kernel(block_rows) && splits <= std::min(MAX_SPLITS, family.layout.unit_count);
+             family.kernel(block_rows) && splits <= std::min(most_splits, family.layout.unit_count);
              splits++) {
             bool fits =
                 blocks * splits * block_rows * GEMM_WARPS * TILE_ROWS * sizeof(float) <= SPLIT_SUM_BYTES;

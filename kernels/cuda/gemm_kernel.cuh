@@ -15,6 +15,18 @@
 constexpr int GEMM_CONSUMERS = GEMM_WARPS * WARP;
 constexpr int INPUT_THREADS = GEMM_THREADS - GEMM_CONSUMERS - WARP;
 
+/* copy_async from a row of `column`, if `wanted`. As one statement, the address takes one instruction and no
+ * lasting registers. */
+__device__ inline void gather_async(bool wanted, uint32_t to, const char *column, uint32_t row,
+                                    uint32_t row_bytes, bool valid)
+{
+    asm volatile("{ .reg .pred p, q; .reg .b64 from; setp.ne.b32 p, %0, 0; setp.eq.b32 q, %5, 0; "
+                 "mad.wide.u32 from, %3, %4, %2; @p cp.async.cg.shared.global [%1], [from], 16, q; }" ::"r"(
+                     static_cast<int>(wanted)),
+                 "r"(to), "l"(column), "r"(row), "r"(row_bytes), "r"(static_cast<int>(valid))
+                 : "memory");
+}
+
 struct gemm_work {
     row_block rows;
     int block; /* numbers the pair of a row block and a weight block */
@@ -108,7 +120,11 @@ struct gemm_block {
         constexpr int PASSES = ceil_div(ROWS, PASS_ROWS);
         int first = (threadIdx.x - (GEMM_THREADS - INPUT_THREADS)) / 8;
         int chunk = threadIdx.x % 8;
-        int rows[PASSES];
+        int rows_left = work.rows.row_count - first;
+        /* The swizzle repeats every second pass. */
+        static_assert(2 * PASS_ROWS % 8 == 0);
+        uint32_t offsets[2] = {panel_offset(first, chunk), panel_offset(first + PASS_ROWS, chunk)};
+        uint32_t rows[PASSES];
 #pragma unroll
         for (int i = 0; i < PASSES; i++) {
             rows[i] = work.rows.first_row + min(first + i * PASS_ROWS, work.rows.row_count - 1);
@@ -120,14 +136,14 @@ struct gemm_block {
 #pragma unroll
             for (int panel = 0; panel < PANELS; panel++) {
                 int at = (unit * PANELS + panel) * PANEL_ROW_BYTES + chunk * 16;
-                const char *column = static_cast<const char *>(params.input.data) + at;
+                bool valid = at < params.input.row_bytes;
+                const char *column = static_cast<const char *>(params.input.data) + (valid ? at : 0);
 #pragma unroll
                 for (int i = 0; i < PASSES; i++)
-                    if (first + i * PASS_ROWS < work.rows.row_count)
-                        copy_async(input_stage() + panel * PANEL_BYTES +
-                                       panel_offset(first + i * PASS_ROWS, chunk),
-                                   column + static_cast<int64_t>(rows[i]) * params.input.row_bytes,
-                                   at < params.input.row_bytes);
+                    gather_async(i * PASS_ROWS < rows_left,
+                                 input_stage() + panel * PANEL_BYTES + offsets[i % 2] +
+                                     i / 2 * 2 * PASS_ROWS * PANEL_ROW_BYTES,
+                                 column, rows[i], params.input.row_bytes, valid);
             }
             full.arrive_after_copies();
         }

@@ -159,23 +159,19 @@ struct gemv_block {
     /* Going down, this comes before the wait: the kernel that went up has waited for the logits already. */
     __device__ void route()
     {
+        if constexpr (WORK == work::expert_up)
+            wait_for_earlier_kernels();
         int row = threadIdx.x / WARP;
         expert_choice *own = choices + row * params.routing.chosen_count;
         if (row < params.row_count)
             route_row(params.routing, params.logits + row * params.expert_count, params.expert_count, own);
-        sync_team<CONSUMERS + WARP>(2);
+        __syncthreads();
         if (params.loads && blockIdx.x == 0 && threadIdx.x < params.row_count * params.routing.chosen_count)
             atomicAdd(params.loads + choices[threadIdx.x].expert, 1);
     }
 
     __device__ void prepare_input()
     {
-        if constexpr (WORK == work::expert_down)
-            route();
-        if constexpr (WORK == work::expert_up) {
-            wait_for_earlier_kernels();
-            route();
-        }
         if (!params.resident()) {
             wait_for_earlier_kernels();
             return;
@@ -193,6 +189,7 @@ struct gemv_block {
     }
 
     /* `left` columns remain from the start of these 64. What lies past them may be anything. */
+    template <bool WHOLE>
     static __device__ void multiply_columns(uint4 (&weights)[4], uint32_t input, int left,
                                             float (&sums)[2][4])
     {
@@ -202,7 +199,7 @@ struct gemv_block {
             uint4 &first = weights[2 * i];
             uint4 &second = weights[2 * i + 1];
             int rest = left - i * PIECE_COLUMNS;
-            if (rest < PIECE_COLUMNS) {
+            if (!WHOLE && rest < PIECE_COLUMNS) {
                 values.w = second.z = second.w = 0;
                 if (rest <= 16)
                     values.z = second.x = second.y = 0;
@@ -216,6 +213,21 @@ struct gemv_block {
         }
     }
 
+    template <weight_codes CODES, bool TILED, bool WHOLE>
+    __device__ void multiply_unit(const char *unit, uint32_t input, int left, float (&sums)[2][4]) const
+    {
+#pragma unroll
+        for (int half = 0; half < unit_columns(CODES) / 64; half++) {
+            uint4 weights[4];
+            if constexpr (TILED)
+                decode_operands<T, CODES>(unit, params.weight.unit_groups, half, weights);
+            else
+                for (int i = 0; i < 4; i++)
+                    weights[i] = load_matrices<false>(shared_address(unit) + i * 16 * ELEMENT_BYTES);
+            multiply_columns<WHOLE>(weights, input + half * 64 * ELEMENT_BYTES, left - half * 64, sums);
+        }
+    }
+
     /* This warp's share of an item's sums, as two mma results: weight rows down, input rows across. */
     template <weight_codes CODES, bool TILED>
     __device__ void multiply_item(int item, float (&sums)[2][4])
@@ -225,6 +237,8 @@ struct gemv_block {
         int warp = threadIdx.x / WARP;
         int lane_input = min(lane % 8, params.item_rows - 1) * params.input_row_bytes + lane / 8 * 16 +
                          warp * COLUMNS * ELEMENT_BYTES;
+        int own_unit = TILED ? warp * params.weight.unit_bytes
+                             : lane % 16 * PLAIN_ROW_BYTES + (warp * COLUMNS + lane / 16 * 8) * ELEMENT_BYTES;
         int resident = params.resident_offset + first_input_row(item) * params.input_row_bytes;
         for (int unit = 0; unit < params.unit_count; unit += CONSUMER_WARPS, ring.advance()) {
             const char *stage = shared + stage_offset();
@@ -234,21 +248,10 @@ struct gemv_block {
                                                 : stage + params.stage_weight_bytes);
             int left = params.columns - (unit + warp) * COLUMNS;
             barrier &empty = ring.wait_until_full();
-            if (left > 0) {
-#pragma unroll
-                for (int half = 0; half < COLUMNS / 64; half++) {
-                    uint4 weights[4];
-                    if constexpr (TILED)
-                        decode_operands<T, CODES>(stage + warp * params.weight.unit_bytes,
-                                                  params.weight.unit_groups, half, weights);
-                    else
-                        for (int i = 0; i < 4; i++)
-                            weights[i] = load_matrices<false>(
-                                shared_address(stage) + lane % 16 * PLAIN_ROW_BYTES +
-                                (warp * COLUMNS + i * 16 + lane / 16 * 8) * ELEMENT_BYTES);
-                    multiply_columns(weights, input + half * 64 * ELEMENT_BYTES, left - half * 64, sums);
-                }
-            }
+            if (left >= COLUMNS)
+                multiply_unit<CODES, TILED, true>(stage + own_unit, input, left, sums);
+            else if (left > 0)
+                multiply_unit<CODES, TILED, false>(stage + own_unit, input, left, sums);
             __syncwarp();
             if (lane == 0)
                 empty.arrive();
@@ -329,17 +332,16 @@ static __global__ void __maxnreg__(72) gemv_kernel(const __grid_constant__ gemv_
     __shared__ expert_choice choices[WORK == work::dense ? 1 : GEMV_MAX_ROWS * MAX_CHOSEN_EXPERTS];
     barriers.init((params.resident() ? 1 : 2) * (params.bulk ? 1 : WARP), CONSUMER_WARPS);
     gemv_block<T, WORK> block = {params, {barriers, params.stage_count}, shared, choices};
+    if constexpr (WORK != work::dense)
+        block.route();
     if (threadIdx.x < CONSUMERS) {
         block.consume();
         return;
     }
-    if (threadIdx.x < CONSUMERS + WARP) {
-        if constexpr (WORK != work::dense)
-            sync_team<CONSUMERS + WARP>(2);
+    if (threadIdx.x < CONSUMERS + WARP)
         block.stream_weight();
-    } else if (!params.resident()) {
+    else if (!params.resident())
         block.stream_input();
-    }
     if (!params.bulk)
         asm volatile("cp.async.wait_all;" ::: "memory");
 }
@@ -350,7 +352,7 @@ static gemv_params describe_product(device *dev, const linear_args *args)
     return {
         .out = epilogue(*args),
         .weight = layout,
-        .tiled = is_tiled(args->weight),
+        .tiled = is_tiled(dev, args->weight),
         .bulk = dev->hopper,
         .columns = args->weight->columns,
         .unit_count = layout.unit_count,

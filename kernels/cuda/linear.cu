@@ -87,9 +87,10 @@ static int waiting_rows(const matrix *weight, int row_count)
     return weight->gated ? row_count : std::min(row_count, std::max(fitting, UNIT));
 }
 
-size_t cuda_linear_scratch_bytes(const device *, const matrix *weight, int row_count)
+size_t cuda_linear_scratch_bytes(const device *dev, const matrix *weight, int row_count)
 {
-    size_t waiting = row_count <= GEMV_MAX_ROWS || is_tiled(weight) ? 0 : waiting_rows(weight, row_count);
+    size_t waiting =
+        row_count <= GEMV_MAX_ROWS || is_tiled(dev, weight) ? 0 : waiting_rows(weight, row_count);
     return prepared_input_bytes(weight, row_count) +
            waiting * weight->rows * dtype_bytes(waiting_type(weight));
 }
@@ -131,7 +132,7 @@ static void multiply_by_blas(device *dev, const linear_args &args)
 void cuda_linear(device *dev, const linear_args *given)
 {
     linear_args args = *given;
-    bool few = args.row_count <= GEMV_MAX_ROWS;
+    bool few = !dev->deterministic && args.row_count <= GEMV_MAX_ROWS;
     if (few && args.norm.kind != NORM_NONE && !args.weight->column_order && gemv_fuses_norm(&args)) {
         launch_gemv(dev, &args);
         return;
@@ -142,7 +143,7 @@ void cuda_linear(device *dev, const linear_args *given)
     args.norm.kind = NORM_NONE;
     if (few)
         launch_gemv(dev, &args);
-    else if (is_tiled(args.weight))
+    else if (is_tiled(dev, args.weight))
         launch_dense_gemm(dev, args, input);
     else
         multiply_by_blas(dev, args);

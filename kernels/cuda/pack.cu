@@ -160,12 +160,12 @@ void launch_pack(cudaStream_t stream, const matrix *weight, int first_row, int r
         uploaded_rows{static_cast<const uint16_t *>(rows), matrix_coded_rows(weight, rows, row_count)});
 }
 
-void launch_random_fill(cudaStream_t stream, const matrix *weight, int first_row, int row_count,
-                        uint64_t seed, float bound)
+void launch_random_fill(const device *dev, cudaStream_t stream, const matrix *weight, int first_row,
+                        int row_count, uint64_t seed, float bound)
 {
     row_run run = describe_run(weight, first_row, row_count);
     random_rows rows = {hash_mix(seed, first_row), bound};
-    if (is_tiled(weight))
+    if (is_tiled(dev, weight))
         launch_run(stream, run, rows);
     else
         fill_kernel<<<ceil_div(static_cast<size_t>(row_count) * weight->columns, THREADS), THREADS, 0,

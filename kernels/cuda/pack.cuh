@@ -5,5 +5,5 @@
 
 /* From an upload buffer's copy on the card, into tiles. */
 void launch_pack(cudaStream_t stream, const matrix *weight, int first_row, int row_count, void *rows);
-void launch_random_fill(cudaStream_t stream, const matrix *weight, int first_row, int row_count,
-                        uint64_t seed, float bound);
+void launch_random_fill(const device *dev, cudaStream_t stream, const matrix *weight, int first_row,
+                        int row_count, uint64_t seed, float bound);

@@ -1,5 +1,5 @@
 /* The layout of quantised weights and of experts, and how a warp turns it into tensor-core operands. Other
- * weights are row-major, for cuBLAS.
+ * weights are row-major, for cuBLAS, unless the device is deterministic.
  *
  * A tile is 16 rows. Lane 4g + c of a warp holds its rows g and g + 8, which are outputs 2g and 2g + 1, or in
  * a gated weight, the gate and the gated row of output g. A tile is a run of units, each of 64 columns if
@@ -13,9 +13,9 @@ constexpr int TILE_ROWS = 16;
 constexpr int RUN_BYTES = WARP * sizeof(uint4);
 constexpr int PIECE_COLUMNS = 32; /* the smallest group */
 
-inline bool is_tiled(const matrix *weight)
+inline bool is_tiled(const device *dev, const matrix *weight)
 {
-    return weight->quantized.codes != CODES_NONE || weight->expert_count > 0;
+    return dev->deterministic || weight->quantized.codes != CODES_NONE || weight->expert_count > 0;
 }
 
 inline __host__ __device__ int output_width(const matrix &weight)
@@ -56,6 +56,16 @@ struct tile_layout {
     __host__ __device__ size_t offset(int expert, int tile, int unit) const
     {
         return ((static_cast<size_t>(expert) * tile_count + tile) * unit_count + unit) * unit_bytes;
+    }
+
+    /* In a single plain weight without a gate: of an even column and the next. */
+    __device__ const uint32_t *pair(int row, int column) const
+    {
+        int inside = column % unit_columns(CODES_NONE);
+        const char *run =
+            data + offset(0, row / TILE_ROWS, column / unit_columns(CODES_NONE)) + inside / 16 * RUN_BYTES;
+        int lane = row % TILE_ROWS / 2 * 4 + inside % 8 / 2;
+        return reinterpret_cast<const uint32_t *>(run) + lane * 4 + inside / 8 % 2 * 2 + row % 2;
     }
 };
 

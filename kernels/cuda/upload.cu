@@ -9,6 +9,7 @@
 constexpr int BUFFER_COUNT = 2;
 
 struct uploader {
+    const device *dev;
     cudaStream_t stream;
     char *buffers;
     void *landing; /* on the card, for rows on their way into tiles */
@@ -22,20 +23,21 @@ struct uploader {
     }
 };
 
-size_t cuda_matrix_bytes(const device *, const matrix *weight)
+size_t cuda_matrix_bytes(const device *dev, const matrix *weight)
 {
-    if (is_tiled(weight))
+    if (is_tiled(dev, weight))
         return tile_layout(*weight).offset(std::max(weight->expert_count, 1), 0, 0);
     return weight->rows * matrix_upload_row_bytes(weight);
 }
 
-uploader *cuda_uploader_open(device *, stk_error *err)
+uploader *cuda_uploader_open(device *dev, stk_error *err)
 {
     uploader *up = new (std::nothrow) uploader();
     if (!up) {
         error_set(err, STK_NO_MEMORY, "out of host memory");
         return nullptr;
     }
+    up->dev = dev;
     up->note(cudaStreamCreateWithFlags(&up->stream, cudaStreamNonBlocking));
     up->note(cudaHostAlloc(&up->buffers, BUFFER_COUNT * UPLOAD_BYTES, cudaHostAllocDefault));
     for (cudaEvent_t &event : up->sent)
@@ -63,7 +65,7 @@ void cuda_upload_bytes(uploader *up, void *target, size_t bytes)
 void cuda_upload_rows(uploader *up, const matrix *weight, int first_row, int row_count)
 {
     size_t row_bytes = matrix_upload_row_bytes(weight);
-    if (!is_tiled(weight)) {
+    if (!is_tiled(up->dev, weight)) {
         cuda_upload_bytes(up, static_cast<char *>(weight->data) + first_row * row_bytes,
                           row_count * row_bytes);
         return;
@@ -80,7 +82,7 @@ void cuda_upload_rows(uploader *up, const matrix *weight, int first_row, int row
 void cuda_upload_random(uploader *up, const matrix *weight, int first_row, int row_count, uint64_t seed,
                         float bound)
 {
-    launch_random_fill(up->stream, weight, first_row, row_count, seed, bound);
+    launch_random_fill(up->dev, up->stream, weight, first_row, row_count, seed, bound);
     up->note(cudaGetLastError());
 }
 

@@ -304,9 +304,9 @@ bool check_experts(ops_rig *rig, const experts_cases *cases)
         check_batch(rig, &layer, *count, own_choice);
     for (const int *count = cases->tiled_row_counts; rig->ops->expert_tilings && count && *count; count++)
         check_tilings(rig, &layer, *count);
-    if (!rig->is_gpu) {
+    if (rig->deterministic) {
         uint64_t alone = check_batch(rig, &layer, 1, own_choice);
-        rig_expect(rig, check_batch(rig, &layer, 11, own_choice) == alone,
+        rig_expect(rig, check_batch(rig, &layer, rig->is_gpu ? 701 : 11, own_choice) == alone,
                    "the first row differs from itself alone");
     }
     rig_end(rig, level);

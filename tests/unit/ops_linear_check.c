@@ -159,7 +159,8 @@ static void check_batch_invariance(ops_rig *rig, const test_weight *loaded, cons
     uint64_t draws = rig->draws;
     uint64_t alone = check_product(rig, loaded, 1, how);
     rig->draws = draws;
-    rig_expect(rig, check_product(rig, loaded, 11, how) == alone, "the first row differs from itself alone");
+    rig_expect(rig, check_product(rig, loaded, rig->is_gpu ? 301 : 11, how) == alone,
+               "the first row differs from itself alone");
 }
 
 bool check_linear(ops_rig *rig, linear_cases cases)
@@ -176,7 +177,7 @@ bool check_linear(ops_rig *rig, linear_cases cases)
     for (const int *row_count = cases.row_counts; *row_count; row_count++)
         for (int i = 0; i < MIN(cases.per_count, available); i++)
             check_product(rig, &loaded, *row_count, &variations[turn++ % available]);
-    if (!rig->is_gpu)
+    if (rig->deterministic)
         check_batch_invariance(rig, &loaded, &variations[0]);
     rig_end(rig, level);
     return true;

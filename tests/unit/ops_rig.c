@@ -21,13 +21,14 @@ bool rig_tests_gpu(void)
     return name && *name && strcmp(name, "cpu") != 0;
 }
 
-static void run_set(backend *opened, void (*cases)(ops_rig *rig), int *failed_count)
+static void run_set(backend *opened, bool deterministic, void (*cases)(ops_rig *rig), int *failed_count)
 {
     stk_error err;
     device_info info;
     opened->ops->describe(opened->dev, &info);
     ops_rig rig = {.ops = opened->ops, .dev = opened->dev, .kernels = info.kernels};
     rig.is_gpu = strcmp(rig.ops->name, "cpu") != 0;
+    rig.deterministic = deterministic;
     require(rig.ops->region_reserve(rig.dev, &rig.memory, RESERVED_BYTES, &err), "%s", err.message);
     rig.staging = rig.ops->host_allocate(rig.dev, STAGING_BYTES, &err);
     require(rig.staging, "%s", err.message);
@@ -35,7 +36,8 @@ static void run_set(backend *opened, void (*cases)(ops_rig *rig), int *failed_co
     require(rig.mark, "%s", err.message);
 
     cases(&rig);
-    print_message("%s: %d cases, %d failed\n", rig.kernels, rig.case_count, rig.failed_count);
+    print_message("%s%s: %d cases, %d failed\n", rig.kernels,
+                  rig.is_gpu && deterministic ? ", deterministic" : "", rig.case_count, rig.failed_count);
     *failed_count += rig.failed_count;
     rig.ops->fence_free(rig.dev, rig.mark);
     rig.ops->host_free(rig.dev, rig.staging);
@@ -46,22 +48,29 @@ static void run_set(backend *opened, void (*cases)(ops_rig *rig), int *failed_co
 void rig_run(void (*cases)(ops_rig *rig))
 {
     static const char *const cpu_sets[] = {"portable", "avx2", "avx512", "avx512bf16", NULL};
-    static const char *const cuda_sets[] = {"sm80", "sm90", NULL};
+    static const char *const cuda_sets[] = {"sm80", "sm90", "sm80", "sm90", NULL};
     const char *name = rig_tests_gpu() ? getenv("STOKER_TEST_DEVICE") : "cpu";
     const char *const *sets = rig_tests_gpu() ? cuda_sets : cpu_sets;
+    const char *only = getenv("STOKER_TEST_KERNELS");
     int failed_count = 0;
+    int run_count = 0;
     for (int i = 0; sets[i]; i++) {
+        if (only && strcmp(only, sets[i]) != 0)
+            continue;
         stk_error err;
         backend opened;
-        device_options options = {.thread_count = TEST_THREADS, .kernels = sets[i]};
+        device_options options = {
+            .thread_count = TEST_THREADS, .kernels = sets[i], .deterministic = !rig_tests_gpu() || i >= 2};
         if (!backend_open(&opened, name, &options, &err)) {
             require(i > 0 && err.status == STK_UNSUPPORTED, "%s", err.message);
             print_message("%s: passed over: %s\n", sets[i], err.message);
             continue;
         }
-        run_set(&opened, cases, &failed_count);
+        run_set(&opened, options.deterministic, cases, &failed_count);
+        run_count++;
         backend_close(&opened);
     }
+    require(run_count > 0, "no kernel set ran");
     require(failed_count == 0, "%d cases failed", failed_count);
 }
 

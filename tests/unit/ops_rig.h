@@ -1,5 +1,6 @@
 /* Runs cases through the op table, on every kernel set of the device that STOKER_TEST_DEVICE names ("cpu"
- * unless set). A case that fails is printed, and the rest still run. */
+ * unless set), or on the one that STOKER_TEST_KERNELS names. On a GPU each also runs in its deterministic
+ * mode. A case that fails is printed, and the rest still run. */
 #ifndef STOKER_TESTS_UNIT_OPS_RIG_H
 #define STOKER_TESTS_UNIT_OPS_RIG_H
 
@@ -16,6 +17,7 @@ typedef struct {
     device *dev;
     const char *kernels;
     bool is_gpu;
+    bool deterministic; /* a row's results do not depend on its batch */
 
     region memory;
     size_t used_bytes;

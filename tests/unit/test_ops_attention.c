@@ -334,10 +334,11 @@ static void check_batch_invariance(ops_rig *rig)
                                                  {-1, 1},   {-1, 1}, {0, 0}};
     attention_case spec = {{4, 2, 16, 300, 16, 0}, 8, true, 0, alone};
     uint64_t draws = rig->draws;
-    uint64_t expected = check_case(rig, &spec, DTYPE_F32);
+    dtype type = rig->is_gpu ? DTYPE_BF16 : DTYPE_F32;
+    uint64_t expected = check_case(rig, &spec, type);
     rig->draws = draws;
     spec.sequences = among_others;
-    rig_expect(rig, check_case(rig, &spec, DTYPE_F32) == expected, "the output depends on the batch");
+    rig_expect(rig, check_case(rig, &spec, type) == expected, "the output depends on the batch");
 }
 
 static void awkward_cases(ops_rig *rig)
@@ -355,7 +356,7 @@ static void awkward_cases(ops_rig *rig)
     for (dtype type = DTYPE_F32; type <= DTYPE_F16; type++)
         for (size_t i = 0; i < COUNT_OF(cases); i++)
             check_case(rig, &cases[i], type);
-    if (!rig->is_gpu)
+    if (rig->deterministic)
         check_batch_invariance(rig);
 }
 
