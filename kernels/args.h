@@ -190,6 +190,7 @@ typedef struct {
      * own. */
     const int32_t *last_visible;
     bool independent; /* a promise that each sequence has one row, and that none reads what another writes */
+    bool shares_prefixes; /* a hint that many neighbouring sequences of one row begin with the same blocks */
 } attention_batch;
 
 /* Norms each query and key head, rotates them, writes keys and values to the cache, and attends.

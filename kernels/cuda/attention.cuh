@@ -3,14 +3,19 @@
  * The query heads that share a key head are packed with the tokens: row r of a sequence is head r % group of
  * token r / group. A sequence of at most NARROW_ROWS such rows is bound by reading its keys, and goes to the
  * narrow kernel, split along its keys if the card would be idle otherwise. The others go to the wide kernel.
- * On a deterministic device all do, and it takes their keys in runs that start at fixed positions. */
+ * On a deterministic device all do, and it takes their keys in runs that start at fixed positions.
+ *
+ * Where many decoding sequences begin with the same blocks, they cascade: the wide kernel takes their rows
+ * together over that prefix, reading it once, and the narrow kernel goes on from what it leaves in the
+ * output. */
 #pragma once
 
 #include "kernels/cuda/device.cuh"
 
 constexpr int NARROW_ROWS = 16;
 constexpr int WIDE_ROWS = 128;
-constexpr int KEY_TILE = 16; /* never crosses a cache block */
+constexpr int MAX_CASCADED_TOKENS = 4096; /* the first of a batch */
+constexpr int KEY_TILE = 16;              /* never crosses a cache block */
 
 /* One block's work, for each key head. */
 struct alignas(16) attention_item {
@@ -23,6 +28,8 @@ struct alignas(16) attention_item {
     int32_t first_cached; /* earlier keys are not read; past key_start only if deterministic */
     int32_t band;         /* of sequences whose keys fit the second-level cache together */
     int32_t table_start;
+    int32_t
+        cascades; /* a wide item is a shared prefix, and a narrow one goes on from such an item's result */
     int32_t split_count;
     int32_t split_index;
     int32_t first_partial; /* where the splits of the sequence leave their results */
@@ -37,6 +44,7 @@ struct attention_params {
     const int32_t *slots; /* each token's block * block_size + offset, or NO_INDEX */
     uint32_t *arrivals;   /* for each partial and key head; back at zero after each launch */
     float *partials;
+    float *prefix_weights; /* in base 2, for each head of the tokens that cascade */
     int stage_count;
 
     /* A layer's part of a block is [key head][keys, values][token][element]. */
@@ -78,6 +86,12 @@ struct attention_params {
         size_t head = static_cast<size_t>(item.first_token + row / group) * args.shape.head_count +
                       kv_head * group + row % group;
         return static_cast<T *>(args.output.data) + head * args.shape.head_size;
+    }
+    __device__ float &prefix_weight(const attention_item &item, int kv_head, int row) const
+    {
+        row += item.first_row;
+        return prefix_weights[(item.first_token + row / group) * args.shape.head_count + kv_head * group +
+                              row % group];
     }
     __device__ int position(const attention_item &item, int row) const
     {

@@ -249,6 +249,9 @@ static __device__ void merge_warps(const attention_params &params, const attenti
                 reinterpret_cast<const float *>(rings + from * ring_bytes) + row * ROW_FLOATS;
             merged.add(*reinterpret_cast<const float4 *>(result + column), result[D]);
         }
+        if (item.cascades && item.split_index == 0)
+            merged.add(load4(params.output<T>(item, kv_head, row) + column),
+                       __ldcg(&params.prefix_weight(item, kv_head, row)));
         if (item.split_count == 1) {
             store4(params.output<T>(item, kv_head, row) + column, merged.mean());
             continue;
@@ -282,8 +285,8 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
     tile_stream<C, D> stream = {params, item, kv_head, cached_end, shared + threadIdx.x / WARP * ring_bytes};
     stream.look_up_blocks();
     int row = threadIdx.x % WARP / 4;
-    warp_attention<T, C, D> warp = {
-        running_softmax(params, item, kv_head, row, threadIdx.x < WARP && item.split_index == 0)};
+    warp_attention<T, C, D> warp = {running_softmax(
+        params, item, kv_head, row, threadIdx.x < WARP && item.split_index == 0 && !item.cascades)};
     if constexpr (!PREPARES)
         wait_for_earlier_kernels();
     stream.fill();

@@ -105,6 +105,8 @@ __device__ inline void write_rows(const attention_params &params, const attentio
     for (int half = 0; half < 2; half++) {
         float normaliser = softmax.normaliser(half);
         T *output = params.output<T>(item, kv_head, row + 8 * half) + threadIdx.x % 4 * 2;
+        if (item.cascades && row + 8 * half < item.row_count && threadIdx.x % 4 == 0)
+            params.prefix_weight(item, kv_head, row + 8 * half) = softmax.highest[half] - __log2f(normaliser);
 #pragma unroll
         for (int i = 0; i < TILES; i++)
             if (row + 8 * half < item.row_count && i * 8 < params.args.shape.head_size)

@@ -33,6 +33,14 @@ typedef struct {
 } attention_case;
 
 typedef struct {
+    dtype type;
+    bool fp8_cache;
+    bool has_sinks;
+    int span;   /* runs of so many positions attend both ways, as far as the step has them; or 0 */
+    int shared; /* positions, in whole blocks, that the sequences with longer histories take from the first */
+} attention_variant;
+
+typedef struct {
     int start; /* of its positions in the arrays of the run */
     int length;
     int computed;
@@ -44,7 +52,7 @@ typedef struct {
     attention_args args;
     dtype activation_type;
     const float *sinks; /* or NULL */
-    int span;           /* runs of so many positions attend both ways, as far as the step has them; or 0 */
+    attention_variant how;
     size_t row_width;
     int sequence_count;
     sequence_state sequences[MAX_SEQUENCES];
@@ -73,7 +81,7 @@ static void prepare_head(const attention_run *run, const norm_weights *norm, int
 
 static int last_visible(const attention_run *run, int position, int context_length)
 {
-    return run->span ? MIN(ROUND_UP(position + 1, run->span), context_length) - 1 : position;
+    return run->how.span ? MIN(ROUND_UP(position + 1, run->how.span), context_length) - 1 : position;
 }
 
 static void check_head(ops_rig *rig, const attention_run *run, const sequence_state *sequence, int position,
@@ -137,13 +145,19 @@ static attention_batch build_batch(ops_rig *rig, const attention_run *run, const
             blocks[sequence->table_start + block] = run->blocks[sequence->table_start + block];
         count++;
     }
-    int32_t *visible = run->span ? rig_host(rig, query_starts[count] * sizeof *visible) : NULL;
+    int32_t *visible = run->how.span ? rig_host(rig, query_starts[count] * sizeof *visible) : NULL;
     for (int i = 0; visible && i < count; i++)
         for (int row = query_starts[i]; row < query_starts[i + 1]; row++)
             visible[row] =
                 last_visible(run, context_lengths[i] - (query_starts[i + 1] - row), context_lengths[i]);
-    return (attention_batch){query_starts[count], count,  query_starts, context_lengths,
-                             table_starts,        blocks, visible,      false};
+    return (attention_batch){.token_count = query_starts[count],
+                             .sequence_count = count,
+                             .query_starts = query_starts,
+                             .context_lengths = context_lengths,
+                             .table_starts = table_starts,
+                             .blocks = blocks,
+                             .last_visible = visible,
+                             .shares_prefixes = run->how.shared > 0};
 }
 
 static const float *launch(ops_rig *rig, const attention_run *run, const attention_batch *batch,
@@ -198,7 +212,7 @@ static void check_step(ops_rig *rig, attention_run *run, const char *name, const
         "sinks %d, spans of %d, %d sequences from %d+%d",
         name, dtype_name(run->activation_type), dtype_name(shape->cache_type), shape->head_count,
         shape->kv_head_count, shape->head_size, shape->window, shape->block_size, run->spec->rope_pair_count,
-        run->spec->has_norms, run->spec->soft_cap, run->sinks != NULL, run->span, run->sequence_count,
+        run->spec->has_norms, run->spec->soft_cap, run->sinks != NULL, run->how.span, run->sequence_count,
         run->spec->sequences->history, run->spec->sequences->added);
     int owners[MAX_SEQUENCES] = {0};
     attention_batch batch = build_batch(rig, run, counts, owners);
@@ -246,6 +260,22 @@ static int lay_out(ops_rig *rig, attention_run *run)
     return position_count;
 }
 
+static void share_prefixes(attention_run *run, float *qkv, float *angles)
+{
+    size_t shared = (size_t)run->how.shared;
+    size_t angle_width = 2 * (size_t)run->spec->rope_pair_count;
+    for (int i = 1; i < run->sequence_count; i++) {
+        sequence_state *sequence = &run->sequences[i];
+        if (run->spec->sequences[i].history < run->how.shared)
+            continue;
+        memcpy(qkv + sequence->start * run->row_width, qkv, shared * run->row_width * sizeof *qkv);
+        memcpy(angles + sequence->start * angle_width, angles, shared * angle_width * sizeof *angles);
+        memcpy(run->blocks + sequence->table_start, run->blocks,
+               shared / run->args.shape.block_size * sizeof *run->blocks);
+        sequence->computed = run->how.shared;
+    }
+}
+
 static void prepare_run(ops_rig *rig, attention_run *run)
 {
     attention_args *args = &run->args;
@@ -254,14 +284,16 @@ static void prepare_run(ops_rig *rig, attention_run *run)
     int position_count = lay_out(rig, run);
     int pairs = run->spec->rope_pair_count;
     run->row_width = (shape->head_count + 2 * (size_t)shape->kv_head_count) * size;
-    run->qkv = rig_random(rig, position_count * run->row_width, 1,
-                          shape->cache_type == DTYPE_FP8 ? DTYPE_FP8 : run->activation_type);
+    float *qkv = rig_random(rig, position_count * run->row_width, 1,
+                            shape->cache_type == DTYPE_FP8 ? DTYPE_FP8 : run->activation_type);
     float *angles = rig_random(rig, (size_t)position_count * 2 * pairs, 3, DTYPE_F32);
     for (int i = 0; i < position_count * pairs; i++) {
         float *cosine = angles + i / pairs * 2 * pairs + i % pairs;
         cosine[pairs] = sinf(*cosine);
         *cosine = cosf(*cosine);
     }
+    share_prefixes(run, qkv, angles);
+    run->qkv = qkv;
     run->angles = angles;
     norm_kind kind = run->spec->has_norms ? NORM_RMS : NORM_NONE;
     run->query_norm = rig_put_norm(rig, kind, shape->head_size, false);
@@ -285,23 +317,22 @@ static void prepare_run(ops_rig *rig, attention_run *run)
 }
 
 /* Returns a hash of the first sequence's last output. */
-static uint64_t check_variant(ops_rig *rig, const attention_case *spec, dtype type, dtype cache_type,
-                              bool has_sinks, int span)
+static uint64_t check_variant(ops_rig *rig, const attention_case *spec, attention_variant how)
 {
-    attention_run run = {.spec = spec, .span = span, .args.shape = spec->shape};
-    run.args.shape.cache_type = cache_type;
-    if (!rig->ops->activation_type(type, &run.activation_type, NULL) ||
+    attention_run run = {.spec = spec, .how = how, .args.shape = spec->shape};
+    run.args.shape.cache_type = how.fp8_cache ? DTYPE_FP8 : how.type;
+    if (!rig->ops->activation_type(how.type, &run.activation_type, NULL) ||
         !rig->ops->check_attention(&run.args.shape, NULL))
         return 0;
     rig_level level = rig_begin(rig, "preparing heads of %d", spec->shape.head_size);
     prepare_run(rig, &run);
-    if (has_sinks) {
+    if (how.has_sinks) {
         run.sinks = rig_random(rig, (size_t)spec->shape.head_count, 8, DTYPE_F32);
         run.args.sinks = rig_put(rig, run.sinks, spec->shape.head_count * sizeof *run.sinks);
     }
     int counts[MAX_SEQUENCES] = {0};
     for (int i = 0; i < run.sequence_count; i++)
-        counts[i] = spec->sequences[i].history;
+        counts[i] = spec->sequences[i].history - run.sequences[i].computed;
     check_step(rig, &run, "history", counts);
     for (int i = 0; i < run.sequence_count; i++)
         counts[i] = spec->sequences[i].added;
@@ -323,7 +354,7 @@ static uint64_t check_variant(ops_rig *rig, const attention_case *spec, dtype ty
 
 static uint64_t check_case(ops_rig *rig, const attention_case *spec, dtype type)
 {
-    return check_variant(rig, spec, type, type, false, 0);
+    return check_variant(rig, spec, (attention_variant){.type = type});
 }
 
 /* One context, reached in two ways: alone it is split among the threads, and among others it is not. */
@@ -411,8 +442,9 @@ static void variant_cases(ops_rig *rig)
     };
     for (size_t i = 0; i < (rig->is_gpu ? COUNT_OF(cases) : 4); i++) {
         dtype type = i % 4 == 3 ? DTYPE_F16 : DTYPE_BF16;
-        check_variant(rig, &cases[i], type, type, true, 0);
-        check_variant(rig, &cases[i], type, DTYPE_FP8, i % 2, 0);
+        check_variant(rig, &cases[i], (attention_variant){.type = type, .has_sinks = true});
+        check_variant(rig, &cases[i],
+                      (attention_variant){.type = type, .fp8_cache = true, .has_sinks = i % 2});
     }
 }
 
@@ -430,9 +462,37 @@ static void span_cases(ops_rig *rig)
         {{8, 4, 256, 512, 16, 0}, 128, true, 0, tiles},
     };
     for (size_t i = 0; i < (rig->is_gpu ? COUNT_OF(cases) : 2); i++) {
-        check_variant(rig, &cases[i], DTYPE_BF16, DTYPE_BF16, false, 30);
-        check_variant(rig, &cases[i], DTYPE_F16, DTYPE_F16, false, 4096);
+        check_variant(rig, &cases[i], (attention_variant){.type = DTYPE_BF16, .span = 30});
+        check_variant(rig, &cases[i], (attention_variant){.type = DTYPE_F16, .span = 4096});
     }
+}
+
+/* Sequences that decode from one prefix, among others that do not. */
+static void prefix_cases(ops_rig *rig)
+{
+    enum {
+        SHARED = 288
+    };
+    int count = rig->is_gpu ? MAX_SEQUENCES - 1 : 7;
+    sequence_spec sharing[MAX_SEQUENCES] = {0};
+    for (int i = 0; i < count; i++)
+        sharing[i] = (sequence_spec){SHARED + (int)rig_draw(rig, 20), 1};
+    sharing[1].history = SHARED;
+    sharing[2].history += rig->is_gpu ? 2000 : 0;
+    sharing[count / 2].history = 40;
+    sharing[count - 2].added = 9;
+    sharing[count - 1].history = -1;
+    attention_case spec = {{40, 8, rig->is_gpu ? 64 : 8, 0, 16, 0}, 4, false, 0, sharing};
+    check_variant(rig, &spec, (attention_variant){.type = DTYPE_BF16, .has_sinks = true, .shared = SHARED});
+    if (rig->is_gpu)
+        check_variant(rig, &spec,
+                      (attention_variant){.type = DTYPE_F16, .fp8_cache = true, .shared = SHARED});
+}
+
+static void test_shared_prefixes(void **state)
+{
+    (void)state;
+    rig_run(prefix_cases);
 }
 
 static void test_spans_that_attend_both_ways(void **state)
@@ -465,6 +525,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_awkward_sizes), cmocka_unit_test(test_sinks_and_the_fp8_cache),
-        cmocka_unit_test(test_spans_that_attend_both_ways), cmocka_unit_test(test_real_shapes)};
+        cmocka_unit_test(test_spans_that_attend_both_ways), cmocka_unit_test(test_shared_prefixes),
+        cmocka_unit_test(test_real_shapes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
