@@ -24,6 +24,7 @@ static void plan_step(attention_trial *self, const attention_case *wanted, int t
     trial *on = self->on;
     int count = wanted->sequence_count;
     int table_length = CEIL_DIV(wanted->context_length, wanted->shape.block_size);
+    int shared_blocks = token_count == 1 ? wanted->shared_length / wanted->shape.block_size : 0;
     size_t plan_bytes = on->ops->attention_plan_bytes(on->dev, &wanted->shape, count * token_count, count);
     size_t integer_count = (size_t)count * (3 + table_length) + 1;
     int32_t *integers = calloc(integer_count, sizeof *integers);
@@ -34,7 +35,7 @@ static void plan_step(attention_trial *self, const attention_case *wanted, int t
             integers[count + i] = i * table_length;
             integers[2 * count + i + 1] = (i + 1) * token_count;
             for (int j = 0; j < table_length; j++)
-                integers[3 * count + 1 + i * table_length + j] = j * count + i;
+                integers[3 * count + 1 + i * table_length + j] = j * count + (j < shared_blocks ? 0 : i);
         }
     } else {
         on->failed = !FAIL_NO_MEMORY(on->err);
@@ -48,7 +49,8 @@ static void plan_step(attention_trial *self, const attention_case *wanted, int t
             .table_starts = copies[side] + count,
             .query_starts = copies[side] + 2 * count,
             .blocks = copies[side] + 3 * count + 1,
-            .independent = token_count == 1,
+            .independent = token_count == 1 && !wanted->tells_of_sharing,
+            .shares_prefixes = wanted->tells_of_sharing,
         };
         if (side == 0)
             on->ops->attention_plan(on->dev, &wanted->shape, &self->args.batch, plan);

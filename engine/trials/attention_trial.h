@@ -9,7 +9,9 @@ typedef struct {
     dtype activation_type;
     int sequence_count;
     int context_length;
-    bool decodes; /* each sequence brings its last token; otherwise all of them */
+    bool decodes;      /* each sequence brings its last token; otherwise all of them */
+    int shared_length; /* of a prefix, in whole blocks, that they decode from */
+    bool tells_of_sharing;
 } attention_case;
 
 /* The time includes writing the new keys and values to the cache, and leaves out RoPE. */

@@ -95,11 +95,19 @@ static int shrinkage(const trial *on)
 static void time_attention(job *self, trial *on, const model *shapes)
 {
     static const struct {
+        const char *name;
         int sequence_count;
         int context_length;
+        int shared_length;
         bool decodes;
-    } cases[] = {{16, 1024, false}, {4, 4096, false}, {1, 16384, false},
-                 {1, 32768, true},  {64, 2048, true}, {256, 1024, true}};
+        bool cascades;
+    } cases[] = {
+        {"prefill attention", 16, 1024, 0, false, false}, {"prefill attention", 4, 4096, 0, false, false},
+        {"prefill attention", 1, 16384, 0, false, false}, {"decode attention", 1, 32768, 0, true, false},
+        {"decode attention", 64, 2048, 0, true, false},   {"decode attention", 256, 1024, 0, true, false},
+        {"shared prefix", 24, 4096, 3840, true, false},   {"the same, cascaded", 24, 4096, 3840, true, true},
+        {"shared prefix", 128, 2048, 1792, true, false},  {"the same, cascaded", 128, 2048, 1792, true, true},
+    };
     attention_case wanted = {.shape = model_attention_shape(shapes)};
     wanted.shape.window = 0;
     on->failed |= !on->ops->activation_type(model_describe(shapes)->type, &wanted.activation_type, on->err);
@@ -107,9 +115,11 @@ static void time_attention(job *self, trial *on, const model *shapes)
         wanted.sequence_count = cases[i].sequence_count;
         wanted.context_length = cases[i].context_length / shrinkage(on);
         wanted.decodes = cases[i].decodes;
+        wanted.shared_length = cases[i].shared_length / shrinkage(on);
+        wanted.tells_of_sharing = cases[i].cascades;
         double elements = (double)wanted.sequence_count * wanted.context_length * wanted.shape.head_size;
         self->times[self->time_count++] = (tools_kernel_time){
-            .kernel = wanted.decodes ? "decode attention" : "prefill attention",
+            .kernel = cases[i].name,
             .batch_size = wanted.sequence_count,
             .context_length = wanted.context_length,
             .seconds = attention_trial_time(on, &wanted),
