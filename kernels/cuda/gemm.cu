@@ -5,8 +5,11 @@
 #include "kernels/cuda/pipeline.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
-constexpr int BLOCK_ROW_CHOICES[] = {16, 32, 64, 128, 256};
+constexpr int BLOCK_ROW_CHOICES[] = {16, 32, 64, 128, 256, 288};
 constexpr int MIN_STAGES = 2;
+/* Large blocks leave the ring too short to cover the latency of memory, from which each expert's weight
+ * comes. */
+constexpr int PREFETCHED_UNITS = 4;
 
 /* The variants that there are for one weight on one card. */
 struct gemm_family {
@@ -48,7 +51,7 @@ struct gemm_family {
     size_t shared_bytes(int block_rows, int stage_count) const
     {
         constexpr int ALIGNMENT = 1024;
-        return ALIGNMENT + stage_count * stage_bytes(block_rows) + 4 * block_rows * sizeof(row_note);
+        return ALIGNMENT + stage_count * stage_bytes(block_rows) + 2 * block_rows * sizeof(row_note);
     }
 
     /* While so many blocks share a multiprocessor. */
@@ -75,7 +78,7 @@ static void map_input(device *dev, gemm_params &params, int block_rows)
 {
     const cuuint64_t sizes[] = {static_cast<cuuint64_t>(params.input.row_bytes),
                                 static_cast<cuuint64_t>(params.row_count)};
-    const cuuint32_t box[] = {PANEL_ROW_BYTES, static_cast<cuuint32_t>(std::min(block_rows, MAP_BOX_ROWS))};
+    const cuuint32_t box[] = {PANEL_ROW_BYTES, static_cast<cuuint32_t>(map_box_rows(block_rows))};
     const cuuint32_t steps[] = {1, 1};
     CUresult status = dev->driver.encode_map(
         &params.input_map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, const_cast<void *>(params.input.data), sizes,
@@ -100,6 +103,7 @@ static void launch_gemm(device *dev, const linear_args &args, const product_inpu
         .weight_blocks = family.weight_blocks(),
         .group_m = tiling.group_m,
         .stage_count = tiling.stage_count,
+        .prefetched_units = dev->hopper && groups.blocks && tiling.block_m >= 128 ? PREFETCHED_UNITS : 0,
         .split_count = split_count,
         .partials = static_cast<float4 *>(dev->split_sums),
         .arrivals = dev->split_arrivals,
@@ -155,8 +159,11 @@ void launch_dense_gemm(device *dev, const linear_args &args, const product_input
         }
     }
     int works = ceil_div(args.row_count, best_rows) * family.weight_blocks() * best_splits;
-    launch_gemm(dev, args, input, {},
-                family.tiling(best_rows, BAND_ROWS / best_rows, family.default_stages(best_rows)),
+    /* So few blocks need long rings to keep memory busy, and leave other multiprocessors to the next kernel.
+     */
+    bool sparse = 2 * works <= dev->properties.multiProcessorCount;
+    int stage_count = sparse ? family.most_stages(best_rows, 1) : family.default_stages(best_rows);
+    launch_gemm(dev, args, input, {}, family.tiling(best_rows, BAND_ROWS / best_rows, stage_count),
                 best_splits, ceil_div(works, ceil_div(works, dev->properties.multiProcessorCount)));
 }
 

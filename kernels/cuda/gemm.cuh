@@ -42,7 +42,8 @@ struct gemm_params {
     int weight_blocks;
     int group_m;
     int stage_count;
-    int split_count; /* along the columns */
+    int prefetched_units; /* of the weight, that are asked for ahead of the ring */
+    int split_count;      /* along the columns */
     float4 *partials;
     uint32_t *arrivals;
 };
@@ -55,7 +56,11 @@ gemm_kernel_pointer find_decoded_gemm(dtype type, int block_rows);
 gemm_kernel_pointer find_8bit_gemm(operands kind, int block_rows);
 gemm_kernel_pointer find_sm80_gemm(operands kind, dtype type, int block_rows);
 
-constexpr int MAP_BOX_ROWS = 64;
+/* The rows that one copy by the input's map brings. */
+constexpr __host__ __device__ int map_box_rows(int block_rows)
+{
+    return block_rows % 64 == 0 ? 64 : block_rows % 32 == 0 ? 32 : block_rows;
+}
 
 /* The panels of the input in a stage, which spans one unit of the weight. */
 constexpr __host__ __device__ int stage_panels(operands kind)

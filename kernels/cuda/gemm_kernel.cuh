@@ -46,7 +46,7 @@ struct gemm_block {
 
     const gemm_params &params;
     ring_cursor ring;
-    char *shared; /* the stages' inputs, the stages' units, then each warpgroup's notes for two blocks */
+    char *shared; /* the stages' inputs, the stages' units, then each warpgroup's notes */
 
     __device__ uint32_t input_stage() const
     {
@@ -59,48 +59,81 @@ struct gemm_block {
                (stage * GEMM_WARPS + warp) * params.weight.unit_bytes;
     }
 
+    __device__ int row_block_count() const
+    {
+        return params.groups.blocks ? __ldcg(params.groups.block_count) : ceil_div(params.row_count, ROWS);
+    }
+
+    /* Past the last piece of work, it has no units. */
+    __device__ gemm_work find_work(int index, int row_blocks) const
+    {
+        if (index >= row_blocks * params.weight_blocks * params.split_count)
+            return {};
+        int band_blocks = params.group_m * params.weight_blocks;
+        gemm_work work = {.block = index / params.split_count, .split = index % params.split_count};
+        int band_start = work.block / band_blocks * params.group_m;
+        int band_rows = min(params.group_m, row_blocks - band_start);
+        int row_index = band_start + work.block % band_blocks % band_rows;
+        work.first_tile = work.block % band_blocks / band_rows * GEMM_WARPS;
+        work.rows = {0, row_index * ROWS, min(params.row_count - row_index * ROWS, ROWS)};
+        if (params.groups.blocks) {
+            int4 stored = __ldcg(reinterpret_cast<const int4 *>(params.groups.blocks + row_index));
+            work.rows = {stored.x, stored.y, stored.z};
+        }
+        work.first_unit = work.split * params.weight.unit_count / params.split_count;
+        work.end_unit = (work.split + 1) * params.weight.unit_count / params.split_count;
+        return work;
+    }
+
     template <class Body>
     __device__ void for_each_work(Body body) const
     {
-        const row_groups &groups = params.groups;
-        int row_blocks = groups.blocks ? __ldcg(groups.block_count) : ceil_div(params.row_count, ROWS);
-        int band_blocks = params.group_m * params.weight_blocks;
-        for (int index = blockIdx.x; index < row_blocks * params.weight_blocks * params.split_count;
-             index += gridDim.x) {
-            gemm_work work = {.block = index / params.split_count, .split = index % params.split_count};
-            int band_start = work.block / band_blocks * params.group_m;
-            int band_rows = min(params.group_m, row_blocks - band_start);
-            int row_index = band_start + work.block % band_blocks % band_rows;
-            work.first_tile = work.block % band_blocks / band_rows * GEMM_WARPS;
-            work.rows = {0, row_index * ROWS, min(params.row_count - row_index * ROWS, ROWS)};
-            if (groups.blocks) {
-                int4 stored = __ldcg(reinterpret_cast<const int4 *>(groups.blocks + row_index));
-                work.rows = {stored.x, stored.y, stored.z};
-            }
-            work.first_unit = work.split * params.weight.unit_count / params.split_count;
-            work.end_unit = (work.split + 1) * params.weight.unit_count / params.split_count;
+        int row_blocks = row_block_count();
+        for (int index = blockIdx.x;; index += gridDim.x) {
+            gemm_work work = find_work(index, row_blocks);
+            if (work.end_unit == 0)
+                return;
             body(work);
         }
     }
 
-    /* Tiles past the weight's end repeat its last one. */
-    __device__ void stream_weight(const gemm_work &work)
+    /* This lane's. Tiles past the weight's end repeat its last one. */
+    __device__ const char *first_unit(const gemm_work &work) const
     {
         const tile_layout &weight = params.weight;
         int tile = min(work.first_tile + static_cast<int>(threadIdx.x % GEMM_WARPS), weight.tile_count - 1);
-        const char *unit = weight.data + weight.offset(work.rows.expert, tile, work.first_unit);
-        reuse policy = work.rows.row_count < ROWS ? reuse::once : reuse::normal;
-        for (int i = work.first_unit; i < work.end_unit; i++, unit += weight.unit_bytes, ring.advance()) {
-            barrier &full = ring.wait_until_empty();
-            copy_pieces(HOPPER, shared_address(unit_of(ring.stage, 0)), weight.unit_bytes, unit, GEMM_WARPS,
-                        weight.unit_bytes, full, policy);
+        return weight.data + weight.offset(work.rows.expert, tile, work.first_unit);
+    }
+
+    __device__ void stream_weight()
+    {
+        int bytes = params.weight.unit_bytes;
+        int row_blocks = row_block_count();
+        gemm_work work = find_work(blockIdx.x, row_blocks);
+        for (int index = blockIdx.x + gridDim.x; work.end_unit > 0; index += gridDim.x) {
+            gemm_work next = find_work(index, row_blocks);
+            const char *units = first_unit(work);
+            const char *next_units = first_unit(next);
+            int count = work.end_unit - work.first_unit;
+            int both_count = count + next.end_unit - next.first_unit;
+            reuse policy = work.rows.row_count < ROWS ? reuse::once : reuse::normal;
+            for (int i = 0; i < count; i++, ring.advance()) {
+                barrier &full = ring.wait_until_empty();
+                copy_pieces(HOPPER, shared_address(unit_of(ring.stage, 0)), bytes, units + i * bytes,
+                            GEMM_WARPS, bytes, full, policy);
+                int ahead = i + params.prefetched_units;
+                if (ahead > i && ahead < both_count && threadIdx.x % WARP < GEMM_WARPS)
+                    prefetch_bulk(
+                        ahead < count ? units + ahead * bytes : next_units + (ahead - count) * bytes, bytes);
+            }
+            work = next;
         }
     }
 
     /* One thread. */
     __device__ void stream_mapped_input(const gemm_work &work)
     {
-        constexpr int BOX_ROWS = ROWS < MAP_BOX_ROWS ? ROWS : MAP_BOX_ROWS;
+        constexpr int BOX_ROWS = map_box_rows(ROWS);
         int boxes = ceil_div(work.rows.row_count, BOX_ROWS);
         for (int unit = work.first_unit; unit < work.end_unit; unit++, ring.advance()) {
             barrier &full = ring.wait_until_empty();
@@ -155,7 +188,7 @@ struct gemm_block {
         if (!streams_weight || params.groups.blocks)
             wait_for_earlier_kernels();
         if (streams_weight) {
-            for_each_work([&](const gemm_work &work) { stream_weight(work); });
+            stream_weight();
             let_next_kernel_start();
         } else if (!params.mapped) {
             for_each_work([&](const gemm_work &work) { stream_input(work); });
@@ -179,6 +212,25 @@ struct gemm_block {
         }
     }
 
+    /* Large blocks are multiplied in pieces, so that those past an expert's last row can be left out. */
+    static constexpr __device__ int piece_end(int start)
+    {
+        if (!HOPPER || ROWS < 128 || ROWS == 256)
+            return ROWS;
+        return start + (start == 0 || (ROWS - start) % 64 != 0 ? 32 : 64);
+    }
+
+    template <int START, int TILES>
+    static __device__ void multiply_pieces(sum_type (&sums)[TILES][4], uint4 weights, uint64_t input,
+                                           bool adds)
+    {
+        constexpr int END = piece_end(START);
+        wgmma<T>(reinterpret_cast<sum_type(&)[(END - START) / 8][4]>(sums[START / 8]), weights,
+                 input + START * PANEL_ROW_BYTES / 16, adds);
+        if constexpr (END < TILES * 8)
+            multiply_pieces<END>(sums, weights, input, adds);
+    }
+
     template <int TILES>
     __device__ void multiply_stage(uint4 (&weights)[STEPS], sum_type (&sums)[TILES][4], bool adds) const
     {
@@ -190,9 +242,10 @@ struct gemm_block {
             wgmma_begin();
 #pragma unroll
             for (int step = 0; step < STEPS; step++)
-                wgmma<T>(sums, weights[step],
-                         panel_descriptor(input_stage()) + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16,
-                         adds || step > 0);
+                multiply_pieces<0>(sums, weights[step],
+                                   panel_descriptor(input_stage()) +
+                                       (step / 4 * PANEL_BYTES + step % 4 * 32) / 16,
+                                   adds || step > 0);
             wgmma_commit();
             wgmma_wait<0>();
             pin_registers(sums);
@@ -242,11 +295,29 @@ struct gemm_block {
         return GROUPS ? float2{1, 1} : scales;
     }
 
-    /* For a block of at most 8 * TILES rows. */
-    template <int TILES>
+    template <int WIDTH>
+    __device__ float2 multiply_narrowest(const gemm_work &work, float (&totals)[ROWS / 8][4])
+    {
+        if constexpr (WIDTH < ROWS) {
+            if (work.rows.row_count <= WIDTH)
+                return multiply(work, reinterpret_cast<float(&)[WIDTH / 8][4]>(totals));
+            return multiply_narrowest<piece_end(WIDTH)>(work, totals);
+        } else {
+            return multiply(work, totals);
+        }
+    }
+
+    static __device__ void sync_warpgroup()
+    {
+        if (threadIdx.x < WARPGROUP)
+            sync_team<WARPGROUP>(1);
+        else
+            sync_team<WARPGROUP>(2);
+    }
+
     __device__ void consume(const gemm_work &work, row_note *notes)
     {
-        constexpr int NOTES = ceil_div(TILES * 8, WARPGROUP);
+        constexpr int NOTES = ceil_div(ROWS, WARPGROUP);
         float input_scales[NOTES];
         float factors[NOTES];
         int output_rows[NOTES];
@@ -262,18 +333,15 @@ struct gemm_block {
             factors[i] = params.out.row_scales ? __ldcg(params.out.row_scales + row) : 1;
             output_rows[i] = groups.output_rows ? __ldcg(groups.output_rows + row) : row;
         }
-        float totals[TILES][4] = {};
-        float2 scales = multiply(work, totals);
+        float totals[ROWS / 8][4] = {};
+        float2 scales = multiply_narrowest<piece_end(0)>(work, totals);
+        sync_warpgroup(); /* the notes of the block before have been read */
 #pragma unroll
         for (int i = 0; i < NOTES; i++)
-            if (threadIdx.x % WARPGROUP < TILES * 8)
-                notes[i * WARPGROUP + threadIdx.x % WARPGROUP] = {
-                    input_scales[i], factors[i] * params.out.scale,
-                    static_cast<size_t>(output_rows[i]) * params.out.width};
-        if (threadIdx.x < WARPGROUP)
-            sync_team<WARPGROUP>(1);
-        else
-            sync_team<WARPGROUP>(2);
+            if (int row = i * WARPGROUP + threadIdx.x % WARPGROUP; row < ROWS)
+                notes[row] = {input_scales[i], factors[i] * params.out.scale,
+                              static_cast<size_t>(output_rows[i]) * params.out.width};
+        sync_warpgroup();
         if (params.split_count == 1 || merge_splits(params, work.block, work.split, totals))
             write_output(params.out, work.rows, work.first_tile + threadIdx.x / WARP, notes, scales, totals);
     }
@@ -281,18 +349,9 @@ struct gemm_block {
     __device__ void consume_all()
     {
         wait_for_earlier_kernels();
-        int side = 0;
-        for_each_work([&](const gemm_work &work) {
-            row_note *notes = reinterpret_cast<row_note *>(unit_of(params.stage_count, 0)) +
-                              (threadIdx.x / WARPGROUP * 2 + side) * ROWS;
-            side ^= 1;
-            /* An expert's last block is often nearly empty. */
-            if constexpr (ROWS >= 128) {
-                if (work.rows.row_count <= 32 && params.split_count == 1)
-                    return consume<4>(work, notes);
-            }
-            consume<ROWS / 8>(work, notes);
-        });
+        row_note *notes =
+            reinterpret_cast<row_note *>(unit_of(params.stage_count, 0)) + threadIdx.x / WARPGROUP * ROWS;
+        for_each_work([&](const gemm_work &work) { consume(work, notes); });
     }
 };
 

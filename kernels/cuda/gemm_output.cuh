@@ -90,7 +90,7 @@ __device__ void write_output(const epilogue &out, const row_block &rows, int til
     float2 biases = out.biases(column, rows.expert);
     if (!out.gated)
         biases.y = out.biases(column + 1, rows.expert).x;
-    /* Rows past the end are worked out too, so that only their stores depend on it. */
+    /* Some rows past the end are worked out too, so that only their stores depend on it. */
     auto visit = [&](int i, float first, float second, auto finish, auto store) {
         int row = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
         row_note note = notes[row];
@@ -100,8 +100,11 @@ __device__ void write_output(const epilogue &out, const row_block &rows, int til
     };
     auto each_row = [&](auto finish, auto store) {
 #pragma unroll
-        for (int i = 0; i < 2 * TILES; i++)
+        for (int i = 0; i < 2 * TILES; i++) {
+            if (i % 16 == 8 && i * 4 >= rows.row_count)
+                return;
             visit(i, sums[i / 2][i % 2], sums[i / 2][2 + i % 2], finish, store);
+        }
     };
     auto scaled = [](float first, float second, float factor) {
         return float2{first * factor, second * factor};

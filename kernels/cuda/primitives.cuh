@@ -148,6 +148,12 @@ __device__ inline V lanes_max(V value)
     return value;
 }
 
+__device__ inline uint4 shuffle_chunk(uint4 chunk, int lane)
+{
+    return {__shfl_sync(ALL_LANES, chunk.x, lane), __shfl_sync(ALL_LANES, chunk.y, lane),
+            __shfl_sync(ALL_LANES, chunk.z, lane), __shfl_sync(ALL_LANES, chunk.w, lane)};
+}
+
 /* A barrier for some of a block's warps. Number 0 is __syncthreads. */
 template <int THREADS>
 __device__ inline void sync_team(int number = 1)

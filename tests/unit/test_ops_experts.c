@@ -28,6 +28,7 @@ static bool run(ops_rig *rig, experts_cases cases, int index)
 static void routing_cases(ops_rig *rig)
 {
     static const int crowded[] = {230, 0};
+    static const int just_past_pieces[] = {33, 65, 97, 161, 225, 289, 0};
     static const experts_cases cases[] = {
         {.expert_count = 8,
          .routing = {.chosen_count = 2, .renormalize = true, .scale = 1},
@@ -48,7 +49,10 @@ static void routing_cases(ops_rig *rig)
          .has_biases = true},
         {.expert_count = 5, .routing = {.sigmoid = true, .chosen_count = 1, .scale = 1}},
         {.expert_count = 1, .routing = {.chosen_count = 1, .scale = 1}},
-        {.expert_count = 3, .routing = {.chosen_count = 3, .scale = 1}, .row_counts = crowded},
+        {.expert_count = 3,
+         .routing = {.chosen_count = 3, .scale = 1},
+         .row_counts = crowded,
+         .tiled_row_counts = just_past_pieces},
         {.expert_count = 160,
          .routing = {.group_count = 8, .chosen_groups = 3, .group_terms = 1, .chosen_count = 6, .scale = 16}},
         {.expert_count = 256,
