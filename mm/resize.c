@@ -12,6 +12,7 @@ enum {
     WEIGHT_BITS = 22,
     HALF = 1 << (WEIGHT_BITS - 1),
     BLOCK_BYTES = 32, /* a fixed count, so that the compiler uses vectors */
+    STRIP_ROWS = BLOCK_BYTES,
 };
 
 /* For each output position: the run of inputs that it reads, and their weights. */
@@ -72,30 +73,9 @@ static uint8_t to_byte(int32_t sum)
     return (uint8_t)MIN(MAX(sum, 0) >> WEIGHT_BITS, UINT8_MAX);
 }
 
-static void convolve_across(const image *source, const taps *plan, image *out)
-{
-    uint8_t *write = out->pixels;
-    for (size_t y = 0; y < (size_t)out->height; y++) {
-        for (size_t x = 0; x < (size_t)out->width; x++) {
-            const uint8_t *read =
-                source->pixels + (y * (size_t)source->width + (size_t)plan->firsts[x]) * IMAGE_CHANNELS;
-            const int32_t *weights = plan->weights + x * plan->stride;
-            int32_t red = HALF;
-            int32_t green = HALF;
-            int32_t blue = HALF;
-            for (int i = 0, count = plan->counts[x]; i < count; i++, read += IMAGE_CHANNELS) {
-                red += read[0] * weights[i];
-                green += read[1] * weights[i];
-                blue += read[2] * weights[i];
-            }
-            *write++ = to_byte(red);
-            *write++ = to_byte(green);
-            *write++ = to_byte(blue);
-        }
-    }
-}
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-static inline void convolve_columns(const uint8_t *read, size_t row_bytes, const int32_t *weights, int count,
+ALWAYS_INLINE void convolve_columns(const uint8_t *read, size_t row_bytes, const int32_t *weights, int count,
                                     size_t width, uint8_t *restrict write)
 {
     int32_t sums[BLOCK_BYTES];
@@ -108,7 +88,7 @@ static inline void convolve_columns(const uint8_t *read, size_t row_bytes, const
         write[x] = to_byte(sums[x]);
 }
 
-static void convolve_down(const image *source, const taps *plan, image *out)
+ALWAYS_INLINE void convolve_rows(const image *source, const taps *plan, image *out)
 {
     size_t row_bytes = (size_t)out->width * IMAGE_CHANNELS;
     for (size_t y = 0; y < (size_t)out->height; y++) {
@@ -118,8 +98,56 @@ static void convolve_down(const image *source, const taps *plan, image *out)
         size_t x = 0;
         for (; x + BLOCK_BYTES <= row_bytes; x += BLOCK_BYTES)
             convolve_columns(read + x, row_bytes, weights, plan->counts[y], BLOCK_BYTES, write + x);
-        convolve_columns(read + x, row_bytes, weights, plan->counts[y], row_bytes - x, write + x);
+        if (x < row_bytes)
+            convolve_columns(read + x, row_bytes, weights, plan->counts[y], row_bytes - x, write + x);
     }
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void convolve_rows_avx2(const image *source, const taps *plan,
+                                                               image *out)
+{
+    convolve_rows(source, plan, out);
+}
+#endif
+
+static void convolve_down(const image *source, const taps *plan, image *out)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        convolve_rows_avx2(source, plan, out);
+        return;
+    }
+#endif
+    convolve_rows(source, plan, out);
+}
+
+/* `read` is `height` rows of `width` pixels, whose columns become the rows of `write`. */
+static void transpose(const uint8_t *read, size_t width, size_t height, uint8_t *restrict write)
+{
+    for (size_t x = 0; x < width; x++)
+        for (size_t y = 0; y < height; y++, write += IMAGE_CHANNELS)
+            memcpy(write, read + (y * width + x) * IMAGE_CHANNELS, IMAGE_CHANNELS);
+}
+
+/* A strip of rows at a time is turned on its side, where its pixels can fill vectors. */
+static bool convolve_across(const image *source, const taps *plan, image *out)
+{
+    size_t from = (size_t)source->width;
+    size_t to = (size_t)out->width;
+    uint8_t *room = malloc((from + to) * STRIP_ROWS * IMAGE_CHANNELS);
+    if (!room)
+        return false;
+    for (int top = 0; top < out->height; top += STRIP_ROWS) {
+        int count = MIN(STRIP_ROWS, out->height - top);
+        image turned = {count, source->width, room};
+        image resized = {count, out->width, room + from * STRIP_ROWS * IMAGE_CHANNELS};
+        transpose(source->pixels + (size_t)top * from * IMAGE_CHANNELS, from, (size_t)count, turned.pixels);
+        convolve_down(&turned, plan, &resized);
+        transpose(resized.pixels, (size_t)count, to, out->pixels + (size_t)top * to * IMAGE_CHANNELS);
+    }
+    free(room);
+    return true;
 }
 
 /* Changes one side, or neither. */
@@ -136,9 +164,11 @@ static bool resize_once(const image *source, int width, int height, resample_fil
     taps plan;
     bool ok =
         plan_taps(&plan, is_across ? source->width : source->height, is_across ? width : height, filter);
-    if (ok)
-        (is_across ? convolve_across : convolve_down)(source, &plan, out);
-    else
+    if (ok && is_across)
+        ok = convolve_across(source, &plan, out);
+    else if (ok)
+        convolve_down(source, &plan, out);
+    if (!ok)
         image_free(out);
     free(plan.firsts);
     free(plan.counts);

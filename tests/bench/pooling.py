@@ -42,8 +42,8 @@ CLIENTS = {"images": 64, "sentences": 8}
 SENTENCES_A_REQUEST = 256
 # For each device: the inputs of a run, and the batch sizes that transformers may choose from.
 SIZES = {
-    "cpu": {"tiled": (2, [1]), "whole": (12, [1, 4]), "sentences": (1024, [32, 128])},
-    "cuda": {"tiled": (48, [8]), "whole": (192, [32]), "sentences": (8192, [256, 1024])},
+    "cpu": {"tiled": (1, [1]), "whole": (8, [1, 4]), "sentences": (512, [32, 128])},
+    "cuda": {"tiled": (32, [8]), "whole": (128, [32]), "sentences": (8192, [256, 1024])},
 }
 seeds = count()
 
