@@ -34,6 +34,7 @@ struct image_processor {
 
 extern const processor_family gemma3_processor_family;
 extern const processor_family idefics3_processor_family;
+extern const processor_family llava_processor_family;
 extern const processor_family qwen2_vl_processor_family;
 
 void settings_refuse(processor_settings *self, const char *format, ...) __attribute__((format(printf, 2, 3)));

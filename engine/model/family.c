@@ -36,6 +36,7 @@ static const model_family *const families[] = {
     /* Those that take images. */
     &gemma3_family,
     &idefics3_family,
+    &llava_family,
     &qwen2_vl_family,
     &qwen2_5_vl_family,
     &smolvlm_family,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 SMALL = {
@@ -31,14 +32,28 @@ def randomize(model: Any, seed: int = 0) -> None:
             if parameter.dim() == 1 or name.endswith("bias"):
                 is_one = name.endswith("weight") and bool((parameter == 1).all())
                 parameter.normal_(1 if is_one else 0, 0.2)
+            elif parameter.dim() > 3:
+                parameter.normal_(0, parameter[0].numel() ** -0.5)
             else:
                 parameter.normal_(0, 1.3 * hidden_size**-0.5)
             parameter.copy_(parameter.half().bfloat16())
 
 
-def write_checkpoint(folder: Path, model_type: str, **settings: Any) -> Path:
-    """`settings` override SMALL."""
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **(SMALL | settings)))
+def byte_tokenizer(*special: str) -> Any:
+    """A token for each byte, and then the special ones."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(list(special))
+    return tokenizer
+
+
+def write_checkpoint(
+    folder: Path, model_type: str, kind: Any = AutoModelForCausalLM, **settings: Any
+) -> Path:
+    """`kind` is one of transformers' auto classes, and `settings` override SMALL."""
+    model = kind.from_config(AutoConfig.for_model(model_type, **(SMALL | settings)))
     randomize(model)
     model.save_pretrained(folder)
     return folder

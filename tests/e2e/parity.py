@@ -7,7 +7,7 @@ be at most twice as far from float32 as transformers is in the same type.
 import os
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,15 +33,17 @@ class Scored:
 
     tokens: list[int]
     logprobs: list[tuple[int, int, float]]
+    inputs: dict[str, Any] = field(default_factory=dict)  # what transformers takes beside the tokens
 
 
 def device_flags(dtype: str = "bfloat16") -> tuple[str, ...]:
     return ("--device", DEVICE, "--dtype", dtype if ON_GPU else "float32", "--threads", "1")
 
 
-def load_reference(folder: Path | str, dtype: torch.dtype = torch.float32) -> Any:
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
-    return model.to(DEVICE).eval()
+def load_reference(
+    folder: Path | str, dtype: torch.dtype = torch.float32, kind: Any = AutoModelForCausalLM
+) -> Any:
+    return kind.from_pretrained(folder, dtype=dtype, attn_implementation="eager").to(DEVICE).eval()
 
 
 def random_prompts(vocabulary_size: int, lengths: tuple[int, ...] = PROMPT_LENGTHS) -> list[list[int]]:
@@ -82,29 +84,64 @@ def exercise(server: Server, vocabulary_size: int) -> dict[str, list[Scored]]:
     return {"chunked": chunked, "cached": cached, "preempted": preempted}
 
 
+def run_reference(model: Any, tokens: list[int], **inputs: Any) -> Any:
+    tensors = {name: torch.as_tensor(value).to(DEVICE) for name, value in inputs.items()}
+    tensors = {
+        name: value.to(model.dtype) if value.is_floating_point() else value for name, value in tensors.items()
+    }
+    with torch.no_grad():
+        return model(torch.tensor([tokens], device=DEVICE), **tensors)
+
+
 def reference_logprobs(model: Any, sequences: list[Scored]) -> torch.Tensor:
     values = []
     for sequence in sequences:
-        with torch.no_grad():
-            logits = model(torch.tensor([sequence.tokens], device=DEVICE)).logits[0]
+        logits = run_reference(model, sequence.tokens, **sequence.inputs).logits[0]
         positions, tokens, _ = zip(*sequence.logprobs, strict=True)
         values.append(logits.float().log_softmax(-1)[torch.tensor(positions) - 1, torch.tensor(tokens)].cpu())
     return torch.cat(values)
 
 
-def assert_agreement(folder: Path | str, runs: dict[str, list[Scored]], dtype: str = "bfloat16") -> None:
-    exact_model = load_reference(folder)
-    rounded_model = load_reference(folder, getattr(torch, dtype)) if ON_GPU else None
+def assert_close(name: str, ours: torch.Tensor, exact: torch.Tensor, rounded: torch.Tensor | None) -> None:
+    """`rounded` is what transformers gives in the GPU's type."""
+    assert ours.shape == exact.shape, name
+    errors = ours - exact
+    if rounded is None:
+        print(f"{name}: off by at most {errors.abs().max():.2g}")
+        assert errors.abs().max() <= TOLERANCE, name
+        return
+    our_error, their_error = errors.square().mean().sqrt(), (rounded - exact).square().mean().sqrt()
+    print(f"{name}: root mean square error {our_error:.2g}; transformers in the same type: {their_error:.2g}")
+    assert our_error <= 2 * their_error, name
+
+
+def assert_agreement(
+    folder: Path | str,
+    runs: dict[str, list[Scored]],
+    dtype: str = "bfloat16",
+    kind: Any = AutoModelForCausalLM,
+) -> None:
+    exact_model = load_reference(folder, kind=kind)
+    rounded_model = load_reference(folder, getattr(torch, dtype), kind) if ON_GPU else None
     for name, sequences in runs.items():
-        exact = reference_logprobs(exact_model, sequences)
-        errors = torch.tensor([value for sequence in sequences for _, _, value in sequence.logprobs]) - exact
-        if rounded_model is None:
-            assert errors.abs().max() <= TOLERANCE, f"{name}: off by {errors.abs().max():.2g}"
-            continue
-        ours = errors.square().mean().sqrt()
-        theirs = (reference_logprobs(rounded_model, sequences) - exact).square().mean().sqrt()
-        print(f"{name}: root mean square error {ours:.2g}; transformers in {dtype}: {theirs:.2g}")
-        assert ours <= 2 * theirs, name
+        ours = torch.tensor([value for sequence in sequences for _, _, value in sequence.logprobs])
+        rounded = reference_logprobs(rounded_model, sequences) if rounded_model else None
+        assert_close(name, ours, reference_logprobs(exact_model, sequences), rounded)
+
+
+def assert_rows_agree(
+    folder: Path | str, kind: Any, ours: list[Any], reference: Callable[[Any], list[torch.Tensor]]
+) -> None:
+    """For models that pool. `reference` takes transformers' model, and gives a tensor for each of `ours`."""
+
+    def expect(dtype: torch.dtype) -> torch.Tensor:
+        with torch.no_grad():
+            rows = reference(load_reference(folder, dtype, kind))
+        assert [row.numel() for row in rows] == [torch.tensor(row).numel() for row in ours]
+        return torch.cat([row.float().flatten().cpu() for row in rows])
+
+    values = torch.cat([torch.tensor(row).flatten() for row in ours])
+    assert_close("pooled rows", values, expect(torch.float32), expect(torch.bfloat16) if ON_GPU else None)
 
 
 def check_parity(

@@ -16,6 +16,7 @@ extern const model_family granite_family;
 extern const model_family granite_moe_family;
 extern const model_family idefics3_family;
 extern const model_family llama_family;
+extern const model_family llava_family;
 extern const model_family mistral_family;
 extern const model_family mixtral_family;
 extern const model_family phi3_family;
@@ -63,6 +64,10 @@ extern const char *const bert_unused[];
 
 /* A tower with learned positions, from a vision_config as SigLIP and CLIP have it. */
 void siglip_describe(model_config *section, vision_spec *vision);
+#define SIGLIP_DEFAULTS                                                                                      \
+    "{\"hidden_size\": 768, \"intermediate_size\": 3072, \"num_hidden_layers\": 12, "                        \
+    "\"num_attention_heads\": 12, "                                                                          \
+    "\"image_size\": 224, \"patch_size\": 16, \"hidden_act\": \"gelu_pytorch_tanh\"}"
 extern const tensor_name siglip_tensor_names[];
 extern const char *const llava_prefixes[];
 /* What Qwen's towers share, once they have their layers. */

@@ -22,16 +22,6 @@ static void describe(model_config *config, model_spec *text, vision_spec *vision
     text->tied_head &= config_flag(config, "tie_word_embeddings");
 }
 
-const char *const llava_prefixes[] = {
-    "vision_tower.vision_model.",
-    "vision_tower.",
-    "multi_modal_projector.",
-    "model.vision_tower.vision_model.",
-    "model.vision_tower.",
-    "model.multi_modal_projector.",
-    NULL,
-};
-
 static const tensor_name tensor_names[] = {
     {ROLE_CONNECTOR_NORM, "mm_soft_emb_norm"},
     {ROLE_CONNECTOR, "mm_input_projection_weight"},
@@ -41,9 +31,7 @@ static const tensor_name tensor_names[] = {
 static const config_default defaults[] = {
     {"mm_tokens_per_image", "256"},
     {"tie_word_embeddings", "true"},
-    {"vision_config", "{\"hidden_size\": 768, \"intermediate_size\": 3072, \"num_hidden_layers\": 12, "
-                      "\"num_attention_heads\": 12, \"image_size\": 224, \"patch_size\": 16, "
-                      "\"hidden_act\": \"gelu_pytorch_tanh\"}"},
+    {"vision_config", SIGLIP_DEFAULTS},
     {NULL, NULL},
 };
 

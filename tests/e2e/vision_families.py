@@ -1,0 +1,204 @@
+"""Tiny vision-language checkpoints with every parameter random, and their prompts by transformers."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import transformers
+from checkpoints import SMALL, byte_tokenizer, randomize
+from pictures import image_part, saved
+from transformers import AutoConfig, AutoModelForImageTextToText
+
+TEMPLATE = """\
+{% for message in messages %}{{ message.role[0] }}:{% for part in message.content %}\
+{{ 'PLACEHOLDER' if part.type == 'image' else part.text }}{% endfor %};{% endfor %}\
+{% if add_generation_prompt %}a:{% endif %}"""
+TOWER = {"num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 100}
+FIRST_SPECIAL = 256  # the image token
+
+# A message's parts are texts and pictures.
+Conversation = list[list[Any]]
+
+
+def image_processor(module: str, name: str, **options: Any) -> Any:
+    """By its module, since the package asks for torchvision, which these classes do not use."""
+    found = import_module(f"transformers.models.{module}.image_processing_pil_{module}")
+    return getattr(found, f"{name}ImageProcessorPil")(**options)
+
+
+@dataclass
+class VisionFamily:
+    model_type: str
+    settings: dict[str, Any]
+    processor: Any
+    expander: Any  # transformers' class that writes an image's tokens
+    words: dict[str, Any]  # what that class reads of itself
+    special: list[str]
+    placeholder: str
+    marker: str = "{}"  # what the chat template writes around the placeholder
+    type_ids: str | None = None  # the input that tells the model which tokens are an image's
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def write(self, folder: Path, **saving: Any) -> Path:
+        model = AutoModelForImageTextToText.from_config(
+            AutoConfig.for_model(self.model_type, **self.settings)
+        )
+        randomize(model)
+        model.save_pretrained(folder, **saving)
+        self.processor.save_pretrained(folder)
+        byte_tokenizer(*self.special).save(str(folder / "tokenizer.json"))
+        template = TEMPLATE.replace("PLACEHOLDER", self.marker.format(self.placeholder))
+        (folder / "chat_template.jinja").write_text(template)
+        return folder
+
+    def prompt(self, conversation: Conversation) -> tuple[list[int], dict[str, Any]]:
+        """Its tokens, and its images as the model takes them."""
+        pictures = [part for message in conversation for part in message if not isinstance(part, str)]
+        inputs = self.processor([pictures], return_tensors="pt", **self.options) if pictures else {}
+        words = SimpleNamespace(image_processor=self.processor, **self.words)
+        images = (self.expander.replace_image_token(words, inputs, i) for i in range(len(pictures)))
+        text = ""
+        for turn, message in enumerate(conversation):
+            parts = (part if isinstance(part, str) else self.marker.format(next(images)) for part in message)
+            text += f"{'ua'[turn % 2]}:{''.join(parts)};"
+        kept = {name: inputs[name] for name in ("pixel_values", "image_grid_thw") if name in inputs}
+        return byte_tokenizer(*self.special).encode(text + "a:").ids, kept
+
+    def inputs(self, tokens: list[int], images: dict[str, Any]) -> dict[str, Any]:
+        types = (torch.tensor([tokens]) == FIRST_SPECIAL).long()
+        return images | ({self.type_ids: types} if self.type_ids and images else {})
+
+
+def messages(conversation: Conversation) -> list[dict[str, Any]]:
+    def part(item: Any) -> dict[str, Any]:
+        return {"type": "text", "text": item} if isinstance(item, str) else image_part(saved(item))
+
+    roles = ("user", "assistant")
+    return [
+        {"role": roles[turn % 2], "content": list(map(part, parts))}
+        for turn, parts in enumerate(conversation)
+    ]
+
+
+def idefics3(name: str, text: dict[str, Any]) -> VisionFamily:
+    places = [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
+    tower = TOWER | {"hidden_size": 128, "image_size": 48, "patch_size": 6}
+    return VisionFamily(
+        name.lower(),
+        {
+            "text_config": SMALL | text,
+            "vision_config": tower,
+            "image_token_id": FIRST_SPECIAL,
+            "pad_token_id": 0,
+        },
+        image_processor(name.lower(), name, size={"longest_edge": 96}, max_image_size={"longest_edge": 48}),
+        transformers.Idefics3Processor,
+        {
+            "fake_image_token": "<fake_token_around_image>",
+            "image_token": "<image>",
+            "global_image_tag": "<global-img>",
+            "image_seq_len": 16,
+        },
+        ["<image>", "<fake_token_around_image>", "<global-img>", *places],
+        "<image>",
+        options={"return_row_col_info": True},
+    )
+
+
+def gemma3() -> VisionFamily:
+    """The window is shorter than an image, so that it cuts among the tokens that see each other."""
+    layers = ["sliding_attention", "full_attention", "sliding_attention"]
+    text = SMALL | {"head_dim": 32, "query_pre_attn_scalar": 24, "sliding_window": 11, "layer_types": layers}
+    tower = TOWER | {"hidden_size": 144, "image_size": 112, "patch_size": 14}
+    return VisionFamily(
+        "gemma3",
+        {
+            "text_config": text,
+            "vision_config": tower,
+            "mm_tokens_per_image": 16,
+            "image_token_index": FIRST_SPECIAL,
+        },
+        image_processor("gemma3", "Gemma3", size={"height": 112, "width": 112}),
+        transformers.Gemma3Processor,
+        {"full_image_sequence": f"\n\n<start_of_image>{'<image_soft_token>' * 16}<end_of_image>\n\n"},
+        ["<image_soft_token>", "<start_of_image>", "<end_of_image>"],
+        "<start_of_image>",
+        type_ids="token_type_ids",
+    )
+
+
+def qwen(model_type: str, tower: dict[str, Any]) -> VisionFamily:
+    rope = {"rope_type": "default", "rope_theta": 300.0, "mrope_section": [2, 3, 3]}
+    return VisionFamily(
+        model_type,
+        {
+            "text_config": SMALL | {"rope_parameters": rope},
+            "vision_config": tower | {"num_heads": 2},
+            "image_token_id": FIRST_SPECIAL,
+        },
+        image_processor("qwen2_vl", "Qwen2VL", size={"shortest_edge": 3136, "longest_edge": 40000}),
+        transformers.Qwen2VLProcessor,
+        {"image_token": "<|image_pad|>"},
+        ["<|image_pad|>", "<|vision_start|>", "<|vision_end|>"],
+        "<|image_pad|>",
+        marker="<|vision_start|>{}<|vision_end|>",
+        type_ids="mm_token_type_ids",
+    )
+
+
+def llava(tower_type: str, strategy: str, processor: Any, **settings: Any) -> VisionFamily:
+    tower = TOWER | {"model_type": tower_type, "hidden_size": 64, "image_size": 70, "patch_size": 14}
+    common = {"text_config": dict(SMALL), "vision_config": tower, "image_token_index": FIRST_SPECIAL}
+    return VisionFamily(
+        "llava",
+        common | {"vision_feature_select_strategy": strategy} | settings,
+        processor,
+        transformers.LlavaProcessor,
+        {
+            "image_token": "<image>",
+            "patch_size": 14,
+            "vision_feature_select_strategy": strategy,
+            "num_additional_image_tokens": int(tower_type == "clip_vision_model"),
+        },
+        ["<image>"],
+        "<image>",
+    )
+
+
+CROP = {"crop_size": {"height": 70, "width": 70}}
+FAMILIES = {
+    "idefics3": lambda: idefics3("Idefics3", {}),
+    "smolvlm": lambda: idefics3("SmolVLM", {"model_type": "qwen3", "head_dim": 32}),
+    "gemma3": gemma3,
+    "qwen2_vl": lambda: qwen("qwen2_vl", {"depth": 2, "embed_dim": 160, "hidden_size": 96, "mlp_ratio": 2}),
+    "qwen2_5_vl": lambda: qwen(
+        "qwen2_5_vl",
+        {
+            "depth": 3,
+            "hidden_size": 160,
+            "out_hidden_size": 96,
+            "intermediate_size": 108,
+            "window_size": 84,
+            "fullatt_block_indexes": [1],
+        },
+    ),
+    "llava": lambda: llava(
+        "clip_vision_model", "default", image_processor("clip", "CLIP", size={"shortest_edge": 75}, **CROP)
+    ),
+    "llava with its class token, padded": lambda: llava(
+        "clip_vision_model",
+        "full",
+        image_processor("llava", "Llava", size={"shortest_edge": 70}, do_pad=True, **CROP),
+        multimodal_projector_bias=False,
+    ),
+    "llava with siglip": lambda: llava(
+        "siglip_vision_model",
+        "full",
+        image_processor("siglip", "Siglip", size={"height": 70, "width": 70}),
+        vision_feature_layer=-1,
+        text_config=SMALL | {"model_type": "qwen2"},
+    ),
+}
