@@ -1,0 +1,279 @@
+/* Steps that replay graphs give what the same steps give when run at once. The CPU has no graphs, so here it
+ * gets ones that keep a copy of each op's arguments. */
+#include "tests/unit/check.h"
+
+#include "base/array.h"
+#include "engine/model/graphs.h"
+#include "engine/model/model.h"
+
+enum {
+    MOST_OPS = 64,
+    SEQUENCES = 12,
+    MOST_TOKENS = 20, /* of a sequence in a step */
+    BLOCK_SIZE = 16,
+    BLOCKS_EACH = 40,
+    VOCABULARY = 50,
+    TILE_WIDTH = 16,
+    TILE_HEIGHT = 8,
+    TILE_TOKENS = 8,
+};
+
+static const char config_text[] =
+    "{\"model_type\": \"qwen2_vl\", \"vocab_size\": 50, \"hidden_size\": 16, \"intermediate_size\": 16,"
+    " \"num_hidden_layers\": 1, \"num_attention_heads\": 1, \"num_key_value_heads\": 1,"
+    " \"rope_scaling\": {\"type\": \"mrope\", \"mrope_section\": [2, 3, 3]},"
+    " \"vision_config\": {\"depth\": 1, \"embed_dim\": 16, \"num_heads\": 1, \"patch_size\": 2}}";
+
+typedef struct {
+    enum {
+        OP_EMBED,
+        OP_LINEAR,
+        OP_ROPE_TABLE,
+        OP_ATTENTION
+    } kind;
+    union {
+        embed_args embed;
+        linear_args linear;
+        rope_table_args rope_table;
+        attention_args attention;
+    };
+} kept_op;
+
+struct graph {
+    kept_op ops[MOST_OPS];
+    int count;
+};
+
+static struct {
+    backend cpu;
+    graph *recording;
+    int recorded_count;
+    int launch_count;
+    int live_count;
+} recorder;
+
+static void run_or_keep(device *dev, const kept_op *op)
+{
+    const op_table *ops = recorder.cpu.ops;
+    if (recorder.recording) {
+        require(recorder.recording->count < MOST_OPS, "too many ops");
+        recorder.recording->ops[recorder.recording->count++] = *op;
+    } else if (op->kind == OP_EMBED) {
+        ops->embed(dev, &op->embed);
+    } else if (op->kind == OP_LINEAR) {
+        ops->linear(dev, &op->linear);
+    } else if (op->kind == OP_ROPE_TABLE) {
+        ops->rope_table(dev, &op->rope_table);
+    } else {
+        ops->attention(dev, &op->attention);
+    }
+}
+
+static void embed(device *dev, const embed_args *args)
+{
+    run_or_keep(dev, &(kept_op){.kind = OP_EMBED, .embed = *args});
+}
+
+static void linear(device *dev, const linear_args *args)
+{
+    run_or_keep(dev, &(kept_op){.kind = OP_LINEAR, .linear = *args});
+}
+
+static void rope_table(device *dev, const rope_table_args *args)
+{
+    run_or_keep(dev, &(kept_op){.kind = OP_ROPE_TABLE, .rope_table = *args});
+}
+
+static void attention(device *dev, const attention_args *args)
+{
+    run_or_keep(dev, &(kept_op){.kind = OP_ATTENTION, .attention = *args});
+}
+
+static void graph_begin(device *dev)
+{
+    (void)dev;
+    recorder.recording = calloc(1, sizeof(graph));
+    require(recorder.recording, "out of memory");
+}
+
+static graph *graph_end(device *dev, stk_error *err)
+{
+    (void)dev;
+    (void)err;
+    graph *recorded = recorder.recording;
+    recorder.recording = NULL;
+    recorder.recorded_count++;
+    recorder.live_count++;
+    return recorded;
+}
+
+static void graph_launch(device *dev, graph *recorded)
+{
+    recorder.launch_count++;
+    for (int i = 0; i < recorded->count; i++)
+        run_or_keep(dev, &recorded->ops[i]);
+}
+
+static void graph_free(device *dev, graph *recorded)
+{
+    (void)dev;
+    recorder.live_count--;
+    free(recorded);
+}
+
+/* Two models with the same weights, of which the second replays. Each sequence starts with an image. */
+typedef struct {
+    op_table ops;
+    model *models[2];
+    int32_t blocks[SEQUENCES][BLOCKS_EACH];
+    int lengths[SEQUENCES];
+} rig;
+
+static model *open_model(rig *self, bool eager)
+{
+    json_t *config = json_parse(config_text, strlen(config_text), NULL);
+    model_options options = {
+        .max_sequences = 16, .max_batch_tokens = 256, .block_size = BLOCK_SIZE, .eager = eager};
+    stk_error err;
+    model *opened = model_create(&(backend){&self->ops, recorder.cpu.dev}, config, &options, &err);
+    json_decref(config);
+    require(opened && model_load(opened, NULL, NULL, NULL, &err) &&
+                model_resize_cache(opened, 0, SEQUENCES * BLOCKS_EACH, &err) &&
+                model_resize_features(opened, TILE_TOKENS, &err),
+            "%s", err.message);
+    return opened;
+}
+
+static void encode_tile(model *used)
+{
+    static uint8_t pixels[TILE_WIDTH * TILE_HEIGHT * IMAGE_CHANNELS];
+    static pixel_levels levels;
+    for (size_t i = 0; i < sizeof pixels; i++) {
+        pixels[i] = (uint8_t)(i * 37);
+        levels.values[i % IMAGE_CHANNELS][pixels[i]] = (float)pixels[i] / UINT8_MAX;
+    }
+    image_tile tile = {{TILE_WIDTH, TILE_HEIGHT, pixels}, &levels, TILE_TOKENS};
+    assert_true(model_encode(used, &(encoder_item){&tile, 0}, 1, NULL));
+}
+
+static const sample_result *run_step(model *used, const step_sequence *sequences, int sequence_count,
+                                     int row_count)
+{
+    static sample_row rows[SEQUENCES * MOST_TOKENS];
+    for (int i = 0; i < row_count; i++)
+        rows[i] = (sample_row){
+            .slot = NO_INDEX, .given_token = 1, .mask_index = NO_INDEX, .repetition_penalty = 1, .top_p = 1};
+    const sample_result *results = NULL;
+    assert_true(model_forward(used, sequences, sequence_count, NULL));
+    assert_true(model_sample(
+        used, &(step_sampling){.rows = rows, .row_count = row_count, .vocabulary_size = VOCABULARY}, NULL));
+    assert_true(model_collect(used, &results, NULL));
+    return results;
+}
+
+/* The first sequence takes `first_count` tokens and the others `token_count`, all with logits. Tells whether
+ * the step was replayed. */
+static bool step(rig *self, int sequence_count, int first_count, int token_count)
+{
+    static const image_span span = {0, TILE_TOKENS, TILE_WIDTH, TILE_HEIGHT, 0};
+    int32_t tokens[SEQUENCES][MOST_TOKENS];
+    step_sequence sequences[SEQUENCES];
+    int row_count = 0;
+    for (int i = 0; i < sequence_count; i++) {
+        int count = i == 0 ? first_count : token_count;
+        for (int j = 0; j < count; j++)
+            tokens[i][j] = (i + 7 * (self->lengths[i] + j)) % VOCABULARY;
+        sequences[i] =
+            (step_sequence){tokens[i], count, self->lengths[i], count, {self->blocks[i]}, &span, 1, 0};
+        self->lengths[i] += count;
+        require(self->lengths[i] <= BLOCKS_EACH * BLOCK_SIZE, "the sequence is too long");
+        row_count += count;
+    }
+    int launch_count = recorder.launch_count;
+    const sample_result *expected = run_step(self->models[0], sequences, sequence_count, row_count);
+    assert_int_equal(recorder.launch_count, launch_count);
+    const sample_result *results = run_step(self->models[1], sequences, sequence_count, row_count);
+    for (int i = 0; i < row_count; i++) {
+        assert_true(expected[i].logprob < 0);
+        assert_true(results[i].logprob == expected[i].logprob);
+    }
+    return recorder.launch_count > launch_count;
+}
+
+static int open_rig(void **state)
+{
+    rig *self = calloc(1, sizeof *self);
+    require(self && backend_open(&recorder.cpu, "cpu", &(device_options){.thread_count = 1}, NULL),
+            "no back end");
+    recorder.recorded_count = 0;
+    self->ops = *recorder.cpu.ops;
+    self->ops.embed = embed;
+    self->ops.linear = linear;
+    self->ops.rope_table = rope_table;
+    self->ops.attention = attention;
+    self->ops.graph_begin = graph_begin;
+    self->ops.graph_end = graph_end;
+    self->ops.graph_launch = graph_launch;
+    self->ops.graph_free = graph_free;
+    for (int i = 0; i < SEQUENCES * BLOCKS_EACH; i++)
+        self->blocks[i % SEQUENCES][i / SEQUENCES] = i;
+    for (int i = 0; i < 2; i++) {
+        self->models[i] = open_model(self, i == 0);
+        encode_tile(self->models[i]);
+    }
+    assert_false(step(self, SEQUENCES, MOST_TOKENS, TILE_TOKENS + 2));
+    *state = self;
+    return 0;
+}
+
+static int close_rig(void **state)
+{
+    rig *self = *state;
+    model_free(self->models[0]);
+    model_free(self->models[1]);
+    backend_close(&recorder.cpu);
+    free(self);
+    return recorder.live_count;
+}
+
+static void decoding_after_an_image_replays_a_padded_graph(void **state)
+{
+    for (int i = 0; i < 2 * BLOCK_SIZE; i++)
+        assert_true(step(*state, SEQUENCES - i % 3, 1, 1));
+    assert_int_equal(recorder.recorded_count, 1);
+}
+
+static void verifying_replays_once_its_size_has_recurred(void **state)
+{
+    for (int i = 0; i < 6; i++) {
+        assert_int_equal(step(*state, 1, 9, 9), i >= 2);
+        assert_int_equal(step(*state, 3, 4, 4), i >= 2);
+        assert_false(step(*state, 1, 10, 10));
+    }
+    /* Drafts of other lengths, with the same total. */
+    assert_true(step(*state, 3, 2, 5));
+    assert_int_equal(recorder.recorded_count, 2);
+}
+
+static void the_graphs_used_longest_ago_give_way(void **state)
+{
+    for (int sequence_count = 2; sequence_count <= SEQUENCES; sequence_count++) {
+        for (int i = 0; i < 3 * 9 * 3; i++)
+            step(*state, sequence_count, 1 + i / 3 % 9, 1 + i / 27 * 3);
+        memset(((rig *)*state)->lengths, 0, sizeof((rig *)*state)->lengths);
+    }
+    assert_true(recorder.recorded_count > MAX_GRAPHS);
+    assert_int_equal(recorder.live_count, MAX_GRAPHS);
+    assert_true(step(*state, SEQUENCES, 9, 7));
+    assert_false(step(*state, 2, 2, 1));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(decoding_after_an_image_replays_a_padded_graph, open_rig, close_rig),
+        cmocka_unit_test_setup_teardown(verifying_replays_once_its_size_has_recurred, open_rig, close_rig),
+        cmocka_unit_test_setup_teardown(the_graphs_used_longest_ago_give_way, open_rig, close_rig),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
