@@ -16,7 +16,15 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parent.parent
 UNIT_TIMEOUT_S = 900
 ON_GPU = environ.get("STOKER_TEST_DEVICE") == "cuda"
-GPU_TESTS = ("families", "experts", "quantized", "real_models", "sanitizer")
+GPU_TESTS = (
+    "families",
+    "experts",
+    "quantized",
+    "pooling_models",
+    "vision_models",
+    "real_models",
+    "sanitizer",
+)
 
 
 def run_unit_program(program: Path) -> Counter[str]:

@@ -1,6 +1,6 @@
 /* Launches steps and collects them. A step in which every sequence decodes is padded to one of a few sizes,
- * and replays that size's graph. So does one that verifies drafts, at its exact size, once that has recurred.
- */
+ * and replays that size's graph. Other steps with a few tokens for each sequence, as in speculation, replay
+ * a graph of their exact size once that has recurred. */
 #include <assert.h>
 #include <string.h>
 
@@ -8,7 +8,7 @@
 
 enum {
     MAX_GRAPH_TOKENS = 256,
-    MAX_VERIFIED_TOKENS = 9,   /* of one sequence */
+    MAX_GRAPH_RUN = 9,         /* of one sequence's tokens */
     USES_BEFORE_RECORDING = 2, /* of an exact size: there are many, and recording costs more than a launch */
     MAX_EXACT_GRAPH = 8,       /* up to here, each number of sequences has its own graph */
     MAX_INDEPENDENT_SEQUENCES = 32, /* past this, knowing saves less than finding out costs */
@@ -64,12 +64,13 @@ static step_shape measure_step(const model *self, const step_sequence *sequences
 static graph_entry *choose_graph(model *self, const step_sequence *sequences, step_shape *shape)
 {
     if (!self->target.ops->graph_begin || self->options.eager || self->info.task != MODEL_GENERATES ||
-        shape->output_count < shape->token_count || shape->token_count > MAX_GRAPH_TOKENS)
+        shape->token_count > MAX_GRAPH_TOKENS)
         return NULL;
     for (int i = 0; i < shape->sequence_count; i++)
-        if (sequences[i].token_count > MAX_VERIFIED_TOKENS)
+        if (sequences[i].token_count > MAX_GRAPH_RUN)
             return NULL;
-    bool decodes = shape->token_count == shape->sequence_count;
+    bool decodes =
+        shape->token_count == shape->sequence_count && shape->output_count == shape->sequence_count;
     if (decodes)
         shape->token_count = shape->sequence_count = shape->output_count =
             padded_count(self, shape->sequence_count);

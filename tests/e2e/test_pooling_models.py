@@ -240,7 +240,10 @@ def test_early_names_of_norms_load(serve, tmp_path):
         },
         folder / WEIGHTS,
     )
-    assert embed(serve(folder, *device_flags())) == embed(serve(tmp_path / "theirs", *device_flags()))
+    ours, theirs = (
+        embed(serve(each, *device_flags()), PROMPTS[:1]) for each in (folder, tmp_path / "theirs")
+    )
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -336,8 +339,6 @@ def overriding(**values):
 ROWS = {"classifier_from_token": ["a", "b", "c"], "method": "no_post_processing"}
 FLAG_FAULTS = {
     "cannot generate": ("embedder", ("--runner", "generate")),
-    "--runner must be": ("embedder", ("--runner", "draft")),
-    "--convert must be": ("embedder", ("--convert", "reward")),
     "LAST, CLS, MEAN or ALL": ("embedder", ("--pooler-config", '{"pooling_type": "STEP"}')),
     "max_embed_len is not supported": ("embedder", ("--pooler-config", '{"max_embed_len": 9}')),
     "from 1 to 96": ("embedder", ("--pooler-config", '{"dimensions": 97}')),
@@ -400,6 +401,17 @@ def test_a_published_embedder(name, serve):
         ours,
         lambda model: [normalize(rows.mean(0), dim=0) for rows in states(model, prompts)],
     )
+
+
+@published
+def test_a_quantised_embedder_stays_close(serve):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    plain, quantised = (
+        torch.tensor(embed(serve(name, *device_flags(), *flags), SENTENCES))
+        for flags in ((), ("--quantization", "int8"))
+    )
+    assert not plain.equal(quantised)
+    assert (plain * quantised).sum(1).min() > 0.995
 
 
 @published

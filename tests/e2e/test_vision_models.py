@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import packers
 import pytest
 import torch
 from checkpoints import edit_config
@@ -124,6 +125,39 @@ def test_qwen_loads_with_the_flat_config_on_the_hub(serve, tmp_path):
     check_in_one_step(serve(tmp_path / "ours", *device_flags()), family, family.write(tmp_path / "theirs"))
 
 
+def test_a_tower_that_is_stored_quantised(serve, tmp_path):
+    """Its MLP is padded, and so has to be expanded."""
+    family = FAMILIES["qwen2_5_vl"]()
+    weights = {"type": "float", "num_bits": 8, "strategy": "channel"}
+    scheme = {
+        "quant_method": "compressed-tensors",
+        "format": "float-quantized",
+        "config_groups": {"all": {"weights": weights}},
+    }
+    modules = {r"_proj|attn\.|merger\.mlp": packers.fp8(1, packers.WHOLE)}
+    packers.quantize_checkpoint(family.write(tmp_path / "plain"), tmp_path / "packed", modules, scheme)
+    server = serve(tmp_path / "packed", *device_flags())
+    check_in_one_step(server, family, tmp_path / "plain")
+    assert "9 quantised weights" in server.log
+
+
+def test_quantising_while_loading_leaves_the_tower_plain():
+    def saved_bytes(tower_layers):
+        flags = (
+            "--load-format",
+            "dummy",
+            "--hf-overrides",
+            json.dumps({"vision_config": {"num_hidden_layers": tower_layers}}),
+        )
+        plain, quantised = (
+            describe("smolvlm-256m", *flags, *more)["weight_bytes"]
+            for more in ((), ("--quantization", "int8"))
+        )
+        return plain - quantised
+
+    assert saved_bytes(1) == saved_bytes(12) > 0
+
+
 def test_some_tokens_make_a_vision_model_a_classifier(serve, tmp_path):
     family = FAMILIES["gemma3"]()
     names = {"A": "Chair", "B": "Couch", "C": "Table", "D": "Bed", "E": "Cupboard"}
@@ -184,7 +218,7 @@ def test_idefics3_with_dummy_weights_converts_to_two_classes(serve, tmp_path):
 
 def test_the_dummy_shape_has_the_published_size():
     shown = describe("smolvlm-256m", "--load-format", "dummy")
-    assert shown["parameter_count"] == 256_484_928
+    assert shown["parameters"] == 256_484_928
 
 
 @pytest.mark.parametrize(
