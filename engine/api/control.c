@@ -59,12 +59,18 @@ static json_t *model_card(const stk_model_stats *served)
                      served->max_model_len > 0 ? json_integer(served->max_model_len) : json_null());
 }
 
+/* Clients take the first, so that is the default model. `stoker serve` loads the rest from last to first. */
 void handle_models(api_call *call)
 {
     stk_stats *stats = take_stats(call);
     json_t *cards = json_array();
-    for (int i = 0; stats && i < stats->model_count; i++)
-        call_push(call, cards, model_card(stats->models[i]));
+    stk_model_info *usual = stk_model_describe(call->engine, NULL, NULL);
+    for (int i = stats ? stats->model_count - 1 : -1; i >= 0; i--) {
+        bool is_usual = usual && strcmp(usual->name, stats->models[i]->name) == 0;
+        size_t place = is_usual ? 0 : json_array_size(cards);
+        call_check(call, json_array_insert_new(cards, place, model_card(stats->models[i])) == 0);
+    }
+    stk_free(usual);
     call_reply(call, json_pack("{ss so}", "object", "list", "data", cards));
     stk_free(stats);
 }

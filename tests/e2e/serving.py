@@ -25,6 +25,17 @@ def wait_until(condition: Callable[[], object], what: str, timeout_s: float = TI
         time.sleep(0.01)
 
 
+def watch_peak_bytes(process: "subprocess.Popen[Any]") -> int:
+    """Its largest resident size, read until it exits. What wait() reports would start at this process's."""
+    peak_kib = 0
+    while process.poll() is None:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        peak_kib = int(found[1]) if found else peak_kib
+        time.sleep(0.005)
+    assert peak_kib > 0
+    return peak_kib * 1024
+
+
 def request_fields(document: Any, operation: Any) -> list[str]:
     """Those that /openapi.json lists for the body of an operation."""
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from puppet import say
-from serving import STOKER, wait_until
+from serving import STOKER, wait_until, watch_peak_bytes
 
 
 def request(custom_id, url="/v1/completions", **body):
@@ -106,3 +106,17 @@ def test_missing_files_and_a_full_disk_are_named(batch):
     assert full.returncode == 1 and "No space" in full.stderr
     assert json.loads(batch.run("-o", "/dev/stdout").stdout)["custom_id"] == "one"
     assert subprocess.run(batch.command[:3], capture_output=True).returncode == 2
+
+
+def test_memory_does_not_grow_with_the_file(batch):
+    def peak_bytes(count):
+        batch.output.unlink(missing_ok=True)
+        lines = (request(f"row {index}", max_tokens=1, user="x" * 10_000) + "\n" for index in range(count))
+        batch.input.write_text("".join(lines))
+        with subprocess.Popen([*batch.command, "--max-num-seqs", "8"]) as process:
+            peak = watch_peak_bytes(process)
+        assert (process.returncode, len(batch.rows())) == (0, count)
+        return peak
+
+    few = peak_bytes(500)
+    assert peak_bytes(5000) < few + batch.input.stat().st_size / 10

@@ -7,14 +7,12 @@ import os
 import pty
 import re
 import subprocess
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from drivers import CORPUS, NO_CORPUS
 from pictures import image_part, noise, saved, square
 from seer import FLAGS
-from serving import STOKER, Server
+from serving import STOKER, Server, watch_peak_bytes
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 LABELS = ["warm", "cold", "in between"]
@@ -126,52 +124,38 @@ def test_wrong_usage_and_the_wrong_model_are_explained(run, seer_folder, puppet_
     assert "has no files" in run(puppet_folder, "bare", "--labels=a,b", status=1)
 
 
-def test_ten_times_the_images_take_no_more_memory_and_a_terminal_gets_a_bar(seer_folder, tmp_path):
+def test_ten_times_the_images_take_no_more_memory(seer_folder, tmp_path):
     def measure(count):
         folder = tmp_path / str(count)
         folder.mkdir()
         for index in range(count):
             picture.putpixel((0, 0), (index % 256, index // 256, 0))
             (folder / f"{index}.png").write_bytes(saved(picture, compress_level=0))
-        screen, terminal = pty.openpty()
-        command = [
-            STOKER,
-            "classify",
-            seer_folder,
-            folder,
-            *FLAGS,
-            "--labels=a,b",
-            "--kv-cache-tokens=4096",
-            "--json",
-        ]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
-        ) as process:
-            os.set_blocking(screen, False)
-            shown, peak_kib = b"", 0
-            for _ in range(count):
-                assert "label" in json.loads(process.stdout.readline())
-                with suppress(BlockingIOError):
-                    shown += os.read(screen, 1 << 16)
-                peak_kib = max(
-                    [
-                        peak_kib,
-                        *map(
-                            int,
-                            re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()),
-                        ),
-                    ]
-                )
-        os.close(screen)
-        os.close(terminal)
-        assert process.returncode == 0 and re.search(
-            rf"classifying \[[#-]+\] +\d+% of {count:,}".encode(), shown
-        )
-        return peak_kib
+        command = [STOKER, "classify", seer_folder, folder, *FLAGS, "--labels=a,b", "--kv-cache-tokens=4096"]
+        with (
+            open(tmp_path / "out", "w") as out,
+            subprocess.Popen([*command, "--json"], stdout=out) as process,
+        ):
+            peak = watch_peak_bytes(process)
+        assert (process.returncode, len(rows_of((tmp_path / "out").read_text()))) == (0, count)
+        return peak
 
     picture = noise(128, 128)
-    few_kib = measure(100)
-    assert 0 < measure(1000) < few_kib + 900 * len(saved(picture)) / 1024 / 4
+    assert measure(1000) < measure(100) + 900 * len(saved(picture)) / 4
+
+
+def test_a_terminal_gets_a_progress_bar_and_the_output_stays_clean(seer_folder, tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.png").write_bytes(square("red"))
+    screen, terminal = pty.openpty()
+    command = [STOKER, "classify", seer_folder, tmp_path, *FLAGS, "--labels=a,b", "--json"]
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    )
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:
+        assert re.search(rb"classifying \[[#-]+\] +\d+% of 3", shown.read(1 << 16))
+    assert len(rows_of(result.stdout.decode())) == 3
 
 
 PHOTOS = {

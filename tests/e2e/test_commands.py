@@ -170,3 +170,11 @@ def test_the_benchmarks_figures_agree_with_one_another(run):
     seconds = throughput["seconds"]["median"]
     assert throughput["output_tokens_per_second"]["median"] * seconds == pytest.approx(5 * 7, rel=1e-4)
     assert throughput["total_tokens_per_second"]["median"] * seconds == pytest.approx(5 * 16, rel=1e-4)
+
+
+def test_show_names_the_inferred_formats_unless_they_are_overridden(run, puppet_folder):
+    assert "tool calls: hermes; reasoning: think" in run("show", puppet_folder)
+    flags = ["--tool-call-parser", "pythonic", "--reasoning-parser", "none", "--json"]
+    shown = json.loads(run("show", puppet_folder, *flags))
+    assert (shown["tool_format"], shown["reasoning_format"]) == ("pythonic", "none")
+    assert "expected a JSON object" in run("show", puppet_folder, "--mm-processor-kwargs=[]", status=2)

@@ -160,7 +160,7 @@ def test_sleep_ends_a_reply_cleanly_and_wake_restores_the_model(slow):
 def test_several_models_are_chosen_by_name(serve, puppet_folder):
     server = serve(puppet_folder, *SLOW, "--generation-config", "vllm")
     limits = {model["id"]: model["max_model_len"] for model in server.get("/v1/models")["data"]}
-    assert limits == {str(puppet_folder): 4096, "smollm2-135m": 8192}
+    assert list(limits.items()) == [(str(puppet_folder), 4096), ("smollm2-135m", 8192)]
     for name in limits:
         assert server.post(PATH, prompt=[1], max_tokens=2, model=name)["model"] == name
     server.refusal(PATH, prompt=[1], model="qwen3-0.6b", status=404)

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/http.md against a real model."""
+"""Runs the examples of docs/http.md and docs/pooling.md against real models."""
 
 import os
 import re
@@ -11,14 +11,14 @@ from puppet import TEMPLATE
 from serving import ROOT, Server
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PAGE = (ROOT / "docs/http.md").read_text()
+PAGE = (ROOT / "docs/http.md").read_text() + (ROOT / "docs/pooling.md").read_text()
 # An example is run if the page shows what it prints, in a block right after it. There "..." is any text.
 EXAMPLES = re.findall(r"```(sh|python)\n([^`]*)```\s*```text\n([^`]*)```", PAGE)
 
 
 @pytest.fixture(scope="module")
 def server():
-    with Server(MODEL, "--device", "cpu") as server:
+    with Server(MODEL, "minilm", "ms-marco-minilm", "--device", "cpu") as server:
         yield server
 
 

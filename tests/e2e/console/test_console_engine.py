@@ -219,3 +219,12 @@ def test_the_least_recently_used_model_makes_room_and_comes_back(shell, stoker, 
         console.wait_match(rf"● {used} .* resident")
         console.wait_match(rf"○ {evicted} .* evicted")
         console.press("F3")
+
+
+def test_accepted_drafts_show_under_the_reply_and_in_the_totals(start):
+    console = start("--speculative-config", '{"method": "ngram"}', "--max-tokens", 30, size=(100, 60))
+    accepted, drafted = map(int, re.search(r"(\d+)/(\d+) drafts accepted", console.ask("endless")).groups())
+    assert 0 < accepted <= drafted
+    console.enter("/stats", f"{accepted} of {drafted} tokens accepted")
+    console.press("F2")
+    console.wait_for(f"{100 * accepted / drafted:.0f}% of drafts accepted")
