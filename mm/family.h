@@ -9,6 +9,7 @@
 typedef struct {
     const json_t *processor; /* the processor's files, under the user's mm_processor_kwargs */
     const json_t *model;     /* config.json */
+    json_t *unread;          /* those of mm_processor_kwargs that nothing has asked for */
     bool failed;
     stk_error *err;
 } processor_settings;
@@ -39,6 +40,7 @@ extern const processor_family qwen2_vl_processor_family;
 
 void settings_refuse(processor_settings *self, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* These read `object`, at a `path` that may be "key.inner". A size is from 1 to `most`. */
+const json_t *settings_value(processor_settings *self, const json_t *object, const char *path);
 int settings_size(processor_settings *self, const json_t *object, const char *path, int fallback, int most);
 double settings_number(processor_settings *self, const json_t *object, const char *path, double fallback);
 bool settings_flag(processor_settings *self, const json_t *object, const char *path, bool fallback);

@@ -64,7 +64,7 @@ static resample_filter read_filter(processor_settings *settings, resample_filter
 
 static float read_channel(processor_settings *settings, const char *key, int channel, const double *fallbacks)
 {
-    const json_t *value = json_member(settings->processor, key);
+    const json_t *value = settings_value(settings, settings->processor, key);
     if (!value)
         return (float)fallbacks[channel];
     if (json_array_size(value) == IMAGE_CHANNELS)
@@ -95,12 +95,19 @@ static void read_levels(image_processor *self, processor_settings *settings)
 
 static bool configure(image_processor *self, const json_t *values, const json_t *config, stk_error *err)
 {
-    processor_settings settings = {.processor = values, .model = config, .err = err};
+    processor_settings settings = {.processor = values,
+                                   .model = config,
+                                   .unread = json_copy(json_member(config, "mm_processor_kwargs")),
+                                   .err = err};
     if (!settings_flag(&settings, values, "do_resize", true))
         settings_refuse(&settings, "do_resize cannot be turned off");
     self->filter = read_filter(&settings, self->family->filter);
     read_levels(self, &settings);
     self->family->configure(self, &settings);
+    if (json_object_size(settings.unread) > 0)
+        settings_refuse(&settings, "mm_processor_kwargs has %.100s, which has no effect on this model",
+                        json_object_iter_key(json_object_iter(settings.unread)));
+    json_decref(settings.unread);
     return !settings.failed;
 }
 

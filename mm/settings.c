@@ -19,8 +19,10 @@ void settings_refuse(processor_settings *self, const char *format, ...)
     self->failed = true;
 }
 
-static const json_t *find(processor_settings *self, const json_t *object, const char *path)
+const json_t *settings_value(processor_settings *self, const json_t *object, const char *path)
 {
+    if (object == self->processor)
+        json_object_deln(self->unread, path, strcspn(path, "."));
     const char *dot = strchr(path, '.');
     if (!dot)
         return json_member(object, path);
@@ -32,7 +34,7 @@ static const json_t *find(processor_settings *self, const json_t *object, const 
 
 int settings_size(processor_settings *self, const json_t *object, const char *path, int fallback, int most)
 {
-    const json_t *value = find(self, object, path);
+    const json_t *value = settings_value(self, object, path);
     if (json_integer_value(value) >= 1 && json_integer_value(value) <= most)
         return (int)json_integer_value(value);
     if (value)
@@ -42,7 +44,7 @@ int settings_size(processor_settings *self, const json_t *object, const char *pa
 
 double settings_number(processor_settings *self, const json_t *object, const char *path, double fallback)
 {
-    const json_t *value = find(self, object, path);
+    const json_t *value = settings_value(self, object, path);
     if (value && !json_is_number(value))
         settings_refuse(self, "%s must be a number", path);
     return json_is_number(value) ? json_number_value(value) : fallback;
@@ -50,7 +52,7 @@ double settings_number(processor_settings *self, const json_t *object, const cha
 
 bool settings_flag(processor_settings *self, const json_t *object, const char *path, bool fallback)
 {
-    const json_t *value = find(self, object, path);
+    const json_t *value = settings_value(self, object, path);
     if (value && !json_is_boolean(value))
         settings_refuse(self, "%s must be true or false", path);
     return json_is_boolean(value) ? json_is_true(value) : fallback;

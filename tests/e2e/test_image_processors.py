@@ -122,6 +122,7 @@ def test_a_large_photo_is_brought_into_the_default_range(prepare):
         (GEMMA3, {"image_std": [1, 0, 1]}, "image_std must not be 0"),
         (GEMMA3, {"image_mean": [1, 2]}, "image_mean must be"),
         (QWEN2_VL, {"patch_size": 16}, "patch_size must be 14"),
+        (QWEN2_VL, {"max_pixel": 4000}, "max_pixel, which has no effect"),
         (QWEN2_VL, {"do_resize": False}, "do_resize"),
     ],
 )

@@ -50,12 +50,14 @@ static size_t read_dropped(char path[PATH_MAX], const char *text)
     size_t length = path_read_word(path, text);
     if (length > 0 && *path == '/' && path_is_file(path) && path_is_image(path))
         return length;
+    if (*text != '/')
+        return 0;
     /* Some terminals write a name with spaces as it is. */
     length = strcspn(text, "\r\n");
     while (length > 0 && text[length - 1] == ' ')
         length--;
     snprintf(path, PATH_MAX, "%.*s", (int)MIN(length, PATH_MAX - 1), text);
-    return *path == '/' && path_is_file(path) && path_is_image(path) ? length : 0;
+    return path_is_file(path) && path_is_image(path) ? length : 0;
 }
 
 bool images_take_paste(console *self, const char *text)
