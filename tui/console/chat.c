@@ -25,6 +25,8 @@ void chat_changed(console *self, int first)
     chat->token_count = 0;
     buffer_free(&chat->token_text);
     chat->is_editing = false;
+    if (first < chat->counted_end)
+        chat->counted_end = 0;
     if (first <= chat->first_sent)
         chat->first_sent = 0;
     chat->context_tokens = 0;
@@ -264,6 +266,8 @@ void chat_handle(console *self, const stk_event *event)
                                      .drafted_tokens = event->drafted_token_count,
                                      .accepted_tokens = event->accepted_token_count};
     chat->context_tokens = event->prompt_token_count + event->output_token_count;
+    bool is_current = self->models.current && strcmp(self->models.current->name, reply->label) == 0;
+    chat->counted_end = is_current ? chat->reply_index + 1 : 0;
     if (event->kind == STK_EVENT_OUTPUT)
         extend_reply(self, reply, event);
     if (event->kind != STK_EVENT_END)

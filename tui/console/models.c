@@ -85,7 +85,7 @@ static void finish_load(console *self)
     memcpy(models->source, models->load_source, PATH_MAX);
     if (!*models->first_source)
         memcpy(models->first_source, models->source, PATH_MAX);
-    self->chat.first_sent = 0;
+    self->chat.first_sent = self->chat.counted_end = 0;
     say(self, BLOCK_NOTE, "%s is ready after %s: %s parameters, %s, a context of %s",
         short_model_name(loaded->name), format_duration(clock_seconds() - models->load_start_time).text,
         format_amount((double)loaded->parameter_count).text, format_bytes(loaded->weight_bytes).text,

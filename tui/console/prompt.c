@@ -7,7 +7,8 @@
 
 enum {
     USUAL_REPLY_TOKENS = 1024,
-    MOST_BYTES_PER_TOKEN = 32 /* as a mean over a whole message; prose has about 4 */
+    MOST_FRAMING_TOKENS = 256, /* that a template puts around a message */
+    MOST_BYTES_PER_TOKEN = 32  /* as a mean over a whole message; prose has about 4 */
 };
 
 /* Templates insist that roles alternate, so messages that got no reply are joined. */
@@ -128,6 +129,17 @@ static int message_at_or_after(const conversation *talk, int index)
     return index;
 }
 
+/* Counting prepares every image again, so a message of text is first weighed by its bytes. */
+static bool plainly_fits(const console *self, int end, int room)
+{
+    const chat_state *chat = &self->chat;
+    size_t most = (size_t)chat->context_tokens + self->talk.system.length + MOST_FRAMING_TOKENS;
+    for (int i = chat->counted_end; i < end; i++)
+        most += self->talk.turns[i].content.length;
+    return chat->counted_end > 0 && most <= (size_t)room &&
+           prompt_count_images(self, chat->counted_end, end) == 0;
+}
+
 void prompt_make_room(console *self, int end, bool is_continuation)
 {
     const conversation *talk = &self->talk;
@@ -138,7 +150,8 @@ void prompt_make_room(console *self, int end, bool is_continuation)
     int limit = self->models.current->max_request_tokens;
     int wanted = self->chosen->sampling.max_tokens;
     int room = limit - MIN(wanted == NOT_GIVEN ? USUAL_REPLY_TOKENS : wanted, limit / 4);
-    if (first == last || count_tokens(self, first, end, is_continuation) <= room ||
+    if (first == last || plainly_fits(self, end, room) ||
+        count_tokens(self, first, end, is_continuation) <= room ||
         count_tokens(self, last, end, is_continuation) >= limit)
         return;
 

@@ -73,6 +73,7 @@ typedef struct {
     int think_budget;   /* -1 is no limit */
     int first_sent;     /* the turns before it no longer fit in the context */
     int context_tokens; /* in the last request and its reply */
+    int counted_end;    /* that is the count of the turns from first_sent up to this one; or 0 */
 
     scored_token *tokens; /* of the last reply */
     size_t token_capacity;
