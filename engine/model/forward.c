@@ -76,23 +76,27 @@ static float *run_head(const model *self, const step_inputs *inputs, const works
     return space->outputs;
 }
 
-static float *run_pooler(const model *self, const stack_pass *pass, const step_inputs *inputs,
+static float *run_pooler(const model *self, stack_pass *pass, const step_inputs *inputs,
                          const workspace *space)
 {
     norm_weights norm = self->weights.text.final_norm;
-    bool averages = self->pooler.kind == POOLING_MEAN;
-    if (averages)
+    pool_args pool = {
+        .row_count = inputs->shape.output_count,
+        .width = self->design.text.hidden_size,
+        .input = space->layers.residual,
+        .starts = inputs->output_rows,
+        .counts = inputs->averaged_counts,
+        .output = space->outputs,
+    };
+    if (self->pooler.kind == POOLING_MEAN) {
+        stack_run(pass);
         stack_norm(pass, norm, space->layers.residual, pass->token_count);
-    self->target.ops->pool(self->target.dev, &(pool_args){
-                                                 .row_count = inputs->shape.output_count,
-                                                 .width = self->design.text.hidden_size,
-                                                 .input = space->layers.residual,
-                                                 .starts = inputs->output_rows,
-                                                 .counts = inputs->averaged_counts,
-                                                 .output = space->outputs,
-                                             });
-    if (!averages)
-        stack_norm(pass, norm, space->outputs, inputs->shape.output_count);
+        self->target.ops->pool(self->target.dev, &pool);
+    } else {
+        pass->picked = pool;
+        stack_run(pass);
+        stack_norm(pass, norm, space->outputs, pool.row_count);
+    }
     return dense_run(&self->target, &space->head, (norm_weights){0}, space->outputs);
 }
 
@@ -111,9 +115,9 @@ float *forward(const model *self, const step_inputs *inputs, const workspace *sp
     if (self->design.text.bidirectional)
         pass.sites[0] = whole_site(&self->encoder_attention, &inputs->whole, space->passing_cache);
     run_embedding(self, inputs, space->layers.residual);
+    bool has_outputs = inputs->shape.output_count > 0;
+    if (has_outputs && self->info.task != MODEL_GENERATES)
+        return run_pooler(self, &pass, inputs, space);
     stack_run(&pass);
-    if (inputs->shape.output_count == 0)
-        return NULL;
-    return self->info.task == MODEL_GENERATES ? run_head(self, inputs, space)
-                                              : run_pooler(self, &pass, inputs, space);
+    return has_outputs ? run_head(self, inputs, space) : NULL;
 }

@@ -220,6 +220,25 @@ static void run_feed_forward(const stack_pass *self, int index, int sparse_index
         into_residual(self, self->space.expanded, &layer->down, row_scales, layer->mlp_output_norm);
 }
 
+static void finish_layer(const stack_pass *self, int index, int sparse_index)
+{
+    run_feed_forward(self, index, sparse_index);
+    if (self->stack->spec->post_norms)
+        stack_norm(self, self->stack->weights->layers[index].mlp_norm, self->space.residual,
+                   self->token_count);
+}
+
+/* After the last attention no row reads another, so the rows that are not wanted stop there. */
+static void finish_picked(const stack_pass *self, int index, int sparse_index)
+{
+    const backend *target = self->stack->target;
+    target->ops->pool(target->dev, &self->picked);
+    stack_pass rest = *self;
+    rest.space.residual = self->picked.output;
+    rest.token_count = self->picked.row_count;
+    finish_layer(&rest, index, sparse_index);
+}
+
 static void fill_rope_tables(const stack_pass *self)
 {
     const backend *target = self->stack->target;
@@ -248,9 +267,10 @@ void stack_run(const stack_pass *self)
         run_attention(self, i);
         if (spec->post_norms)
             stack_norm(self, weights->layers[i].attention_norm, self->space.residual, self->token_count);
-        run_feed_forward(self, i, sparse_index);
-        if (spec->post_norms)
-            stack_norm(self, weights->layers[i].mlp_norm, self->space.residual, self->token_count);
+        if (i == spec->layer_count - 1 && self->picked.row_count)
+            finish_picked(self, i, sparse_index);
+        else
+            finish_layer(self, i, sparse_index);
         sparse_index += spec->layers[i].experts.count > 0;
     }
 }

@@ -50,6 +50,8 @@ typedef struct {
     attention_site sites[MAX_CACHE_GROUPS];
     uint32_t *expert_loads;
     int expert_stride; /* from one sparse layer's loads to the next's */
+    /* If it has rows, only those of the residual stream are wanted, and they end in its output. */
+    pool_args picked;
 } stack_pass;
 
 /* The shape of a layer's attention, with no window. */

@@ -37,6 +37,7 @@ ENCODERS = {
 SETTINGS = ENCODERS | {
     "qwen3": {"head_dim": 32},
     "gpt2": {},
+    "mixtral": {"num_local_experts": 2},
     "gemma2": {"head_dim": 32, "sliding_window": 19},
 }
 # One has RoBERTa's padding token in it, and one is longer than a step.

@@ -216,6 +216,12 @@ def test_idefics3_with_dummy_weights_converts_to_two_classes(serve, tmp_path):
     assert first != second
 
 
+def test_llava_refuses_an_image_too_narrow_to_resize(serve, tmp_path):
+    server = serve(FAMILIES["llava"]().write(tmp_path), *device_flags())
+    error = server.refusal("/v1/chat/completions", messages=messages([[noise(3000, 2)]]))
+    assert "3000x2 is too narrow" in error["message"]
+
+
 def test_the_dummy_shape_has_the_published_size():
     shown = describe("smolvlm-256m", "--load-format", "dummy")
     assert shown["parameters"] == 256_484_928
