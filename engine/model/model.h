@@ -38,6 +38,9 @@ typedef struct {
 typedef struct {
     int window;         /* a query sees this many positions, its own included; 0 is all */
     size_t block_bytes; /* for all of the group's layers */
+    /* At most one group. A block is then one sequence's whole state at one position, and sequences name
+     * states in place of a table. The window is 0. */
+    bool recurrent;
 } cache_group_info;
 
 typedef enum {
@@ -122,6 +125,27 @@ typedef bool model_progress(void *context, size_t done_bytes, size_t total_bytes
  * `progress` may be NULL. After a failure the model can only be freed. */
 bool model_load(model *self, const char *folder, model_progress *progress, void *context, stk_error *err);
 
+enum {
+    MAX_ADAPTERS = 64 /* on one model at a time */
+};
+
+typedef struct model_adapter model_adapter;
+
+typedef struct {
+    size_t bytes; /* on the device */
+    int rank;     /* the largest; 0 for prompt tuning */
+    /* Of prompt tuning. A sequence that takes the adapter starts with so many more tokens, whose ids are not
+     * read. */
+    int virtual_token_count;
+} adapter_info;
+
+/* Reads a PEFT folder onto the device for a model that has been loaded, beside its steps. One thread at a
+ * time. An adapter for another base, or of a kind that there is none of here, is refused with the reason. */
+model_adapter *model_adapter_load(model *self, const char *folder, stk_error *err);
+const adapter_info *model_adapter_describe(const model_adapter *adapter);
+/* On the terms of the load, once no step in flight takes it, and before its model is freed. Accepts NULL. */
+void model_adapter_free(model_adapter *adapter);
+
 /* The rest belongs to the step thread. */
 
 /* Gives a cache group blocks 0 to block_count - 1. Blocks that remain keep their contents. Fails with
@@ -154,6 +178,12 @@ typedef struct {
     int first_row; /* of the store; read only if the step has some of these tokens */
 } image_span;
 
+/* Where the recurrent state goes once `count` of the sequence's tokens in the step have passed. */
+typedef struct {
+    int count;
+    int32_t state;
+} state_save;
+
 typedef struct {
     const int32_t *tokens; /* ids, or PENDING_TOKEN(slot) for what an earlier step sampled */
     int token_count;
@@ -167,7 +197,13 @@ typedef struct {
     const int32_t *blocks[MAX_CACHE_GROUPS];
     const image_span *images; /* all of the prompt's, in order, since they can shift later positions */
     int image_count;
-    int second_segment; /* the position at which a pair's second segment starts, or 0 */
+    int second_segment;           /* the position at which a pair's second segment starts, or 0 */
+    const model_adapter *adapter; /* or NULL */
+    /* With a recurrent group. A sequence may save over the state that it starts from, and none may save to
+     * one that another starts from in the same step. */
+    int32_t initial_state;   /* read only if computed_count is not 0 */
+    const state_save *saves; /* at most one for each count */
+    int save_count;
 } step_sequence;
 
 typedef struct {
