@@ -84,7 +84,37 @@ typedef struct {
     float *output;
 } norm_args;
 
-/* In order: pick rows, norm, multiply, add the bias, activate (and gate), scale, cap, clip, store or add. */
+enum {
+    SEGMENT_ROWS = 16,
+    ADAPTER_RANK_UNIT = 16
+};
+
+/* One adapter's change to a weight, which is the transpose of expand times shrink. Both are plain row-major
+ * elements of the weight's type, aligned to 16 bytes and sent by upload_bytes(). On a GPU the weight's rows
+ * are a multiple of 8. */
+typedef struct {
+    const void *shrink; /* [rank][the input's columns] */
+    const void *expand; /* [rank][the weight's rows] */
+    int64_t rank;       /* a multiple of ADAPTER_RANK_UNIT; 0 leaves this weight alone */
+} adapter_weights;
+
+/* Rows that take one adapter. */
+typedef struct {
+    int32_t adapter;   /* or NO_INDEX for none */
+    int32_t row_count; /* 0 in a segment that is not used */
+    int32_t rows[SEGMENT_ROWS];
+} adapter_segment;
+
+typedef struct {
+    int segment_count; /* 0 without adapters; otherwise each row is in one segment */
+    const adapter_segment *segments;
+    const adapter_weights *weights; /* by adapter */
+    int most_rank;                  /* at least ADAPTER_RANK_UNIT */
+    void *scratch;                  /* adapter_scratch_bytes() */
+} linear_adapters;
+
+/* In order: pick rows, norm, multiply, add the adapters' products and the bias, activate (and gate), scale,
+ * cap, clip, store or add. */
 typedef struct {
     int row_count;
     activations input;         /* float32, or without a norm also the activation type */
@@ -100,7 +130,15 @@ typedef struct {
     bool accumulate;         /* add to the output, which is then float32 */
     activations output;      /* as wide as the weight has rows, or half that if it is gated */
     void *scratch;           /* linear_scratch_bytes() */
+    linear_adapters adapters;
 } linear_args;
+
+/* target *= factors, element by element. Both have the activation type. */
+typedef struct {
+    size_t count; /* a multiple of 8 */
+    activations target;
+    const void *factors;
+} multiply_args;
 
 enum {
     MAX_EXPERTS = 512,
@@ -140,6 +178,8 @@ typedef struct {
     const matrix *router;     /* one row for each expert; not quantised */
     const float *router_bias; /* or NULL */
     routing_rule routing;
+    bool weighs_input; /* weight(e) multiplies x on its way into up[e], and not the result; only without
+                          biases */
     const matrix *up;
     const float *up_bias; /* one for each row of each expert, or NULL */
     activation_kind activation;
@@ -171,6 +211,10 @@ typedef struct {
     int window;       /* a query sees this many positions, its own included; 0 is all */
     int block_size;   /* tokens, a power of two */
     dtype cache_type; /* the weights' type, or DTYPE_FP8 */
+    bool chunked;     /* a query sees back only to the last multiple of the window */
+    /* For latent_attention, or else 0. There is then one key head, no window and no FP8, and a key's first
+     * latent_size elements are also its value. */
+    int latent_size;
 } attention_shape;
 
 /* One step's sequences, for one cache group. Sequence s owns rows query_starts[s] to query_starts[s + 1]
@@ -206,6 +250,8 @@ typedef struct {
     const float *rope_table; /* from rope_table(), or NULL */
     int rope_pair_count;
     float scale;
+    const float *query_scales; /* one more positive factor of each row's scores, or NULL; an input of the
+                                  step, and not with a soft cap */
     float soft_cap;
     const float *sinks; /* for each query head, a score that joins the softmax and has no value; or NULL */
     /* This layer's part of block 0: 2 * kv_head_count * block_size * head_size elements, laid out as the
@@ -215,6 +261,82 @@ typedef struct {
     activations output;
     void *scratch; /* attention_scratch_bytes(), zero at first use and used for nothing else */
 } attention_args;
+
+/* Multi-head latent attention. With R = head_size - latent_size, a row of `latents` becomes its cached key:
+ * the first latent_size elements normed, the last R rotated. A query head is key_up->columns plain elements
+ * and then R rotated ones. Head h scores a key by (key_up[h] * plain, rotated) . key, and gives value_up[h] *
+ * the weighted mean of the keys' first latent_size elements. The rotation pairs element j of the R with
+ * element j + R / 2. The batch is causal. */
+typedef struct {
+    attention_shape shape;
+    attention_batch batch;
+    const void *plan;
+    activations queries;
+    activations latents;
+    norm_weights latent_norm; /* NORM_RMS */
+    const float *rope_table;  /* of R / 2 pairs */
+    float scale;
+    const matrix *key_up;   /* plain, with an expert of latent_size rows for each head */
+    const matrix *value_up; /* the same, of latent_size columns */
+    void *cache;            /* this layer's part of block 0: block_size * head_size elements */
+    size_t block_stride_bytes;
+    activations output;
+    void *scratch; /* as for attention */
+    void *work;    /* latent_work_bytes(), of any contents */
+} latent_args;
+
+enum {
+    MAX_DELTA_HEAD_SIZE = 128,
+    MAX_CONVOLUTION_WIDTH = 4
+};
+
+/* Sizes are multiples of 8, up to MAX_DELTA_HEAD_SIZE, and on a GPU the value heads are even in number. Value
+ * head v takes key head v / (value_head_count / key_head_count). */
+typedef struct {
+    int key_head_count;
+    int value_head_count;
+    int key_size;
+    int value_size;
+    int convolution_width; /* at least 2 */
+} delta_shape;
+
+/* The elements of a row that pass through the convolution: the queries, the keys and the values. */
+static inline int delta_channels(const delta_shape *shape)
+{
+    return 2 * shape->key_head_count * shape->key_size + shape->value_head_count * shape->value_size;
+}
+
+/* One layer's part of a sequence's state, in float32 and laid out as the back end likes. */
+static inline size_t delta_state_bytes(const delta_shape *shape)
+{
+    return sizeof(float) * (shape->value_head_count * shape->key_size * shape->value_size +
+                            (shape->convolution_width - 1) * delta_channels(shape));
+}
+
+/* A gated delta network. A row of the input is the channels, then z for each element of the value heads, then
+ * b and then a for each value head. Each channel is convolved with those of the rows before it and goes
+ * through SiLU. Queries and keys are divided by sqrt(their sum of squares + 1e-6), and queries also by
+ * sqrt(key_size). Then for each value head, with its state S of key_size x value_size: S *=
+ * exp(-exp(decay_logs) * softplus(a + step_biases));  S += k (sigmoid(b) * (v - S'k))';  output = norm(S'q) *
+ * silu(z) A sequence may save over the state that it starts from, and no sequence may save to one that
+ * another starts from. */
+typedef struct {
+    delta_shape shape;
+    int token_count;
+    int sequence_count;
+    const int32_t *query_starts;   /* as in attention_batch */
+    const int32_t *initial_states; /* for each sequence, or NO_INDEX for zeros */
+    const int32_t *saved_states;   /* for each row: where the state after it goes, or NO_INDEX */
+    activations input;
+    const float *convolution; /* [channel][convolution_width], the row's own weight last */
+    const float *decay_logs;  /* for each value head */
+    const float *step_biases;
+    norm_weights norm; /* NORM_RMS, over a value head */
+    void *states;      /* this layer's part of state 0 */
+    size_t state_stride_bytes;
+    activations output;
+    void *scratch; /* delta_scratch_bytes() */
+} delta_args;
 
 enum {
     MAX_LOGPROBS = 20,

@@ -80,6 +80,10 @@ typedef struct {
 
     /* Workspace is the caller's. Each size grows with its counts, and may be 0. */
     size_t (*linear_scratch_bytes)(const device *dev, const matrix *weight, int row_count);
+    size_t (*adapter_scratch_bytes)(const device *dev, const matrix *weight, int row_count, int most_rank);
+    size_t (*latent_work_bytes)(
+        const device *dev, const latent_args *args); /* reads the shape, the matrices and the token count */
+    size_t (*delta_scratch_bytes)(const device *dev, const delta_shape *shape, int token_count);
     size_t (*experts_scratch_bytes)(const device *dev,
                                     const experts_args *args); /* reads no pointer but the matrices' */
     size_t (*attention_scratch_bytes)(const device *dev, const attention_shape *shape);
@@ -94,9 +98,12 @@ typedef struct {
     void (*pool)(device *dev, const pool_args *args);
     void (*norm)(device *dev, const norm_args *args);
     void (*linear)(device *dev, const linear_args *args);
+    void (*multiply)(device *dev, const multiply_args *args);
     void (*experts)(device *dev, const experts_args *args);
     void (*rope_table)(device *dev, const rope_table_args *args);
     void (*attention)(device *dev, const attention_args *args);
+    void (*latent_attention)(device *dev, const latent_args *args);
+    void (*gated_delta)(device *dev, const delta_args *args);
     void (*sample)(device *dev, const sample_args *args); /* never captured */
 
     /* Lists up to `capacity` tilings that `experts` can run for these weights, and returns how many. NULL on

@@ -159,7 +159,7 @@ void cpu_attention_plan(const device *dev, const attention_shape *shape, const a
                             .token_count = MIN(piece_tokens(shape), token_count - offset),
                             .position = batch->context_lengths[sequence] - token_count + offset,
                             .first_segment = (int32_t)segments};
-            work->start = shape->window ? MAX(work->position + 1 - shape->window, 0) : 0;
+            work->start = first_visible(shape, work->position);
             work->end = batch->last_visible && work->position >= 0
                             ? batch->last_visible[work->first_row + work->token_count - 1] + 1
                             : work->position + work->token_count;
@@ -222,9 +222,10 @@ static void write_cache(const attention_job *job, const piece *work, int kv_head
         int offset = position % shape->block_size;
         char *keys = cache_head(args, blocks[position / shape->block_size], kv_head);
         char *values = keys + (size_t)(shape->block_size + offset) * shape->head_size * bytes;
-        dtype_convert(values, shape->cache_type,
-                      head_of(args, row, shape->head_count + shape->kv_head_count + kv_head), DTYPE_F32,
-                      (size_t)shape->head_size);
+        if (!shape->latent_size)
+            dtype_convert(values, shape->cache_type,
+                          head_of(args, row, shape->head_count + shape->kv_head_count + kv_head), DTYPE_F32,
+                          (size_t)shape->head_size);
 
         float key[MAX_HEAD_SIZE];
         norm_and_rotate(job, &args->key_norm, row, shape->head_count + kv_head, key);
@@ -263,6 +264,7 @@ static void load_queries(const attention_job *job, const piece *work, int kv_hea
     tile->row_count = work->token_count * tile->group_size;
     tile->query_position = work->position;
     tile->last_visible = args->batch.last_visible ? args->batch.last_visible + work->first_row : NULL;
+    tile->query_scales = args->query_scales ? args->query_scales + work->first_row : NULL;
     tile->queries = space->queries;
     for (int row = 0; row < tile->row_count; row++)
         norm_and_rotate(job, &args->query_norm, work->first_row + row / tile->group_size,
@@ -311,11 +313,11 @@ static void write_output(const attention_job *job, const piece *work, int kv_hea
     for (int row = 0; row < work->token_count * group; row++) {
         size_t head =
             (size_t)(work->first_row + row / group) * shape->head_count + kv_head * group + row % group;
-        float *output = (float *)job->args->output.data + head * shape->head_size;
-        memset(output, 0, (size_t)shape->head_size * sizeof *output);
+        float *output = (float *)job->args->output.data + head * value_size(shape);
+        memset(output, 0, (size_t)value_size(shape) * sizeof *output);
         if (work->position >= 0)
             job->dev->kernels->blend(output, 0, total->values + row * padded_size(shape),
-                                     1 / total->sums[row], shape->head_size);
+                                     1 / total->sums[row], value_size(shape));
     }
 }
 

@@ -41,11 +41,24 @@ void cpu_embed(device *dev, const embed_args *args);
 size_t cpu_linear_scratch_bytes(const device *dev, const matrix *weight, int row_count);
 void cpu_linear(device *dev, const linear_args *args);
 /* Up to MAX_EXPERTS products with weights of one shape, none without rows, each with scratch of its own. */
-void cpu_run_products(device *dev, const linear_args *list, int count);
+void cpu_run_products(device *dev, const linear_args *list, int count, bool scales_sums);
 
 /* rows.c */
 void cpu_norm(device *dev, const norm_args *args);
 void cpu_pool(device *dev, const pool_args *args);
+void cpu_multiply(device *dev, const multiply_args *args);
+
+/* adapters.c */
+size_t cpu_adapter_scratch_bytes(const device *dev, const matrix *weight, int row_count, int most_rank);
+void cpu_run_adapters(device *dev, const linear_args *args);
+
+/* latent.c */
+size_t cpu_latent_work_bytes(const device *dev, const latent_args *args);
+void cpu_latent_attention(device *dev, const latent_args *args);
+
+/* delta.c */
+size_t cpu_delta_scratch_bytes(const device *dev, const delta_shape *shape, int token_count);
+void cpu_gated_delta(device *dev, const delta_args *args);
 
 /* experts.c */
 size_t cpu_experts_scratch_bytes(const device *dev, const experts_args *args);

@@ -21,7 +21,8 @@ typedef struct {
     const experts_args *args;
     float *logits;
     choice *choices;    /* [row][rank] */
-    int32_t *pair_rows; /* sorted, as are the next two */
+    int32_t *pair_rows; /* sorted, as are the next three */
+    float *pair_weights;
     float *inner;
     float *results;
     int32_t *starts; /* of each expert's pairs, and the end of the last */
@@ -46,6 +47,7 @@ static experts_job lay_out(const device *dev, const experts_args *args)
     job.logits = take(&job, args->row_count * experts * sizeof(float));
     job.choices = take(&job, pairs * sizeof(choice));
     job.pair_rows = take(&job, pairs * sizeof(int32_t));
+    job.pair_weights = take(&job, pairs * sizeof(float));
     job.inner = take(&job, (size_t)pairs * args->down->columns * sizeof(float));
     job.results = take(&job, (size_t)pairs * args->down->rows * sizeof(float));
     job.starts = take(&job, (experts + 1) * sizeof(int32_t));
@@ -151,6 +153,7 @@ static void sort_pairs(const experts_job *job)
     for (int i = 0; i < pairs; i++) {
         job->choices[i].place += job->starts[job->choices[i].expert];
         job->pair_rows[job->choices[i].place] = i / args->routing.chosen_count;
+        job->pair_weights[job->choices[i].place] = job->choices[i].weight;
     }
 }
 
@@ -179,10 +182,11 @@ static void run_grouped(device *dev, const experts_job *job, const linear_args *
         else
             own->input.data = (float *)all->input.data + start * weight->columns;
         own->output.data = (float *)all->output.data + start * output_width;
+        own->row_scales = all->row_scales ? all->row_scales + start : NULL;
         own->scratch = packed;
         packed += cpu_linear_scratch_bytes(dev, weight, row_count);
     }
-    cpu_run_products(dev, job->products, count);
+    cpu_run_products(dev, job->products, count, true);
 }
 
 static void combine_rows(const void *context, int task, int thread)
@@ -195,8 +199,8 @@ static void combine_rows(const void *context, int task, int thread)
         const choice *choices = job->choices + (size_t)row * args->routing.chosen_count;
         for (int rank = 0; rank < args->routing.chosen_count; rank++)
             job->kernels->blend(args->output + (size_t)row * width, 1,
-                                job->results + (size_t)choices[rank].place * width, choices[rank].weight,
-                                width);
+                                job->results + (size_t)choices[rank].place * width,
+                                args->weighs_input ? 1 : choices[rank].weight, width);
     }
 }
 
@@ -226,6 +230,7 @@ void cpu_experts(device *dev, const experts_args *args)
                                .bias = args->up_bias,
                                .activation = args->activation,
                                .scale = 1,
+                               .row_scales = args->weighs_input ? job.pair_weights : NULL,
                                .output = inner});
     run_grouped(dev, &job,
                 &(linear_args){.input = inner,

@@ -45,7 +45,19 @@ typedef struct {
     int output_width;
     size_t panel_bytes;
     size_t tile_bytes;
+    bool scales_sums; /* row_scales apply before the activation */
 } product;
+
+/* One token for one value head of a gated delta network. */
+typedef struct {
+    int key_size;
+    int value_size;
+    const float *query;
+    const float *key;
+    const float *value;
+    float decay;
+    float strength;
+} delta_token;
 
 /* Softmax in progress for some query rows. */
 typedef struct {
@@ -63,6 +75,7 @@ typedef struct {
     int row_count;
     int query_position;          /* of the first row */
     const int32_t *last_visible; /* for each token, or NULL */
+    const float *query_scales;   /* the same */
     int padded_size;
     const float *queries; /* padded rows */
     float *keys;          /* room for head_size x STAGE_POSITIONS */
@@ -94,6 +107,14 @@ typedef struct {
                              int panel_count);
     /* Folds the positions from `start` up to `end` into the state. */
     void (*attend)(const attention_tile *tile, int start, int end, const softmax_state *state);
+    /* Multiplies a segment's inputs, which are float rows of `columns`, by both halves of an adapter. `inner`
+     * has room for SEGMENT_ROWS rows of its rank. The segment's rows of `addends` are written. */
+    void (*adapt)(const matrix *weight, const adapter_weights *adapter, const adapter_segment *segment,
+                  const float *inputs, float *inner, float *addends);
+    /* Updates a state of [key][value], and gives what the query reads from it. */
+    void (*advance_delta)(const delta_token *token, float *state, float *output);
+    /* target = silu(source) * factors, or without factors, silu(source) */
+    void (*gate)(const float *source, const float *factors, int count, float *target);
     /* NaN if any value is. */
     float (*maximum)(const float *values, int count);
     /* Sets weights to exp((value - maximum) * scale), or to 0 for a value under `lowest`. Returns their sum.
@@ -109,8 +130,20 @@ extern const kernel_set avx2_kernels;
 extern const kernel_set avx512_kernels;
 extern const kernel_set avx512bf16_kernels;
 
+static inline int value_size(const attention_shape *shape)
+{
+    return shape->latent_size ? shape->latent_size : shape->head_size;
+}
+
+static inline int first_visible(const attention_shape *shape, int position)
+{
+    if (shape->window == 0 || position < 0)
+        return 0;
+    return shape->chunked ? position - position % shape->window : MAX(position + 1 - shape->window, 0);
+}
+
 /* A key head's part of a cache block: its keys as [element][position], then its values as
- * [position][element]. */
+ * [position][element]. A latent cache has only the first. */
 static inline char *cache_head(const attention_args *args, int32_t block, int kv_head)
 {
     const attention_shape *shape = &args->shape;

@@ -83,7 +83,7 @@ static void multiply_block(const void *context, int task, int thread)
                   MIN(job->run_panels, job->panel_count - first_panel));
 }
 
-void cpu_run_products(device *dev, const linear_args *list, int count)
+void cpu_run_products(device *dev, const linear_args *list, int count, bool scales_sums)
 {
     const matrix *weight = list->weight;
     linear_job job; /* its long arrays are filled only as far as they are used */
@@ -97,7 +97,8 @@ void cpu_run_products(device *dev, const linear_args *list, int count)
                           .tile_rows = tile_rows(dev, weight),
                           .output_width = weight->gated ? weight->rows / 2 : weight->rows,
                           .panel_bytes = panel_bytes(dev, weight),
-                          .tile_bytes = tile_bytes(dev, weight)};
+                          .tile_bytes = tile_bytes(dev, weight),
+                          .scales_sums = scales_sums};
     job.first_tiles[0] = job.first_blocks[0] = 0;
     for (int i = 0; i < count; i++) {
         int rows = list[i].row_count;
@@ -116,6 +117,9 @@ void cpu_run_products(device *dev, const linear_args *list, int count)
 
 void cpu_linear(device *dev, const linear_args *args)
 {
-    if (args->row_count > 0)
-        cpu_run_products(dev, args, 1);
+    if (args->row_count == 0)
+        return;
+    if (args->adapters.segment_count > 0)
+        cpu_run_adapters(dev, args);
+    cpu_run_products(dev, args, 1, false);
 }

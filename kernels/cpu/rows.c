@@ -1,4 +1,4 @@
-/* Shares out the ops that take whole rows, norms and pooling, among the threads. */
+/* The small ops on whole rows: norms, pooling and multiplying. */
 #include <string.h>
 
 #include "kernels/cpu/device.h"
@@ -51,4 +51,13 @@ static void pool_row(const void *context, int row, int thread)
 void cpu_pool(device *dev, const pool_args *args)
 {
     thread_pool_run(dev->pool, pool_row, &(pool_job){dev->kernels, args}, args->row_count);
+}
+
+void cpu_multiply(device *dev, const multiply_args *args)
+{
+    (void)dev;
+    float *target = args->target.data;
+    const float *factors = args->factors;
+    for (size_t i = 0; i < args->count; i++)
+        target[i] *= factors[i];
 }

@@ -25,10 +25,14 @@ bool cuda_check_attention(const attention_shape *shape, stk_error *err)
     if (shape->cache_type == DTYPE_F32)
         return FAIL(err, STK_UNSUPPORTED, "the GPU runs bfloat16 and float16; for float32 use --device cpu");
     int unit = static_cast<int>(16 / dtype_bytes(shape->cache_type));
-    if (shape->head_size % unit != 0 || shape->head_size > MAX_HEAD_SIZE)
+    int most = shape->latent_size ? MAX_LATENT_HEAD_SIZE : MAX_HEAD_SIZE;
+    if (shape->latent_size > MAX_LATENT_SIZE)
+        return FAIL(err, STK_UNSUPPORTED, "the GPU needs a latent size of up to %d, not %d; use --device cpu",
+                    MAX_LATENT_SIZE, shape->latent_size);
+    if (shape->head_size % unit != 0 || shape->head_size > most)
         return FAIL(err, STK_UNSUPPORTED,
                     "the GPU needs a head size that is a multiple of %d up to %d, not %d; use --device cpu",
-                    unit, MAX_HEAD_SIZE, shape->head_size);
+                    unit, most, shape->head_size);
     if (shape->block_size < KEY_TILE || (shape->block_size & (shape->block_size - 1)) != 0)
         return FAIL(err, STK_UNSUPPORTED,
                     "the GPU needs a --block-size that is a power of two from %d up, not %d", KEY_TILE,
@@ -42,34 +46,42 @@ size_t cuda_attention_scratch_bytes(const device *dev, const attention_shape *sh
            partial_count(dev, shape) * NARROW_ROWS * partial_row_floats(*shape) * sizeof(float);
 }
 
-void cuda_attention(device *dev, const attention_args *args)
+attention_params describe_attention(const device *dev, const attention_args &args)
 {
-    const attention_batch &batch = args->batch;
-    plan_layout layout = lay_out_plan(dev, &args->shape, batch.token_count, batch.sequence_count);
-    const attention_item *items = static_cast<const attention_item *>(args->plan);
-    char *past_arrivals = static_cast<char *>(args->scratch) + arrival_bytes(dev, &args->shape);
-    attention_params params = {
-        .args = *args,
-        .group = group_size(&args->shape),
-        .block_shift = __builtin_ctz(args->shape.block_size),
+    plan_layout layout = lay_out_plan(dev, &args.shape, args.batch.token_count, args.batch.sequence_count);
+    const attention_item *items = static_cast<const attention_item *>(args.plan);
+    char *past_arrivals = static_cast<char *>(args.scratch) + arrival_bytes(dev, &args.shape);
+    return {
+        .args = args,
+        .group = group_size(&args.shape),
+        .block_shift = __builtin_ctz(args.shape.block_size),
         .items = items,
         .item_count = layout.narrow_count,
         .slots = reinterpret_cast<const int32_t *>(items + layout.item_count()),
-        .arrivals = static_cast<uint32_t *>(args->scratch),
-        .partials = reinterpret_cast<float *>(past_arrivals + prefix_weight_bytes(&args->shape)),
+        .arrivals = static_cast<uint32_t *>(args.scratch),
+        .partials = reinterpret_cast<float *>(past_arrivals + prefix_weight_bytes(&args.shape)),
         .prefix_weights = reinterpret_cast<float *>(past_arrivals),
     };
-    bool decodes_are_narrow = params.group <= NARROW_ROWS && !dev->deterministic;
-    bool one_kernel = batch.independent && decodes_are_narrow;
+}
+
+bool switch_to_wide_items(const device *dev, attention_params &params)
+{
+    const attention_batch &batch = params.args.batch;
+    plan_layout layout = lay_out_plan(dev, &params.args.shape, batch.token_count, batch.sequence_count);
+    params.items += layout.narrow_count;
+    params.item_count = layout.wide_count;
+    return !has_narrow_items(dev, params) || may_have_wide_items(batch);
+}
+
+void cuda_attention(device *dev, const attention_args *args)
+{
+    attention_params params = describe_attention(dev, *args);
+    bool one_kernel = args->batch.independent && has_narrow_items(dev, params);
     if (!one_kernel)
         launch_attention_prepare(dev, params);
-    if (!decodes_are_narrow || may_have_wide_items(batch)) {
-        attention_params wide = params;
-        wide.items += layout.narrow_count;
-        wide.item_count = layout.wide_count;
-        if (!launch_hopper_attention(dev, wide))
-            launch_wide_attention(dev, wide);
-    }
-    if (decodes_are_narrow)
+    attention_params wide = params;
+    if (switch_to_wide_items(dev, wide) && !launch_hopper_attention(dev, wide))
+        launch_wide_attention(dev, wide);
+    if (has_narrow_items(dev, params))
         launch_narrow_attention(dev, params, one_kernel);
 }

@@ -15,7 +15,10 @@
 constexpr int NARROW_ROWS = 16;
 constexpr int WIDE_ROWS = 128;
 constexpr int MAX_CASCADED_TOKENS = 4096; /* the first of a batch */
-constexpr int KEY_TILE = 16;              /* never crosses a cache block */
+constexpr int LATENT_WIDE_ROWS = 48;
+constexpr int MAX_LATENT_SIZE = 512;
+constexpr int MAX_LATENT_HEAD_SIZE = 576;
+constexpr int KEY_TILE = 16; /* never crosses a cache block */
 
 /* One block's work, for each key head. */
 struct alignas(16) attention_item {
@@ -34,6 +37,18 @@ struct alignas(16) attention_item {
     int32_t split_index;
     int32_t first_partial; /* where the splits of the sequence leave their results */
 };
+
+inline __host__ __device__ int value_size(const attention_shape &shape)
+{
+    return shape.latent_size ? shape.latent_size : shape.head_size;
+}
+
+inline __host__ __device__ int first_visible(const attention_shape &shape, int position)
+{
+    if (shape.window == 0 || position < shape.window)
+        return 0;
+    return shape.chunked ? position - position % shape.window : position + 1 - shape.window;
+}
 
 struct attention_params {
     attention_args args;
@@ -85,7 +100,7 @@ struct attention_params {
         row += item.first_row;
         size_t head = static_cast<size_t>(item.first_token + row / group) * args.shape.head_count +
                       kv_head * group + row % group;
-        return static_cast<T *>(args.output.data) + head * args.shape.head_size;
+        return static_cast<T *>(args.output.data) + head * value_size(args.shape);
     }
     __device__ float &prefix_weight(const attention_item &item, int kv_head, int row) const
     {
@@ -107,7 +122,7 @@ struct attention_params {
 /* A partial result is NARROW_ROWS of: the head's output, then its log weight, padded to 16 bytes. */
 inline __host__ __device__ int partial_row_floats(const attention_shape &shape)
 {
-    return shape.head_size + 4;
+    return value_size(shape) + 4;
 }
 
 /* Calls `body` with the types of the activations and of the cache. */
@@ -136,6 +151,15 @@ void with_head_types(const attention_args &args, Body body)
     });
 }
 
+/* With the narrow items. */
+attention_params describe_attention(const device *dev, const attention_args &args);
+/* Whether the plan may have wide items, which `params` then gets. */
+bool switch_to_wide_items(const device *dev, attention_params &params);
+inline bool has_narrow_items(const device *dev, const attention_params &params)
+{
+    return params.group <= NARROW_ROWS && !dev->deterministic;
+}
+
 /* Norms and rotates the queries in place, and the keys on their way to the cache with the values. */
 void launch_attention_prepare(device *dev, const attention_params &params);
 /* With `prepares`, for an independent batch, it does the work of the launch above as well. */
@@ -143,3 +167,5 @@ void launch_narrow_attention(device *dev, attention_params params, bool prepares
 void launch_wide_attention(device *dev, const attention_params &params);
 /* Does the same faster, or gives false if it has no kernel for the card and the shape. */
 bool launch_hopper_attention(device *dev, const attention_params &params);
+/* For queries that are in the latent space, once their keys are cached. */
+void launch_latent_attention(device *dev, const attention_args &args);

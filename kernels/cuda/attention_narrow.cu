@@ -6,6 +6,7 @@
  * position, which it puts into the last tile itself. */
 #include "kernels/cuda/flash.cuh"
 #include "kernels/cuda/head.cuh"
+#include "kernels/cuda/splits.cuh"
 
 constexpr int MAX_RING_STAGES = 4;
 
@@ -149,72 +150,6 @@ static __device__ void insert_newest(const attention_params &params, const atten
     __syncwarp();
 }
 
-/* A weighted mean of results, each of which comes with the logarithm of its weight. */
-struct merged_result {
-    float4 sum = splat(0);
-    float highest = -INFINITY;
-    float total = 0;
-
-    __device__ void add(float4 value, float log_weight)
-    {
-        float top = fmaxf(highest, log_weight);
-        float shift = top == -INFINITY ? 0 : top;
-        float old_weight = fast_exp2(highest - shift);
-        float weight = fast_exp2(log_weight - shift);
-        sum = sum * splat(old_weight) + value * splat(weight);
-        total = total * old_weight + weight;
-        highest = top;
-    }
-
-    __device__ float4 mean() const
-    {
-        return sum * splat(total == 0 ? 0 : 1 / total);
-    }
-};
-
-template <class T, int D>
-static __device__ void merge_splits(const attention_params &params, const attention_item &item, int kv_head)
-{
-    __shared__ bool is_last;
-    const attention_shape &shape = params.args.shape;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        __threadfence();
-        uint32_t *arrivals = params.arrivals + item.first_partial * shape.kv_head_count + kv_head;
-        is_last = atomicInc(arrivals, item.split_count - 1) == item.split_count - 1;
-        __threadfence();
-    }
-    __syncthreads();
-    if (!is_last)
-        return;
-    int row_floats = partial_row_floats(shape);
-    int split_floats = shape.kv_head_count * NARROW_ROWS * row_floats;
-    for (int i = threadIdx.x; i < item.row_count * (D / 4); i += WARPS<D> * WARP) {
-        int row = i / (D / 4);
-        int column = i % (D / 4) * 4;
-        if (column >= shape.head_size)
-            continue;
-        const float *partial =
-            params.partials + item.first_partial * split_floats + (kv_head * NARROW_ROWS + row) * row_floats;
-        merged_result merged;
-        for (int first = 0; first < item.split_count; first += 8) {
-            float4 values[8];
-            float log_weights[8];
-#pragma unroll
-            for (int j = 0; j < 8; j++) {
-                bool exists = first + j < item.split_count;
-                values[j] = exists ? load4(partial + (first + j) * split_floats + column) : splat(0);
-                log_weights[j] =
-                    exists ? __ldcg(partial + (first + j) * split_floats + shape.head_size) : -INFINITY;
-            }
-#pragma unroll
-            for (int j = 0; j < 8; j++)
-                merged.add(values[j], log_weights[j]);
-        }
-        store4(params.output<T>(item, kv_head, row) + column, merged.mean());
-    }
-}
-
 /* Each warp leaves its rows in its own ring, and the block merges them. */
 template <class T, class C, int D>
 static __device__ void merge_warps(const attention_params &params, const attention_item &item, int kv_head,
@@ -312,7 +247,7 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
     wait_for_copies<0>();
     merge_warps(params, item, kv_head, warp, shared, ring_bytes);
     if (item.split_count > 1)
-        merge_splits<T, D>(params, item, kv_head);
+        merge_splits<T, D, WARPS<D> * WARP>(params, item, kv_head);
 }
 
 void launch_narrow_attention(device *dev, attention_params params, bool prepares)

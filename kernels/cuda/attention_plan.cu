@@ -24,9 +24,8 @@ static attention_item describe_rows(const attention_shape *shape, const attentio
         .table_start = batch->table_starts[sequence],
         .split_count = 1,
     };
-    if (shape->window)
-        item.first_cached = item.key_start =
-            std::max(item.first_position + first_row / group - shape->window + 1, 0) / KEY_TILE * KEY_TILE;
+    item.first_cached = item.key_start =
+        first_visible(*shape, item.first_position + first_row / group) / KEY_TILE * KEY_TILE;
     int last_token = (first_row + item.row_count - 1) / group;
     item.key_end = 1 + (batch->last_visible && item.first_position >= 0
                             ? batch->last_visible[item.first_token + last_token]
@@ -41,7 +40,7 @@ static int key_count(const attention_item &item)
 
 /* Cuts long items into even pieces, so that there are about enough to fill the card. Returns the new count.
  */
-static int split_items(attention_item *items, int count, int filling)
+static int split_items(attention_item *items, int count, int filling, int most_splits)
 {
     constexpr int UNIT = 4 * KEY_TILE;
     constexpr int64_t MIN_KEYS = 256; /* below this, merging costs more than splitting saves */
@@ -54,7 +53,8 @@ static int split_items(attention_item *items, int count, int filling)
         attention_item whole = items[i];
         if (key_count(whole) <= longest)
             continue;
-        int length = round_up(ceil_div(key_count(whole), ceil_div(key_count(whole), longest)), UNIT);
+        int length = round_up(
+            ceil_div(key_count(whole), std::min(ceil_div(key_count(whole), longest), most_splits)), UNIT);
         whole.split_count = ceil_div(key_count(whole), length);
         whole.first_partial = partials;
         partials += whole.split_count;
@@ -168,21 +168,25 @@ void cuda_attention_plan(const device *dev, const attention_shape *shape, const 
             narrow[narrow_count++] = describe_rows(shape, batch, sequence, 0, NARROW_ROWS);
             continue;
         }
-        for (int row = 0; row < rows; row += WIDE_ROWS) {
-            attention_item &item = wide[wide_count++] = describe_rows(shape, batch, sequence, row, WIDE_ROWS);
+        for (int row = 0; row < rows; row += wide_rows(shape)) {
+            attention_item &item = wide[wide_count++] =
+                describe_rows(shape, batch, sequence, row, wide_rows(shape));
             item.key_start -= dev->deterministic ? item.key_start % WIDE_ROWS : 0;
             item.band = band;
         }
         /* The keys of a single item are read only once. */
-        band_bytes += rows > WIDE_ROWS ? key_bytes * batch->context_lengths[sequence] : 0;
+        band_bytes += rows > wide_rows(shape) ? key_bytes * batch->context_lengths[sequence] : 0;
         if (band_bytes >= band_room) {
             band++;
             band_bytes = 0;
         }
     }
-    if (may_have_wide_items(*batch) && shape->window == 0)
+    if (may_have_wide_items(*batch) && shape->window == 0 && !shape->latent_size)
         wide_count += cascade(shape, batch, narrow, narrow_count, wide + wide_count);
-    order_items(narrow, split_items(narrow, narrow_count, filling_items(dev, shape)), layout.narrow_count);
+    /* One block merges the splits, and a latent result is large. */
+    int most_splits = shape->latent_size ? 32 : INT32_MAX;
+    order_items(narrow, split_items(narrow, narrow_count, filling_items(dev, shape), most_splits),
+                layout.narrow_count);
     order_items(wide, wide_count, layout.wide_count);
     find_slots(shape, batch, reinterpret_cast<int32_t *>(narrow + layout.item_count()));
 }

@@ -19,6 +19,11 @@ inline int group_size(const attention_shape *shape)
     return shape->head_count / shape->kv_head_count;
 }
 
+inline int wide_rows(const attention_shape *shape)
+{
+    return shape->latent_size ? LATENT_WIDE_ROWS : WIDE_ROWS;
+}
+
 /* The narrow items that fill the card. Splitting adds at most so many. */
 inline int filling_items(const device *dev, const attention_shape *shape)
 {
@@ -29,7 +34,7 @@ inline plan_layout lay_out_plan(const device *dev, const attention_shape *shape,
                                 int sequence_count)
 {
     return {sequence_count + filling_items(dev, shape),
-            token_count * group_size(shape) / WIDE_ROWS + sequence_count};
+            token_count * group_size(shape) / wide_rows(shape) + sequence_count};
 }
 
 inline bool may_have_wide_items(const attention_batch &batch)

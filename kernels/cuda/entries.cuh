@@ -56,6 +56,20 @@ bool cuda_check_matrix(const matrix *weight, stk_error *err);
 size_t cuda_linear_scratch_bytes(const device *dev, const matrix *weight, int row_count);
 void cuda_linear(device *dev, const linear_args *args);
 
+/* multiply.cu */
+void cuda_multiply(device *dev, const multiply_args *args);
+
+/* adapters.cu */
+size_t cuda_adapter_scratch_bytes(const device *dev, const matrix *weight, int row_count, int most_rank);
+
+/* latent.cu */
+size_t cuda_latent_work_bytes(const device *dev, const latent_args *args);
+void cuda_latent_attention(device *dev, const latent_args *args);
+
+/* delta.cu */
+size_t cuda_delta_scratch_bytes(const device *dev, const delta_shape *shape, int token_count);
+void cuda_gated_delta(device *dev, const delta_args *args);
+
 /* experts.cu */
 size_t cuda_experts_scratch_bytes(const device *dev, const experts_args *args);
 int cuda_expert_tilings(const device *dev, const experts_args *args, expert_tiling *tilings, int capacity);
@@ -64,11 +78,13 @@ void cuda_experts(device *dev, const experts_args *args);
 /* attention.cu */
 bool cuda_check_attention(const attention_shape *shape, stk_error *err);
 size_t cuda_attention_scratch_bytes(const device *dev, const attention_shape *shape);
+void cuda_attention(device *dev, const attention_args *args);
+
+/* attention_plan.cu */
 size_t cuda_attention_plan_bytes(const device *dev, const attention_shape *shape, int token_count,
                                  int sequence_count);
 void cuda_attention_plan(const device *dev, const attention_shape *shape, const attention_batch *batch,
                          void *plan);
-void cuda_attention(device *dev, const attention_args *args);
 
 /* sample.cu */
 void cuda_sample(device *dev, const sample_args *args);

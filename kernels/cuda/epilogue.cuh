@@ -32,6 +32,7 @@ struct epilogue {
     float soft_cap;
     float clip;
     activations output;
+    activations addends; /* from adapters, for each row of the weight; or null */
     /* The common activations are all x * sigmoid(x * (slope + bend * x * x)). */
     float slope = 0;
     float bend = 0;
@@ -42,7 +43,8 @@ struct epilogue {
         : width(output_width(*args.weight)), bias(args.bias), activation(args.activation),
           gated(args.weight->gated), accumulate(args.accumulate), scale(args.scale),
           row_scales(args.row_scales), soft_cap(args.soft_cap), clip(args.clip != 0 ? args.clip : INFINITY),
-          output(args.output)
+          output(args.output), addends{args.adapters.segment_count ? args.adapters.scratch : nullptr,
+                                       args.weight->type}
     {
         if (activation == ACTIVATION_SILU) {
             slope = 1;
@@ -65,6 +67,21 @@ struct epilogue {
             return {0, 0};
         return gated ? float2{bias[2 * expert * width + column], bias[(2 * expert + 1) * width + column]}
                      : float2{bias[expert * width + column], 0};
+    }
+
+    __device__ float addend(size_t index) const
+    {
+        uint32_t bits = __ldcg(static_cast<const uint16_t *>(addends.data) + index);
+        return (addends.type == DTYPE_BF16 ? unpack<bf16>(bits) : unpack<f16>(bits)).x;
+    }
+
+    /* The biases and any addends, for the row of the output that begins at `start`. */
+    __device__ float2 offsets(size_t start, int column) const
+    {
+        float2 sum = biases(column);
+        if (addends.data && gated)
+            return {sum.x + addend(2 * start + column), sum.y + addend(2 * start + width + column)};
+        return {addends.data ? sum.x + addend(start + column) : sum.x, sum.y};
     }
 
     __device__ float row_factor(int row) const

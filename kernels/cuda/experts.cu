@@ -204,10 +204,10 @@ static void run_grouped(device *dev, const experts_args *args, const experts_scr
 
     product_input input = prepare_input(dev, up, rounds_input(dev, args->up), scratch.rounded);
     up.row_count = down.row_count = pair_count;
-    launch_grouped_gemm(dev, up, input, {scratch.blocks, scratch.block_count, scratch.sorted_rows, nullptr},
-                        tiling);
+    (args->weighs_input ? up : down).row_scales = scratch.sorted_weights;
+    launch_grouped_gemm(dev, up, input,
+                        {scratch.blocks, scratch.block_count, scratch.sorted_rows, nullptr, true}, tiling);
     input = prepare_input(dev, down, rounds_input(dev, args->down), scratch.rounded);
-    down.row_scales = scratch.sorted_weights;
     if (!sums_apart(dev)) {
         launch_grouped_gemm(dev, down, input,
                             {scratch.blocks, scratch.block_count, nullptr, scratch.sorted_rows}, tiling);

@@ -20,6 +20,7 @@ struct row_groups {
     const int32_t *block_count;
     const int32_t *input_rows;  /* of each sorted row, or null if the input is sorted */
     const int32_t *output_rows; /* the same for the output */
+    bool scales_sums;           /* row_scales apply before the activation */
 };
 
 /* What the tensor cores are given. */

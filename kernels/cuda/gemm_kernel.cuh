@@ -335,6 +335,11 @@ struct gemm_block {
         }
         float totals[ROWS / 8][4] = {};
         float2 scales = multiply_narrowest<piece_end(0)>(work, totals);
+#pragma unroll
+        for (int i = 0; params.groups.scales_sums && i < NOTES; i++) {
+            input_scales[i] *= factors[i];
+            factors[i] = 1;
+        }
         sync_warpgroup(); /* the notes of the block before have been read */
 #pragma unroll
         for (int i = 0; i < NOTES; i++)

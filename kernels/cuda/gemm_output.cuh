@@ -78,10 +78,28 @@ __device__ inline void add_if(bool wanted, float2 *target, float2 pair)
 #endif
 }
 
+/* Scales the sums and adds the adapters' products to them. */
+template <int TILES>
+__device__ void take_addends(const epilogue &out, int row_count, int column, const row_note *notes,
+                             float2 scales, float (&sums)[TILES][4])
+{
+    int second = out.gated ? out.width : 1;
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++) {
+        if (i % 16 == 8 && i * 4 >= row_count)
+            return;
+        row_note note = notes[i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2];
+        size_t at = note.output_start * (out.gated ? 2 : 1) + column;
+        sums[i / 2][i % 2] = sums[i / 2][i % 2] * (scales.x * note.input_scale) + out.addend(at);
+        sums[i / 2][2 + i % 2] =
+            sums[i / 2][2 + i % 2] * (scales.y * note.input_scale) + out.addend(at + second);
+    }
+}
+
 /* `scales` are for the lane's two weight rows. */
 template <int TILES>
 __device__ void write_output(const epilogue &out, const row_block &rows, int tile, const row_note *notes,
-                             float2 scales, const float (&sums)[TILES][4])
+                             float2 scales, float (&sums)[TILES][4])
 {
     int g = threadIdx.x % WARP / 4;
     int column = out.gated ? tile * 8 + g : tile * TILE_ROWS + 2 * g;
@@ -90,12 +108,19 @@ __device__ void write_output(const epilogue &out, const row_block &rows, int til
     float2 biases = out.biases(column, rows.expert);
     if (!out.gated)
         biases.y = out.biases(column + 1, rows.expert).x;
+    float scaled_already = 0;
+    if (out.addends.data) {
+        take_addends(out, rows.row_count, column, notes, scales, sums);
+        scales = {0, 0};
+        scaled_already = 1;
+    }
     /* Some rows past the end are worked out too, so that only their stores depend on it. */
     auto visit = [&](int i, float first, float second, auto finish, auto store) {
         int row = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
         row_note note = notes[row];
-        auto value = finish(first * (scales.x * note.input_scale) + biases.x,
-                            second * (scales.y * note.input_scale) + biases.y, note.factor);
+        auto value =
+            finish(first * fmaf(scales.x, note.input_scale, scaled_already) + biases.x,
+                   second * fmaf(scales.y, note.input_scale, scaled_already) + biases.y, note.factor);
         store(note.output_start + column, value, row < rows.row_count);
     };
     auto each_row = [&](auto finish, auto store) {

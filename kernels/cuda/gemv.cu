@@ -46,6 +46,7 @@ struct gemv_params {
     norm_weights norm;
 
     routing_rule routing;
+    bool weighs_input;
     const float *logits;
     int expert_count;
     uint32_t *loads;
@@ -271,8 +272,10 @@ struct gemv_block {
 
     __device__ float2 biases(int row, int column) const
     {
-        if constexpr (WORK != work::expert_down)
-            return params.out.biases(column, WORK == work::dense ? 0 : choices[row].expert);
+        if constexpr (WORK == work::dense)
+            return params.out.offsets(static_cast<size_t>(row) * params.out.width, column);
+        if constexpr (WORK == work::expert_up)
+            return params.out.biases(column, choices[row].expert);
         float total = 0;
         int count = params.out.bias ? params.routing.chosen_count : 0;
         for (const expert_choice *choice = choices + row * count; choice < choices + (row + 1) * count;
@@ -317,6 +320,10 @@ struct gemv_block {
             for (int warp = 0; warp < CONSUMER_WARPS; warp++) {
                 total.x += exchange[warp * warp_floats + at];
                 total.y += exchange[warp * warp_floats + (at | 1)];
+            }
+            if (WORK == work::expert_up && params.weighs_input) {
+                total = {total.x * factor, total.y * factor};
+                factor = 1;
             }
             out.store(static_cast<size_t>(row) * row_width + column,
                       column < out.width ? out.finish(total.x, total.y, factor) : 0);
@@ -415,6 +422,7 @@ static gemv_params describe_experts(device *dev, const linear_args *args, const 
     gemv_params params = describe_product(dev, args);
     params.item_rows = 1;
     params.routing = experts->routing;
+    params.weighs_input = experts->weighs_input;
     params.logits = logits;
     params.expert_count = experts->router->rows;
     return params;

@@ -1,9 +1,11 @@
 /* The linear op. A few rows take one fused kernel. More take a kernel that prepares the input, and then our
  * own product if the weight is tiled, or else cuBLAS and an epilogue kernel. */
+#include "kernels/cuda/adapters.cuh"
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/entries.cuh"
 #include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/gemv.cuh"
+#include "kernels/cuda/norm.cuh"
 
 constexpr int FINISH_THREADS = 256;
 constexpr int FINISH_COLUMNS = 8; /* for each thread */
@@ -27,11 +29,13 @@ static __global__ void finish_kernel(finish_params params)
     int start = blockIdx.y * FINISH_THREADS * FINISH_COLUMNS;
     int end = min(start + FINISH_THREADS * FINISH_COLUMNS, out.width);
     float factor = out.row_factor(row);
+    bool one_by_one = out.width % 4 != 0 || out.output.type == DTYPE_F32;
     auto finish = [&](int column, float first, float second) {
-        float2 biases = out.biases(column);
+        float2 biases =
+            one_by_one ? out.offsets(static_cast<size_t>(row) * out.width, column) : out.biases(column);
         return out.finish(first + biases.x, second + biases.y, factor);
     };
-    if (out.width % 4 != 0 || out.output.type == DTYPE_F32) {
+    if (one_by_one) {
         for (int column = start + threadIdx.x; column < end; column += FINISH_THREADS)
             out.store(static_cast<size_t>(row) * out.width + column,
                       finish(column, sums[column], out.gated ? float(sums[out.width + column]) : 0));
@@ -44,6 +48,12 @@ static __global__ void finish_kernel(finish_params params)
         int column = start + (i * FINISH_THREADS + threadIdx.x) * 4;
         first[i] = column < end ? load4(sums + column) : splat(0);
         second[i] = column < end && out.gated ? load4(sums + out.width + column) : splat(0);
+        if (out.addends.data && column < end) {
+            const T *addends = static_cast<const T *>(out.addends.data) +
+                               static_cast<size_t>(row) * out.width * (out.gated ? 2 : 1);
+            first[i] = first[i] + load4(addends + column);
+            second[i] = second[i] + (out.gated ? load4(addends + out.width + column) : splat(0));
+        }
     }
 #pragma unroll
     for (int i = 0; i < FINISH_COLUMNS / 4; i++) {
@@ -111,11 +121,16 @@ static void multiply_and_finish(device *dev, const linear_args &args, int first_
     });
 }
 
+/* Whether the output is a multiple of the sums and the bias. */
+static bool ends_plainly(const linear_args &args)
+{
+    return args.activation == ACTIVATION_NONE && !args.weight->gated && args.soft_cap == 0 && args.clip == 0;
+}
+
 static void multiply_by_blas(device *dev, const linear_args &args)
 {
     const matrix *weight = args.weight;
-    if (!args.bias && args.activation == ACTIVATION_NONE && !weight->gated && args.soft_cap == 0 &&
-        args.clip == 0 && !args.row_scales) {
+    if (ends_plainly(args) && !args.bias && !args.row_scales) {
         blas_multiply(dev,
                       {args.row_count, args.input.data, weight, args.scale, args.accumulate, args.output});
     } else if (!weight->gated && !args.accumulate) {
@@ -129,9 +144,8 @@ static void multiply_by_blas(device *dev, const linear_args &args)
     }
 }
 
-void cuda_linear(device *dev, const linear_args *given)
+static void multiply(device *dev, linear_args args)
 {
-    linear_args args = *given;
     bool few = !dev->deterministic && args.row_count <= GEMV_MAX_ROWS;
     if (few && args.norm.kind != NORM_NONE && !args.weight->column_order && gemv_fuses_norm(&args)) {
         launch_gemv(dev, &args);
@@ -147,4 +161,30 @@ void cuda_linear(device *dev, const linear_args *given)
         launch_dense_gemm(dev, args, input);
     else
         multiply_by_blas(dev, args);
+}
+
+void cuda_linear(device *dev, const linear_args *given)
+{
+    linear_args args = *given;
+    if (args.adapters.segment_count == 0) {
+        multiply(dev, args);
+        return;
+    }
+    adapter_scratch scratch(args.weight, args.row_count, args.adapters.most_rank, args.adapters.scratch);
+    if (args.input.type == DTYPE_F32) {
+        launch_input_norm(dev, &args, scratch.input);
+        args.input = {scratch.input, args.weight->type};
+        args.input_rows = nullptr;
+        args.norm.kind = NORM_NONE;
+    }
+    launch_shrink(dev, args, scratch);
+    if (ends_plainly(args)) {
+        linear_args base = args;
+        base.adapters = {};
+        multiply(dev, base);
+        launch_expand(dev, args, scratch, true);
+    } else {
+        launch_expand(dev, args, scratch, false);
+        multiply(dev, args);
+    }
 }

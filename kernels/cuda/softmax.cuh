@@ -9,7 +9,7 @@ struct running_softmax {
     float total[2] = {};                       /* this lane's share */
     int last_key[2];                           /* that each row sees */
     int first_key[2];
-    float scale;
+    float scale[2];
     float cap_scale;
 
     /* `row` is the first of the lane's two in the item. Of the warps that share a row, one `takes_sink`. */
@@ -21,7 +21,11 @@ struct running_softmax {
             int own_row = min(row + 8 * half, item.row_count - 1);
             int position = params.position(item, own_row);
             last_key[half] = min(params.last_visible(item, own_row), item.key_end - 1);
-            first_key[half] = args.shape.window ? position - args.shape.window + 1 : 0;
+            first_key[half] = first_visible(args.shape, position);
+            scale[half] = LOG2_E * (args.soft_cap != 0 ? args.soft_cap : args.scale);
+            if (args.query_scales)
+                scale[half] *=
+                    args.query_scales[item.first_token + (item.first_row + own_row) / params.group];
             if (args.sinks && takes_sink) {
                 highest[half] =
                     LOG2_E *
@@ -30,7 +34,6 @@ struct running_softmax {
             }
         }
         cap_scale = args.soft_cap != 0 ? args.scale / args.soft_cap : 0;
-        scale = LOG2_E * (args.soft_cap != 0 ? args.soft_cap : args.scale);
     }
 
     /* Turns the scores of the keys from `key` on into weights. `rescale` is for what has been summed so far.
@@ -57,7 +60,7 @@ struct running_softmax {
 #pragma unroll
             for (int tile = 0; tile < TILES; tile++)
                 top = fmaxf(top, fmaxf(scores[tile][2 * half], scores[tile][2 * half + 1]));
-            top = fmaxf(highest[half], lanes_max<4>(top) * scale);
+            top = fmaxf(highest[half], lanes_max<4>(top) * scale[half]);
             float shift = top == -INFINITY ? 0 : top;
             rescale[half] = fast_exp2(highest[half] - shift);
             highest[half] = top;
@@ -65,7 +68,7 @@ struct running_softmax {
 #pragma unroll
             for (int i = 0; i < TILES * 2; i++) {
                 float &score = scores[i / 2][2 * half + i % 2];
-                score = fast_exp2(score * scale - shift);
+                score = fast_exp2(score * scale[half] - shift);
                 sum += score;
             }
             total[half] = total[half] * rescale[half] + sum;

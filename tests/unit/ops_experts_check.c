@@ -123,6 +123,7 @@ static void work_out_rows(ops_rig *rig, expert_layer *self)
     test_input up_input = test_input_allocate(rig, &self->up);
     test_input down_input = test_input_allocate(rig, &self->down);
     double *normed = rig_host(rig, hidden_size * sizeof *normed);
+    double *weighed = rig_host(rig, hidden_size * sizeof *weighed);
     double *inner = rig_host(rig, 2 * sizeof *inner * cases->width);
     down_input.inherited = inner + cases->width;
     for (int row = 0; row < cases->distinct_rows; row++) {
@@ -140,10 +141,12 @@ static void work_out_rows(ops_rig *rig, expert_layer *self)
             if (route(self, &router_input, routed) || ties)
                 break;
         }
-        test_input_prepare(rig, &self->up, &up_input, normed, false);
         estimate *result = self->results + (size_t)row * hidden_size;
         for (int rank = 0; rank < cases->routing.chosen_count; rank++) {
             int expert = routed->experts[rank];
+            for (int i = 0; i < hidden_size; i++)
+                weighed[i] = normed[i] * (cases->weighs_input ? routed->weights[rank] : 1);
+            test_input_prepare(rig, &self->up, &up_input, weighed, false);
             for (int i = 0; i < cases->width; i++) {
                 estimate value = reference_activated(&self->up, &up_input, self->up_bias, cases->activation,
                                                      expert * self->up.weight.rows, i);
@@ -154,7 +157,7 @@ static void work_out_rows(ops_rig *rig, expert_layer *self)
             for (int i = 0; i < hidden_size; i++) {
                 estimate term =
                     reference_dot(&self->down, &down_input, self->down_bias, expert * hidden_size + i);
-                double weight = routed->weights[rank];
+                double weight = cases->weighs_input ? 1 : routed->weights[rank];
                 result[i].value += weight * term.value;
                 result[i].error =
                     hypot(result[i].error, weight * (term.error + routed->relative_error * fabs(term.value)));
@@ -188,6 +191,7 @@ static void load_layer(ops_rig *rig, expert_layer *self)
     *args = (experts_args){.norm = self->norm.device,
                            .router = &self->router.weight,
                            .routing = cases->routing,
+                           .weighs_input = cases->weighs_input,
                            .up = &self->up.weight,
                            .activation = cases->activation,
                            .down = &self->down.weight};

@@ -15,6 +15,7 @@ typedef struct {
     activation_kind activation;
     bool has_choice_bias;
     bool has_biases;
+    bool weighs_input;
     bool has_broken_row;         /* one row of the input is NaN, and must harm no other */
     int distinct_rows;           /* the reference works out so many, and a batch repeats them */
     const int *row_counts;       /* ended by 0 */

@@ -36,6 +36,7 @@ typedef struct {
     dtype type;
     bool fp8_cache;
     bool has_sinks;
+    bool scales_queries;
     int span;   /* runs of so many positions attend both ways, as far as the step has them; or 0 */
     int shared; /* positions, in whole blocks, that the sequences with longer histories take from the first */
 } attention_variant;
@@ -79,6 +80,11 @@ static void prepare_head(const attention_run *run, const norm_weights *norm, int
     }
 }
 
+static float query_scale(const attention_run *run, int position)
+{
+    return run->how.scales_queries ? 0.5f + 0.2f * (float)(position % 4) : 1;
+}
+
 static int last_visible(const attention_run *run, int position, int context_length)
 {
     return run->how.span ? MIN(ROUND_UP(position + 1, run->how.span), context_length) - 1 : position;
@@ -93,6 +99,8 @@ static void check_head(ops_rig *rig, const attention_run *run, const sequence_st
     double query[MAX_HEAD_SIZE];
     prepare_head(run, &run->query_norm.host, sequence->start + position, head, query);
     int first = shape->window ? MAX(position + 1 - shape->window, 0) : 0;
+    if (shape->chunked)
+        first = position / shape->window * shape->window;
     double total = run->sinks ? exp((double)run->sinks[head]) : 0;
     double squares = 0;
     double expected[MAX_HEAD_SIZE] = {0};
@@ -103,7 +111,7 @@ static void check_head(ops_rig *rig, const attention_run *run, const sequence_st
             run->qkv + row * run->row_width + (shape->head_count + shape->kv_head_count + kv_head) * size;
         double score = 0;
         for (size_t i = 0; i < size; i++)
-            score += query[i] * key[i] * run->args.scale;
+            score += query[i] * key[i] * run->args.scale * query_scale(run, position);
         double weight =
             exp(run->args.soft_cap ? run->args.soft_cap * tanh(score / run->args.soft_cap) : score);
         total += weight;
@@ -168,11 +176,14 @@ static const float *launch(ops_rig *rig, const attention_run *run, const attenti
     size_t angle_width = 2 * (size_t)args.rope_pair_count;
     float *qkv = rig_random(rig, tokens * run->row_width, 1, DTYPE_F32);
     float *angles = rig_host(rig, tokens * angle_width * sizeof *angles);
+    float *scales = rig_host(rig, tokens * sizeof *scales);
     for (int i = 0; i < batch->sequence_count; i++) {
         const sequence_state *sequence = &run->sequences[owners[i]];
         size_t source = (size_t)sequence->start + sequence->computed;
         size_t row = (size_t)batch->query_starts[i];
         size_t count = sequence->length ? batch->query_starts[i + 1] - row : 0;
+        for (size_t j = 0; j < count; j++)
+            scales[row + j] = query_scale(run, sequence->computed + (int)j);
         memcpy(qkv + row * run->row_width, run->qkv + source * run->row_width,
                count * run->row_width * sizeof *qkv);
         memcpy(angles + row * angle_width, run->angles + source * angle_width,
@@ -196,6 +207,7 @@ static const float *launch(ops_rig *rig, const attention_run *run, const attenti
     args.batch.blocks = rig_put(rig, batch->blocks, (size_t)(run->block_count + 1) * sizeof(int32_t));
     if (batch->last_visible)
         args.batch.last_visible = rig_put(rig, batch->last_visible, tokens * sizeof(int32_t));
+    args.query_scales = run->how.scales_queries ? rig_put(rig, scales, tokens * sizeof *scales) : NULL;
     args.qkv = (activations){rig_put_floats(rig, qkv, tokens * run->row_width, type), type};
     args.rope_table = angle_width ? rig_put(rig, angles, tokens * angle_width * sizeof *angles) : NULL;
     args.output = (activations){rig_filled(rig, output_count * dtype_bytes(type), RIG_POISON), type};
@@ -363,7 +375,7 @@ static void check_batch_invariance(ops_rig *rig)
     static const sequence_spec alone[] = {{520, 1}, {0, 0}};
     static const sequence_spec among_others[] = {{77, 444}, {-1, 1}, {-1, 1}, {-1, 1},
                                                  {-1, 1},   {-1, 1}, {0, 0}};
-    attention_case spec = {{4, 2, 16, 300, 16, 0}, 8, true, 0, alone};
+    attention_case spec = {{4, 2, 16, 300, .block_size = 16}, 8, true, 0, alone};
     uint64_t draws = rig->draws;
     dtype type = rig->is_gpu ? DTYPE_BF16 : DTYPE_F32;
     uint64_t expected = check_case(rig, &spec, type);
@@ -378,11 +390,15 @@ static void awkward_cases(ops_rig *rig)
     static const sequence_spec across_segments[] = {{250, 9}, {-1, 1}, {0, 0}};
     static const sequence_spec windowed[] = {{270, 3}, {3, 45}, {0, 0}};
     static const attention_case cases[] = {
-        {{3, 1, 64, 0, 16, 0}, 32, false, 0, mixed},    {{2, 2, 16, 0, 32, 0}, 0, false, 0, mixed},
-        {{4, 2, 32, 21, 16, 0}, 8, true, 3, mixed},     {{7, 1, 6, 5, 1, 0}, 3, true, 0, mixed},
-        {{2, 1, 20, 1, 4, 0}, 5, false, 0, mixed},      {{1, 1, 80, 0, 128, 0}, 40, true, 0, mixed},
-        {{17, 1, 16, 0, 16, 0}, 8, false, 0, mixed},    {{2, 1, 16, 0, 16, 0}, 8, false, 0, across_segments},
-        {{5, 1, 16, 40, 16, 0}, 8, false, 2, windowed},
+        {{3, 1, 64, 0, .block_size = 16}, 32, false, 0, mixed},
+        {{2, 2, 16, 0, .block_size = 32}, 0, false, 0, mixed},
+        {{4, 2, 32, 21, .block_size = 16}, 8, true, 3, mixed},
+        {{7, 1, 6, 5, .block_size = 1}, 3, true, 0, mixed},
+        {{2, 1, 20, 1, .block_size = 4}, 5, false, 0, mixed},
+        {{1, 1, 80, 0, .block_size = 128}, 40, true, 0, mixed},
+        {{17, 1, 16, 0, .block_size = 16}, 8, false, 0, mixed},
+        {{2, 1, 16, 0, .block_size = 16}, 8, false, 0, across_segments},
+        {{5, 1, 16, 40, .block_size = 16}, 8, false, 2, windowed},
     };
     for (dtype type = DTYPE_F32; type <= DTYPE_F16; type++)
         for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -401,20 +417,20 @@ static void real_cases(ops_rig *rig)
     for (int i = 0; i < MAX_SEQUENCES - 1; i++)
         many[i] = (sequence_spec){i < 64 ? (int)rig_draw(rig, 300) : -1, 1};
     const attention_case cases[] = {
-        {{32, 8, 128, 0, 16, 0}, 64, false, 0, alone},
-        {{32, 8, 128, 0, 16, 0}, 64, false, 0, long_mixed},
-        {{32, 8, 128, 0, 16, 0}, 64, true, 0, many},
-        {{32, 8, 128, 1000, 64, 0}, 64, false, 0, long_mixed},
-        {{32, 4, 128, 0, 32, 0}, 64, true, 0, medium},
-        {{28, 4, 128, 0, 16, 0}, 64, false, 0, medium},
-        {{9, 3, 64, 0, 16, 0}, 32, false, 0, long_mixed},
-        {{14, 2, 64, 0, 16, 0}, 32, false, 0, many},
-        {{12, 12, 64, 0, 16, 0}, 0, false, 0, medium},
-        {{8, 8, 96, 511, 16, 0}, 48, false, 0, medium},
-        {{24, 8, 128, 0, 256, 0}, 48, false, 0, medium},
-        {{8, 4, 256, 0, 16, 0}, 128, false, 4, medium},
-        {{4, 1, 256, 512, 16, 0}, 128, true, 0, alone},
-        {{4, 1, 256, 512, 16, 0}, 128, true, 0, medium},
+        {{32, 8, 128, 0, .block_size = 16}, 64, false, 0, alone},
+        {{32, 8, 128, 0, .block_size = 16}, 64, false, 0, long_mixed},
+        {{32, 8, 128, 0, .block_size = 16}, 64, true, 0, many},
+        {{32, 8, 128, 1000, .block_size = 64}, 64, false, 0, long_mixed},
+        {{32, 4, 128, 0, .block_size = 32}, 64, true, 0, medium},
+        {{28, 4, 128, 0, .block_size = 16}, 64, false, 0, medium},
+        {{9, 3, 64, 0, .block_size = 16}, 32, false, 0, long_mixed},
+        {{14, 2, 64, 0, .block_size = 16}, 32, false, 0, many},
+        {{12, 12, 64, 0, .block_size = 16}, 0, false, 0, medium},
+        {{8, 8, 96, 511, .block_size = 16}, 48, false, 0, medium},
+        {{24, 8, 128, 0, .block_size = 256}, 48, false, 0, medium},
+        {{8, 4, 256, 0, .block_size = 16}, 128, false, 4, medium},
+        {{4, 1, 256, 512, .block_size = 16}, 128, true, 0, alone},
+        {{4, 1, 256, 512, .block_size = 16}, 128, true, 0, medium},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         check_case(rig, &cases[i], DTYPE_BF16);
@@ -423,22 +439,22 @@ static void real_cases(ops_rig *rig)
     }
 }
 
-/* Sinks, an FP8 cache, and both. */
+/* Sinks, an FP8 cache, and both; then chunks and scaled queries. */
 static void variant_cases(ops_rig *rig)
 {
     static const sequence_spec mixed[] = {{0, 1}, {15, 1}, {17, 37}, {63, 2}, {-1, 1}, {0, 0}};
     static const sequence_spec across_segments[] = {{260, 2}, {0, 0}};
     static const sequence_spec long_mixed[] = {{4000, 1}, {900, 300}, {0, 129}, {2047, 4}, {-1, 1}, {0, 0}};
     static const attention_case cases[] = {
-        {{2, 1, 64, 0, 16, 0}, 0, false, 0, mixed},
-        {{4, 2, 32, 21, 16, 0}, 16, true, 0, mixed},
-        {{3, 1, 6, 5, 1, 0}, 0, false, 0, mixed},
-        {{2, 1, 16, 0, 16, 0}, 0, false, 0, across_segments},
+        {{2, 1, 64, 0, .block_size = 16}, 0, false, 0, mixed},
+        {{4, 2, 32, 21, .block_size = 16}, 16, true, 0, mixed},
+        {{3, 1, 6, 5, .block_size = 1}, 0, false, 0, mixed},
+        {{2, 1, 16, 0, .block_size = 16}, 0, false, 0, across_segments},
         /* The rest are for the GPU. */
-        {{32, 8, 128, 0, 16, 0}, 0, false, 0, long_mixed},
-        {{32, 4, 128, 0, 32, 0}, 64, true, 0, long_mixed},
-        {{64, 8, 64, 128, 16, 0}, 32, false, 0, long_mixed},
-        {{8, 4, 256, 0, 16, 0}, 0, false, 4, mixed},
+        {{32, 8, 128, 0, .block_size = 16}, 0, false, 0, long_mixed},
+        {{32, 4, 128, 0, .block_size = 32}, 64, true, 0, long_mixed},
+        {{64, 8, 64, 128, .block_size = 16}, 32, false, 0, long_mixed},
+        {{8, 4, 256, 0, .block_size = 16}, 0, false, 4, mixed},
     };
     for (size_t i = 0; i < (rig->is_gpu ? COUNT_OF(cases) : 4); i++) {
         dtype type = i % 4 == 3 ? DTYPE_F16 : DTYPE_BF16;
@@ -446,6 +462,8 @@ static void variant_cases(ops_rig *rig)
         check_variant(rig, &cases[i],
                       (attention_variant){.type = type, .fp8_cache = true, .has_sinks = i % 2});
     }
+    attention_case chunked = {{10, 2, 16, 24, .block_size = 16, .chunked = true}, 8, true, 0, mixed};
+    check_variant(rig, &chunked, (attention_variant){.type = DTYPE_BF16, .scales_queries = true});
 }
 
 /* Images within a prompt, and whole sequences as encoders have them. */
@@ -454,12 +472,12 @@ static void span_cases(ops_rig *rig)
     static const sequence_spec mixed[] = {{0, 1}, {3, 7}, {17, 37}, {0, 140}, {-1, 1}, {0, 0}};
     static const sequence_spec tiles[] = {{0, 1024}, {0, 729}, {0, 5}, {0, 0}};
     static const attention_case cases[] = {
-        {{2, 2, 32, 0, 16, 0}, 0, false, 0, mixed},
-        {{4, 2, 72, 21, 16, 0}, 16, true, 0, mixed},
+        {{2, 2, 32, 0, .block_size = 16}, 0, false, 0, mixed},
+        {{4, 2, 72, 21, .block_size = 16}, 16, true, 0, mixed},
         /* The rest are for the GPU. */
-        {{12, 12, 64, 0, 16, 0}, 0, false, 0, tiles},
-        {{16, 16, 80, 0, 64, 0}, 40, false, 0, tiles},
-        {{8, 4, 256, 512, 16, 0}, 128, true, 0, tiles},
+        {{12, 12, 64, 0, .block_size = 16}, 0, false, 0, tiles},
+        {{16, 16, 80, 0, .block_size = 64}, 40, false, 0, tiles},
+        {{8, 4, 256, 512, .block_size = 16}, 128, true, 0, tiles},
     };
     for (size_t i = 0; i < (rig->is_gpu ? COUNT_OF(cases) : 2); i++) {
         check_variant(rig, &cases[i], (attention_variant){.type = DTYPE_BF16, .span = 30});
@@ -482,7 +500,7 @@ static void prefix_cases(ops_rig *rig)
     sharing[count / 2].history = 40;
     sharing[count - 2].added = 9;
     sharing[count - 1].history = -1;
-    attention_case spec = {{40, 8, rig->is_gpu ? 64 : 8, 0, 16, 0}, 4, false, 0, sharing};
+    attention_case spec = {{40, 8, rig->is_gpu ? 64 : 8, 0, .block_size = 16}, 4, false, 0, sharing};
     check_variant(rig, &spec, (attention_variant){.type = DTYPE_BF16, .has_sinks = true, .shared = SHARED});
     if (rig->is_gpu)
         check_variant(rig, &spec,

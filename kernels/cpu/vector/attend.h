@@ -33,6 +33,7 @@ INLINE void stage_as(dtype type, const attention_tile *tile, int base, int start
 {
     const int block_size = tile->args->shape.block_size;
     const int head_size = tile->args->shape.head_size;
+    const int latent_size = tile->args->shape.latent_size;
     const int padded_size = tile->padded_size;
     const size_t bytes = dtype_bytes(type);
     const int stage_end = MIN(end, base + STAGE_POSITIONS);
@@ -47,7 +48,10 @@ INLINE void stage_as(dtype type, const attention_tile *tile, int base, int start
             stage_row(type, keys + i * STAGE_POSITIONS, head + (i * block_size + offset) * bytes, count,
                       ahead);
         float *values = tile->values + (position - base) * padded_size;
-        for (int i = 0; i < count; i++)
+        for (int element = 0; element < latent_size; element++)
+            for (int i = 0; i < count; i++)
+                values[i * padded_size + element] = keys[element * STAGE_POSITIONS + i];
+        for (int i = 0; i < count && !latent_size; i++)
             stage_row(type, values + i * padded_size, head + (block_size + offset + i) * head_size * bytes,
                       head_size, ahead);
         position += count;
@@ -138,7 +142,7 @@ static void weigh_row(const attention_tile *tile, int row, int start, int end, c
         return;
     }
     float cap = tile->args->soft_cap;
-    float scale = tile->args->scale;
+    float scale = tile->args->scale * (tile->query_scales ? tile->query_scales[row / tile->group_size] : 1);
     for (int i = 0; i < STAGE_POSITIONS; i += LANES) {
         vector score = load(scores + i) * scale;
         store(scores + i, cap != 0 ? soft_cap(score, cap) : score);
@@ -186,9 +190,9 @@ static void attend(const attention_tile *tile, int start, int end, const softmax
         multiply_small(scoring, tile->row_count, first, last);
         for (int row = 0; row < tile->row_count; row++) {
             int token = row / tile->group_size;
-            int own_end = tile->query_position + token + 1 - base;
-            int seen_start = shape->window ? MAX(own_end - shape->window, first) : first;
-            int seen_end = tile->last_visible ? tile->last_visible[token] + 1 - base : own_end;
+            int position = tile->query_position + token;
+            int seen_start = MAX(first_visible(shape, position) - base, first);
+            int seen_end = (tile->last_visible ? tile->last_visible[token] : position) + 1 - base;
             weigh_row(tile, row, seen_start, MIN(seen_end, last), state);
         }
         small_product mixing = {.left = tile->scores + first,
@@ -198,7 +202,7 @@ static void attend(const attention_tile *tile, int start, int end, const softmax
                                 .depth = last - first,
                                 .accumulate = true,
                                 .result = state->values};
-        multiply_small(mixing, tile->row_count, 0, shape->head_size);
+        multiply_small(mixing, tile->row_count, 0, value_size(shape));
     }
 }
 

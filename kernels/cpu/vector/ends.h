@@ -62,12 +62,21 @@ static void finish(const product *job, const vector *sums, int first_row, int ro
         args->bias && gated ? load_some(args->bias + job->output_width + column, count, 0) : splat(0);
     float *output = (float *)args->output.data + (size_t)first_row * job->output_width + column;
     for (int row = 0; row < row_count; row++, sums += 2, output += job->output_width) {
-        vector value = activate(args->activation, sums[0] + bias);
+        float row_scale = args->row_scales ? args->row_scales[first_row + row] : 1;
+        float sum_scale = job->scales_sums ? row_scale : 1;
+        const float *addends = args->adapters.segment_count
+                                   ? (const float *)args->adapters.scratch +
+                                         (size_t)(first_row + row) * args->weight->rows + column
+                                   : NULL;
+        vector value = sums[0] * sum_scale + (addends ? bias + load_some(addends, count, 0) : bias);
+        value = activate(args->activation, value);
         if (gated) {
-            vector factor = sums[1] + gated_bias;
+            vector factor = sums[1] * sum_scale + gated_bias;
+            if (addends)
+                factor += load_some(addends + job->output_width, count, 0);
             value *= args->activation == ACTIVATION_CLAMPED ? clip(factor, CLAMPED_LIMIT) + 1 : factor;
         }
-        value *= args->row_scales ? args->scale * args->row_scales[first_row + row] : args->scale;
+        value *= job->scales_sums ? args->scale : args->scale * row_scale;
         if (args->soft_cap != 0)
             value = soft_cap(value, args->soft_cap);
         if (args->clip != 0)

@@ -4,7 +4,9 @@
 #ifndef STOKER_KERNELS_CPU_VECTOR_KERNELS_H
 #define STOKER_KERNELS_CPU_VECTOR_KERNELS_H
 
+#include "kernels/cpu/vector/adapt.h"
 #include "kernels/cpu/vector/attend.h"
+#include "kernels/cpu/vector/delta.h"
 #include "kernels/cpu/vector/integer.h"
 #include "kernels/cpu/vector/product.h"
 
@@ -13,8 +15,9 @@
         .name = (set_name), .lanes = LANES, .tile_rows = TILE_ROWS, .rounded_tile_rows = INTEGER_ROWS,       \
         .widens_bytes = WIDENS_BYTES, .normalize = normalize, .rotate = rotate, .blend = blend,              \
         .pack = pack, .multiply = multiply, .pack_rounded = pack_rounded,                                    \
-        .multiply_rounded = multiply_rounded, .attend = attend, .maximum = row_maximum,                      \
-        .exponentiate = exponentiate, .stream = stream                                                       \
+        .multiply_rounded = multiply_rounded, .attend = attend, .adapt = adapt,                              \
+        .advance_delta = advance_delta, .gate = gate, .maximum = row_maximum, .exponentiate = exponentiate,  \
+        .stream = stream                                                                                     \
     }
 
 #endif

@@ -1,0 +1,299 @@
+/* The gated delta op, as three kernels: the convolution, the recurrence, and the norm with its gate. A state
+ * is the heads' [value][key], and then the last inputs of the convolution, as [row][channel]. Decoding is
+ * bound by reading and writing the states, and a prompt by the latency of each token's turn. */
+#include "kernels/cuda/entries.cuh"
+#include "kernels/cuda/epilogue.cuh"
+
+constexpr int THREADS = 128;
+constexpr int WARPS = THREADS / WARP;
+constexpr int KEY_LANES = 8;
+constexpr int LANE_RUNS = MAX_DELTA_HEAD_SIZE / KEY_LANES / 4;
+constexpr int LANE_COLUMNS = 2;
+constexpr int BLOCK_COLUMNS = THREADS / KEY_LANES * LANE_COLUMNS;
+constexpr int MAX_REMEMBERED = MAX_CONVOLUTION_WIDTH - 1;
+static_assert(MAX_DELTA_HEAD_SIZE == 4 * WARP);
+
+struct delta_params {
+    delta_args args;
+    int channels;
+    int row_width;
+    /* The scratch. */
+    float *convolved; /* [row][channel]; the recurrence leaves its results in place of the values */
+    float2 *rates;    /* [row][value head]: the decay and the strength */
+
+    __device__ int key_width() const
+    {
+        return args.shape.key_head_count * args.shape.key_size;
+    }
+
+    /* The part for a value head, or past the last, for the convolution. */
+    __device__ float *state_part(int state, int head) const
+    {
+        return reinterpret_cast<float *>(static_cast<char *>(args.states) + state * args.state_stride_bytes) +
+               head * args.shape.key_size * args.shape.value_size;
+    }
+
+    template <class T>
+    __device__ const T *input(int row) const
+    {
+        return static_cast<const T *>(args.input.data) + static_cast<size_t>(row) * row_width;
+    }
+};
+
+static __device__ int sequence_of(const delta_args &args, int row)
+{
+    if (args.token_count == args.sequence_count)
+        return row;
+    int low = 0;
+    for (int high = args.sequence_count; high - low > 1;) {
+        int middle = (low + high) / 2;
+        (args.query_starts[middle] <= row ? low : high) = middle;
+    }
+    return low;
+}
+
+/* A warp takes one head of one row: a query's, a key's or a value's. */
+template <class T>
+static __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_constant__ delta_params params)
+{
+    const delta_args &args = params.args;
+    const delta_shape &shape = args.shape;
+    int row = blockIdx.x;
+    int head = blockIdx.y * WARPS + threadIdx.x / WARP;
+    int value_head = head - 2 * shape.key_head_count;
+    int sequence = sequence_of(args, row);
+    int earlier_rows = row - args.query_starts[sequence];
+    int state = args.initial_states[sequence];
+    int element = threadIdx.x % WARP * 4;
+    int channel = element + (value_head < 0 ? head * shape.key_size
+                                            : 2 * params.key_width() + value_head * shape.value_size);
+    bool exists = element < (value_head < 0 ? shape.key_size : shape.value_size);
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    if (value_head >= shape.value_head_count)
+        return;
+
+    int remembered = shape.convolution_width - 1;
+    float4 sum = splat(0);
+#pragma unroll
+    for (int back = 0; back < MAX_CONVOLUTION_WIDTH; back++) {
+        if (!exists || back > remembered)
+            continue;
+        float4 values = splat(0);
+        if (back <= earlier_rows)
+            values = load4(params.input<T>(row - back) + channel);
+        else if (state != NO_INDEX)
+            values = load4(params.state_part(state, shape.value_head_count) +
+                           (remembered + earlier_rows - back) * params.channels + channel);
+        const float *weights = args.convolution + channel * shape.convolution_width + remembered - back;
+        int step = shape.convolution_width;
+        sum = sum + values * float4{weights[0], weights[step], weights[2 * step], weights[3 * step]};
+    }
+    sum = sum * float4{sigmoid(sum.x), sigmoid(sum.y), sigmoid(sum.z), sigmoid(sum.w)};
+    if (value_head < 0)
+        sum = sum * splat(rsqrtf((lanes_sum(sum_of(sum * sum)) + 1e-6f) *
+                                 (head < shape.key_head_count ? shape.key_size : 1)));
+    if (exists)
+        store4(params.convolved + static_cast<size_t>(row) * params.channels + channel, sum);
+    if (value_head >= 0 && element == 0) {
+        const T *gates = params.input<T>(row) + params.row_width - 2 * shape.value_head_count + value_head;
+        float step = float(__ldcg(gates + shape.value_head_count)) + args.step_biases[value_head];
+        step = fmaxf(step, 0) + log1pf(expf(-fabsf(step)));
+        params.rates[row * shape.value_head_count + value_head] = {
+            expf(-expf(args.decay_logs[value_head]) * step), sigmoid(__ldcg(gates))};
+    }
+}
+
+/* The blocks of a sequence share out its channels. */
+template <class T>
+static __device__ void save_inputs(const delta_params &params, int first_row, int end_row, int state)
+{
+    const delta_args &args = params.args;
+    int remembered = args.shape.convolution_width - 1;
+    int block = blockIdx.y * gridDim.z + blockIdx.z;
+    for (int channel = block * THREADS + threadIdx.x; channel < params.channels;
+         channel += gridDim.y * gridDim.z * THREADS) {
+        auto memory = [&](int of_state) {
+            return params.state_part(of_state, args.shape.value_head_count) + channel;
+        };
+        float before[MAX_REMEMBERED];
+        for (int i = 0; i < MAX_REMEMBERED; i++)
+            before[i] = state != NO_INDEX && i < remembered ? __ldcg(memory(state) + i * params.channels) : 0;
+        for (int row = first_row; row < end_row; row++) {
+            int saved = args.saved_states[row];
+            for (int i = 0; saved != NO_INDEX && i < remembered; i++) {
+                int from = row + 1 - remembered + i;
+                int old = from - first_row + remembered;
+                memory(saved)[i * params.channels] = from >= first_row
+                                                         ? float(__ldcg(params.input<T>(from) + channel))
+                                                     : old == 1 ? before[1]
+                                                                : before[2];
+            }
+        }
+    }
+}
+
+/* What a lane needs of one row. */
+struct delta_row {
+    float4 queries[LANE_RUNS];
+    float4 keys[LANE_RUNS];
+    float2 values;
+    float2 rates;
+    int saved_state;
+};
+
+/* A lane holds two columns of a head's state, for every eighth run of four keys. */
+struct delta_lane {
+    const delta_params &params;
+    int head;
+    int column;
+    float4 state[LANE_COLUMNS][LANE_RUNS] = {};
+
+    static __device__ int key_of(int run)
+    {
+        return (run * KEY_LANES + threadIdx.x % KEY_LANES) * 4;
+    }
+
+    __device__ bool exists() const
+    {
+        return column < params.args.shape.value_size;
+    }
+
+    __device__ float *values_of(int row) const
+    {
+        return params.convolved + static_cast<size_t>(row) * params.channels + 2 * params.key_width() +
+               head * params.args.shape.value_size + column;
+    }
+
+    template <class Visit>
+    __device__ void for_each_run(int stored, Visit visit)
+    {
+        int key_size = params.args.shape.key_size;
+        float *start = params.state_part(stored, head) + column * key_size;
+#pragma unroll
+        for (int i = 0; i < LANE_COLUMNS * LANE_RUNS; i++)
+            if (exists() && key_of(i % LANE_RUNS) < key_size)
+                visit(start + i / LANE_RUNS * key_size + key_of(i % LANE_RUNS),
+                      state[i / LANE_RUNS][i % LANE_RUNS]);
+    }
+
+    __device__ delta_row read(int row) const
+    {
+        const delta_shape &shape = params.args.shape;
+        const float *query = params.convolved + static_cast<size_t>(row) * params.channels +
+                             head / (shape.value_head_count / shape.key_head_count) * shape.key_size;
+        delta_row loaded;
+#pragma unroll
+        for (int run = 0; run < LANE_RUNS; run++) {
+            bool inside = key_of(run) < shape.key_size;
+            loaded.queries[run] = inside ? load4(query + key_of(run)) : splat(0);
+            loaded.keys[run] = inside ? load4(query + params.key_width() + key_of(run)) : splat(0);
+        }
+        loaded.values = exists() ? __ldcg(reinterpret_cast<const float2 *>(values_of(row))) : float2{};
+        loaded.rates = __ldcg(params.rates + row * shape.value_head_count + head);
+        loaded.saved_state = params.args.saved_states[row];
+        return loaded;
+    }
+
+    __device__ float dot(int which, const float4 (&factors)[LANE_RUNS]) const
+    {
+        float4 sum = state[which][0] * factors[0];
+#pragma unroll
+        for (int run = 1; run < LANE_RUNS; run++)
+            sum = sum + state[which][run] * factors[run];
+        return lanes_sum<KEY_LANES>(sum_of(sum));
+    }
+
+    __device__ void advance(int row, const delta_row &now)
+    {
+        float results[LANE_COLUMNS];
+#pragma unroll
+        for (int i = 0; i < LANE_COLUMNS; i++) {
+            float change = ((i ? now.values.y : now.values.x) - dot(i, now.keys) * now.rates.x) * now.rates.y;
+#pragma unroll
+            for (int run = 0; run < LANE_RUNS; run++)
+                state[i][run] = state[i][run] * splat(now.rates.x) + now.keys[run] * splat(change);
+            results[i] = dot(i, now.queries);
+        }
+        if (exists() && threadIdx.x % KEY_LANES == 0)
+            *reinterpret_cast<float2 *>(values_of(row)) = {results[0], results[1]};
+        if (now.saved_state != NO_INDEX)
+            for_each_run(now.saved_state, [](float *stored, float4 held) { store4(stored, held); });
+    }
+};
+
+/* A block takes BLOCK_COLUMNS of one value head of one sequence. */
+template <class T>
+static __global__ void __launch_bounds__(THREADS) recur_kernel(const __grid_constant__ delta_params params)
+{
+    const delta_args &args = params.args;
+    int first_row = args.query_starts[blockIdx.x];
+    int end_row = args.query_starts[blockIdx.x + 1];
+    int state = args.initial_states[blockIdx.x];
+    delta_lane lane = {params, static_cast<int>(blockIdx.y),
+                       static_cast<int>(blockIdx.z * BLOCK_COLUMNS + threadIdx.x / KEY_LANES * LANE_COLUMNS)};
+    if (state != NO_INDEX)
+        lane.for_each_run(state, [](const float *stored, float4 &held) { held = load4(stored); });
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    delta_row next = lane.read(first_row);
+    save_inputs<T>(params, first_row, end_row, state);
+    for (int row = first_row; row < end_row; row++) {
+        delta_row now = next;
+        if (row + 1 < end_row)
+            next = lane.read(row + 1);
+        lane.advance(row, now);
+    }
+}
+
+/* A warp takes one value head of one row. */
+template <class T>
+static __global__ void __launch_bounds__(THREADS) gate_kernel(const __grid_constant__ delta_params params)
+{
+    const delta_args &args = params.args;
+    const delta_shape &shape = args.shape;
+    size_t row = blockIdx.x;
+    int head = blockIdx.y * WARPS + threadIdx.x / WARP;
+    int element = threadIdx.x % WARP * 4;
+    int column = head * shape.value_size + element;
+    bool exists = head < shape.value_head_count && element < shape.value_size;
+    float4 weights = exists ? load4(args.norm.weight + element) : splat(0);
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    float4 values =
+        exists ? load4(params.convolved + row * params.channels + 2 * params.key_width() + column) : splat(0);
+    float4 gates = exists ? load4(params.input<T>(row) + params.channels + column) : splat(0);
+    gates = gates * float4{sigmoid(gates.x), sigmoid(gates.y), sigmoid(gates.z), sigmoid(gates.w)};
+    float scale = rsqrtf(lanes_sum(sum_of(values * values)) / shape.value_size + args.norm.epsilon);
+    if (exists)
+        store4(static_cast<T *>(args.output.data) + row * shape.value_head_count * shape.value_size + column,
+               values * splat(scale) * weights * gates);
+}
+
+size_t cuda_delta_scratch_bytes(const device *, const delta_shape *shape, int token_count)
+{
+    return token_count * (delta_channels(shape) * sizeof(float) + shape->value_head_count * sizeof(float2));
+}
+
+void cuda_gated_delta(device *dev, const delta_args *args)
+{
+    const delta_shape &shape = args->shape;
+    int channels = delta_channels(&shape);
+    float *convolved = static_cast<float *>(args->scratch);
+    delta_params params = {
+        *args, channels, channels + shape.value_head_count * (shape.value_size + 2), convolved,
+        reinterpret_cast<float2 *>(convolved + static_cast<size_t>(args->token_count) * channels)};
+    with_element_type(args->input.type, [&](auto element) {
+        using T = decltype(element);
+        launch(dev, convolve_kernel<T>,
+               {dim3(args->token_count, ceil_div(2 * shape.key_head_count + shape.value_head_count, WARPS)),
+                THREADS},
+               params);
+        launch(dev, recur_kernel<T>,
+               {dim3(args->sequence_count, shape.value_head_count, ceil_div(shape.value_size, BLOCK_COLUMNS)),
+                THREADS},
+               params);
+        launch(dev, gate_kernel<T>,
+               {dim3(args->token_count, ceil_div(shape.value_head_count, WARPS)), THREADS}, params);
+    });
+}
