@@ -9,17 +9,22 @@
 #include "chat_templates/messages.h"
 
 typedef struct {
-    const char *question; /* unless the request has an instruction */
-    const char *opening;  /* of the answer */
-    const char *blank;    /* stands for no input */
+    const char *question;
+    const char *opening; /* of the answer */
+    const char *before;  /* the label */
+    const char *after;   /* scored too, so that no label wins by being the start of another */
+    const char *blank;   /* stands for no input */
 } wording;
 
-static const wording text_wording = {"Which label fits this text best?", "The best label for this text is \"",
-                                     "N/A"};
-static const wording image_wording = {"Which label fits this image best?",
-                                      "The best label for this image is \"", ""};
-/* Scoring this too keeps a label from winning by being the start of another. */
-static const char closing[] = "\"";
+static wording choose_wording(const char *instruction, bool has_images)
+{
+    bool instructs = instruction && instruction[0];
+    if (!instructs && !has_images)
+        return (wording){"Which label fits this text best?", "The best label for this text is \"", "", "\"",
+                         "N/A"};
+    return (wording){instructs ? instruction : "What is in this image?", "Answer:", " ", ".",
+                     has_images ? "" : "N/A"};
+}
 
 static bool has_role(const json_t *message, const char *role)
 {
@@ -122,7 +127,7 @@ static bool encode_answers(label_question *self, const served_model *served, con
     for (int i = 0; ok && i < params->label_count; i++) {
         token_list *answer = &self->answers[i];
         buffer_truncate(&text, strlen(words->opening));
-        buffer_printf(&text, "%s%s", params->labels[i], closing);
+        buffer_printf(&text, "%s%s%s", words->before, params->labels[i], words->after);
         ok = encode_plain(served, &text, answer, err) || FAIL_WITHIN(err, "labels[%d]", i);
         size_t count = 0;
         while (count < common_count && count + 1 < answer->count && answer->ids[count] == opening.ids[count])
@@ -144,20 +149,20 @@ static bool encode_answers(label_question *self, const served_model *served, con
 typedef struct {
     const served_model *served;
     stk_request params; /* as for a conversation whose last message is continued */
-    const char *question;
-    const char *opening;
+    wording words;
     size_t moved_count;
     int longest_answer;
 } asking;
 
 static bool ask(const asking *how, json_t *messages, prompt *out, stk_error *err)
 {
-    if (!add_question(messages, how->question, err) ||
-        !add_message(messages, "assistant", how->opening, strlen(how->opening), err) ||
+    if (!add_question(messages, how->words.question, err) ||
+        !add_message(messages, "assistant", how->words.opening, strlen(how->words.opening), err) ||
         !prompt_build_conversation(out, how->served, &how->params, messages, err) ||
-        !prompt_keep_from(out, how->served, how->question, err))
+        !prompt_keep_from(out, how->served, how->words.question, err))
         return false;
     out->tokens.count -= MIN(how->moved_count, out->tokens.count);
+    out->closing_count -= MIN((int)how->moved_count, out->closing_count);
     out->reserved_count = how->longest_answer;
     return prompt_fit(out, how->served, &how->params, err);
 }
@@ -168,15 +173,12 @@ bool label_question_build(label_question *self, prompt *source, const served_mod
     json_t *messages = read_input(params, err);
     if (!messages)
         return false;
-    const wording *words = has_images(messages) ? &image_wording : &text_wording;
     asking how = {.served = served,
                   .params = *params,
-                  .question =
-                      params->instruction && params->instruction[0] ? params->instruction : words->question,
-                  .opening = words->opening};
+                  .words = choose_wording(params->instruction, has_images(messages))};
     how.params.continue_final_message = true;
-    json_t *blank = make_blank(messages, words, err);
-    bool ok = blank && encode_answers(self, served, params, words, &how.moved_count, err);
+    json_t *blank = make_blank(messages, &how.words, err);
+    bool ok = blank && encode_answers(self, served, params, &how.words, &how.moved_count, err);
     for (int i = 0; i < params->label_count; i++)
         how.longest_answer = MAX(how.longest_answer, (int)self->answers[i].count);
     ok = ok && ask(&how, messages, source, err) && ask(&how, blank, &self->blank, err);

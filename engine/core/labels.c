@@ -13,7 +13,7 @@
 #include "engine/core/pooling.h"
 
 /* Chosen by measurement, as the wording was. */
-static const float prior_weight = 0.5f;
+static const float prior_weight = 0.75f;
 
 /* The request's values are a row of scores, then a row of priors, so a choice's index is that of its sum. */
 static float *priors_of(const request *self)

@@ -9,6 +9,10 @@
 #include "engine/core/pair.h"
 #include "engine/core/task.h"
 
+enum {
+    PARAGRAPH_BREAK_BYTES = 2
+};
+
 static bool parse_field(const char *name, const char *text, json_type type, json_t **out, stk_error *err)
 {
     if (!text)
@@ -64,6 +68,8 @@ bool prompt_keep_from(prompt *self, const served_model *served, const char *part
         length--;
     for (const char *found = text; (found = memmem(found, (size_t)(end - found), part, length));)
         last = found++;
+    for (int i = 0; i < PARAGRAPH_BREAK_BYTES && last > text && last[-1] == '\n'; i++)
+        last--;
     return keep_from_byte(self, served, (size_t)(last - text), err);
 }
 

@@ -31,7 +31,8 @@ bool prompt_build_conversation(prompt *self, const served_model *served, const s
 /* Takes a rendered template's text, and tokenizes it. */
 bool prompt_take_rendered(prompt *self, const served_model *served, const stk_request *params,
                           chat_prompt *rendered, stk_error *err);
-/* Has truncation keep the text from the last place that has `part`, which is not empty. */
+/* Has truncation keep the text from the last place that has `part`, which is not empty, with the blank line
+ * before it. */
 bool prompt_keep_from(prompt *self, const served_model *served, const char *part, stk_error *err);
 /* The most tokens that a task which does not generate keeps of an input, or 0 if it truncates none. */
 size_t prompt_kept_count(const served_model *served, const stk_request *params);

@@ -1,7 +1,7 @@
 """The accuracy of a chat model as a classifier.
 
-Each line of a file is {"text" or "image", "labels", "answer", "instruction"}, with an image's path relative to
-the file. Usage: labels.py MODEL FILE... [--instruct] [-- FLAG...]"""
+Each line of a file is {"text" or "image", "labels", "answer", "instruction"}, with an image's path
+relative to the file. Usage: labels.py MODEL FILE... [--instruct] [-- FLAG...]"""
 
 import argparse
 import base64
@@ -35,7 +35,10 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--instruct", action="store_true", help="send each item's instruction")
     options = parser.parse_args(sys.argv[1:end])
-    with Server(options.model, *sys.argv[end + 1 :]) as server, ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
+    with (
+        Server(options.model, *sys.argv[end + 1 :]) as server,
+        ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool,
+    ):
         for file in options.files:
             items = [json.loads(line) for line in file.read_text().splitlines()]
             right = sum(pool.map(partial(is_right, server, file.parent, options.instruct), items))

@@ -36,7 +36,9 @@ def assert_same_beams(choices, tokens, scores):
 @pytest.mark.parametrize("model_type", ["llama", "gemma2"])
 def test_beams_are_those_of_transformers(model_type, serve, tmp_path):
     """With so few tokens, beams often end early."""
-    settings = {"head_dim": 32, "sliding_window": 19, "tie_word_embeddings": False} if model_type == "gemma2" else {}
+    settings = (
+        {"head_dim": 32, "sliding_window": 19, "tie_word_embeddings": False} if model_type == "gemma2" else {}
+    )
     write_checkpoint(tmp_path, model_type, vocab_size=24, **settings)
     server, model = serve(tmp_path, *device_flags(), *SMALL_ENGINE), load_reference(tmp_path)
     prompts = random_prompts(24, (1, 15, 40, 70))

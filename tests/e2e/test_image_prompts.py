@@ -1,15 +1,20 @@
 """Images in the engine: their place in the prompt, the caches that they key, and what is refused."""
 
+import json
+import math
+import time
+
 import pytest
 from parity import device_flags
 from pictures import data_url, image_part, noise, saved, square
-from serving import Server
+from serving import Server, wait_until
 from vision_families import FAMILIES, FIRST_SPECIAL
 
 CHAT = "/v1/chat/completions"
 QUESTION = "What colour is this square, in one word?"
 PREAMBLE = "Look closely at what follows. "  # with the role, two blocks
 TILES, TILE_TOKENS = 5, 16  # of a square, for Idefics3
+MOST_WORKERS = 8
 
 
 def user(*parts):
@@ -113,3 +118,28 @@ def test_an_image_that_would_be_lost_is_refused(folders, puppet, serve):
     template = "{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}.{% endfor %}"
     blind = serve(folders["idefics3"], *device_flags(), "--chat-template", template)
     assert "made a place (<image>) for 0" in blind.refusal(CHAT, messages=messages)["message"]
+
+
+def test_waiting_requests_hold_a_bounded_number_of_pixels(folders, serve):
+    """A reply that never ends has the only slot, and each picture becomes 63 MB of tiles."""
+    overrides = {
+        "vision_config": {"image_size": 2048, "patch_size": 256, "num_hidden_layers": 1},
+        "text_config": {"max_position_embeddings": 1 << 20},
+        "mm_processor_kwargs": {"size": {"longest_edge": 4096}, "max_image_size": {"longest_edge": 2048}},
+    }
+    flags = ("--load-format", "dummy", "--max-num-seqs", 1, "--hf-overrides", json.dumps(overrides))
+    server = serve(folders["idefics3"], *device_flags(), *flags)
+    endless = server.send("POST", CHAT, {"messages": [user("Hi")], "ignore_eos": True})
+    wait_until(lambda: server.model_stats()["running"] == 1, "the endless reply")
+    request = {"messages": [user(image_part(square("red")))], "max_tokens": 1}
+    clients = [server.send("POST", CHAT, request) for _ in range(40)]
+    held = math.ceil(2**30 / (TILES * 2048 * 2048 * 3))
+    wait_until(lambda: server.model_stats()["waiting"] >= held, "a gibibyte of pixels")
+    assert server.post(CHAT, messages=[user("Text is not held up.")], priority=-1, max_tokens=1)["choices"]
+    time.sleep(1)
+    assert server.model_stats()["waiting"] < held + MOST_WORKERS
+    for client in clients[2:]:
+        client.close()
+    wait_until(lambda: server.get("/stats")["unfinished_requests"] == 3, "those who left to be dropped")
+    endless.close()
+    assert [client.getresponse().status for client in clients[:2]] == [200, 200]

@@ -33,7 +33,7 @@ def test_a_cross_encoder_cuts_the_longer_text_and_keeps_its_segments(serve):
     query, document = "where do pears grow", "pears grow on trees in mild lands " * 90
     assert "Please reduce" in server.refusal("/score", text_1=query, text_2=document)["message"]
     assert score(server, query, document, truncate_prompt_tokens=-1)[1] == 512
-    kept = tokenizer(query, document, truncation=True, max_length=12)
+    kept = tokenizer(query, document, truncation=True, max_length=16)
     second = [token for token, segment in zip(kept.input_ids, kept.token_type_ids, strict=True) if segment]
     expected = score(server, query, tokenizer.decode(second[:-1]))
-    assert score(server, query, document, truncate_prompt_tokens=12) == pytest.approx(expected, abs=TOLERANCE)
+    assert score(server, query, document, truncate_prompt_tokens=16) == pytest.approx(expected, abs=TOLERANCE)
