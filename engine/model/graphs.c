@@ -5,7 +5,7 @@ static bool same_shape(const step_shape *left, const step_shape *right)
 {
     return left->token_count == right->token_count && left->sequence_count == right->sequence_count &&
            left->output_count == right->output_count && left->independent == right->independent &&
-           left->looks_ahead == right->looks_ahead;
+           left->shares_prefixes == right->shares_prefixes && left->looks_ahead == right->looks_ahead;
 }
 
 static graph_entry *find_entry(graph_table *self, const backend *target, const step_shape *shape)

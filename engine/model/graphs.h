@@ -13,8 +13,9 @@ typedef struct {
     int token_count;
     int sequence_count;
     int output_count;
-    bool independent; /* as in attention_batch */
-    bool looks_ahead; /* some of its tokens see later ones, as those of an image may */
+    bool independent;     /* as in attention_batch */
+    bool shares_prefixes; /* the same */
+    bool looks_ahead;     /* some of its tokens see later ones, as those of an image may */
 } step_shape;
 
 typedef struct {

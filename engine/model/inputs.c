@@ -204,5 +204,6 @@ attention_batch inputs_attention_batch(const step_inputs *inputs, int group)
         .blocks = inputs->blocks,
         .last_visible = inputs->last_visible,
         .independent = inputs->shape.independent,
+        .shares_prefixes = inputs->shape.shares_prefixes,
     };
 }

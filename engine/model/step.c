@@ -12,6 +12,8 @@ enum {
     USES_BEFORE_RECORDING = 2, /* of an exact size: there are many, and recording costs more than a launch */
     MAX_EXACT_GRAPH = 8,       /* up to here, each number of sequences has its own graph */
     MAX_INDEPENDENT_SEQUENCES = 32, /* past this, knowing saves less than finding out costs */
+    MIN_SHARERS = 24, /* with fewer, or a shorter prefix, reading it once saves less than it costs */
+    MIN_SHARED_POSITIONS = 256,
     MIN_HOST_BYTES = 64 << 10,
     STEPS_PER_LOAD_COPY = 8 /* while steps follow each other without a gap, which a copy would lengthen */
 };
@@ -39,6 +41,28 @@ static bool are_independent(const model *self, const step_sequence *sequences, i
     return true;
 }
 
+static bool begin_alike(const step_sequence *left, const step_sequence *right, int group, int block_size)
+{
+    int count = CEIL_DIV(MIN_SHARED_POSITIONS, block_size);
+    return MIN(left->computed_count, right->computed_count) >= count * block_size &&
+           memcmp(left->blocks[group], right->blocks[group], count * sizeof(int32_t)) == 0;
+}
+
+static bool share_prefixes(const model *self, const step_sequence *sequences, int sequence_count)
+{
+    for (int group = 0; sequence_count >= MIN_SHARERS && group < self->info.group_count; group++) {
+        if (self->info.groups[group].window || self->info.groups[group].recurrent)
+            continue;
+        for (int i = 1, run = 1; i < sequence_count; i++) {
+            run =
+                begin_alike(&sequences[i - 1], &sequences[i], group, self->options.block_size) ? run + 1 : 1;
+            if (run == MIN_SHARERS)
+                return true;
+        }
+    }
+    return false;
+}
+
 static int padded_count(const model *self, int sequence_count)
 {
     int unit = sequence_count <= MAX_EXACT_GRAPH ? 1 : sequence_count <= 64 ? 8 : 16;
@@ -54,8 +78,9 @@ static step_shape measure_step(const model *self, const step_sequence *sequences
         shape.output_count += sequences[i].output_count;
         shape.looks_ahead |= inputs_look_ahead(self, &sequences[i]);
     }
-    shape.independent = shape.token_count == sequence_count && shape.output_count == sequence_count &&
-                        sequence_count <= MAX_INDEPENDENT_SEQUENCES &&
+    bool decodes = shape.token_count == sequence_count && shape.output_count == sequence_count;
+    shape.shares_prefixes = decodes && share_prefixes(self, sequences, sequence_count);
+    shape.independent = decodes && !shape.shares_prefixes && sequence_count <= MAX_INDEPENDENT_SEQUENCES &&
                         are_independent(self, sequences, sequence_count);
     return shape;
 }

@@ -50,6 +50,7 @@ static struct {
     int recorded_count;
     int launch_count;
     int live_count;
+    attention_batch last_batch;
 } recorder;
 
 static void run_or_keep(device *dev, const kept_op *op)
@@ -65,6 +66,7 @@ static void run_or_keep(device *dev, const kept_op *op)
     } else if (op->kind == OP_ROPE_TABLE) {
         ops->rope_table(dev, &op->rope_table);
     } else {
+        recorder.last_batch = op->attention.batch;
         ops->attention(dev, &op->attention);
     }
 }
@@ -133,7 +135,7 @@ static model *open_model(rig *self, bool eager)
 {
     json_t *config = json_parse(config_text, strlen(config_text), NULL);
     model_options options = {
-        .max_sequences = 16, .max_batch_tokens = 256, .block_size = BLOCK_SIZE, .eager = eager};
+        .max_sequences = 32, .max_batch_tokens = 256, .block_size = BLOCK_SIZE, .eager = eager};
     stk_error err;
     model *opened = model_create(&(backend){&self->ops, recorder.cpu.dev}, config, &options, &err);
     json_decref(config);
@@ -183,8 +185,13 @@ static bool step(rig *self, int sequence_count, int first_count, int token_count
         int count = i == 0 ? first_count : token_count;
         for (int j = 0; j < count; j++)
             tokens[i][j] = (i + 7 * (self->lengths[i] + j)) % VOCABULARY;
-        sequences[i] =
-            (step_sequence){tokens[i], count, self->lengths[i], count, {self->blocks[i]}, &span, 1, 0};
+        sequences[i] = (step_sequence){.tokens = tokens[i],
+                                       .token_count = count,
+                                       .computed_count = self->lengths[i],
+                                       .output_count = count,
+                                       .blocks = {self->blocks[i]},
+                                       .images = &span,
+                                       .image_count = 1};
         self->lengths[i] += count;
         require(self->lengths[i] <= BLOCKS_EACH * BLOCK_SIZE, "the sequence is too long");
         row_count += count;
@@ -268,12 +275,44 @@ static void the_graphs_used_longest_ago_give_way(void **state)
     assert_false(step(*state, 2, 2, 1));
 }
 
+static void many_neighbours_with_one_long_prefix_are_hinted_at(void **state)
+{
+    enum {
+        SHARERS = 24,
+        SHARED_BLOCKS = 256 / BLOCK_SIZE
+    };
+    rig *self = *state;
+    static const int32_t tokens[SHARED_BLOCKS * BLOCK_SIZE];
+    int32_t blocks[SHARERS][SHARED_BLOCKS + 1];
+    step_sequence sequences[SHARERS];
+    for (int i = 0; i < SHARERS; i++) {
+        for (int j = 0; j <= SHARED_BLOCKS; j++)
+            blocks[i][j] = j < SHARED_BLOCKS ? j : j + i;
+        sequences[i] = (step_sequence){.tokens = tokens,
+                                       .token_count = 1,
+                                       .computed_count = COUNT_OF(tokens),
+                                       .output_count = 1,
+                                       .blocks = {blocks[i]}};
+    }
+    step_sequence prefix = {.tokens = tokens, .token_count = COUNT_OF(tokens), .blocks = {blocks[0]}};
+    run_step(self->models[1], &prefix, 1, 0);
+    run_step(self->models[1], sequences, SHARERS, SHARERS);
+    assert_true(recorder.last_batch.shares_prefixes && !recorder.last_batch.independent);
+    run_step(self->models[1], sequences, SHARERS - 1, SHARERS - 1);
+    assert_true(!recorder.last_batch.shares_prefixes && recorder.last_batch.independent);
+    blocks[SHARERS / 2][SHARED_BLOCKS - 1] = 0;
+    run_step(self->models[1], sequences, SHARERS, SHARERS);
+    assert_false(recorder.last_batch.shares_prefixes);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(decoding_after_an_image_replays_a_padded_graph, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(verifying_replays_once_its_size_has_recurred, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(the_graphs_used_longest_ago_give_way, open_rig, close_rig),
+        cmocka_unit_test_setup_teardown(many_neighbours_with_one_long_prefix_are_hinted_at, open_rig,
+                                        close_rig),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
