@@ -3,31 +3,12 @@
 #include "engine/model/binding.h"
 
 #include <fnmatch.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
 #include "base/file.h"
 #include "base/log.h"
-
-enum {
-    NAME_BYTES = 256,
-    NUMBER_BYTES = 12
-};
-
-static void format_name(char name[NAME_BYTES], const char *prefix, const char *pattern,
-                        const weight_part *part)
-{
-    char *end = stpcpy(name, prefix);
-    for (; *pattern && end < name + NAME_BYTES - NUMBER_BYTES; pattern++) {
-        if (*pattern == '#' || *pattern == '*')
-            end += snprintf(end, NUMBER_BYTES, "%d", *pattern == '#' ? part->layer : part->expert);
-        else
-            *end++ = *pattern;
-    }
-    *end = '\0';
-}
 
 typedef struct {
     const weights_plan *plan;
@@ -46,8 +27,8 @@ static bool find_role(const part_search *self, const char *prefix, weight_role r
     for (int i = 0; !source->stored.values.tensor && family_tensor_name(family, role, i); i++) {
         const char *pattern = family_tensor_name(family, role, i);
         bool stacked = part->expert != NO_INDEX && !strchr(pattern, '*');
-        char module[NAME_BYTES];
-        format_name(module, prefix, pattern, part);
+        char module[PART_NAME_BYTES];
+        part_name(module, prefix, pattern, part);
         int rows = part->stored_rows ? part->stored_rows : part->row_count;
         matrix_query query = {
             .module = module,
@@ -69,19 +50,7 @@ static bool find_role(const part_search *self, const char *prefix, weight_role r
 
 static bool find_part(const part_search *self, weight_role role)
 {
-    /* What the classes that wrap a language model put before its names. */
-    static const char *const usual[] = {
-        "model.",
-        "",
-        "transformer.",
-        "language_model.model.",
-        "model.language_model.",
-        "language_model.",
-        "model.text_model.",
-        "text_model.",
-        NULL,
-    };
-    const char *const *prefixes = self->part->family->prefixes ? self->part->family->prefixes : usual;
+    const char *const *prefixes = family_prefixes(self->part->family);
     for (size_t i = 0; prefixes[i] && !self->source->stored.values.tensor; i++) {
         if (!find_role(self, prefixes[i], role, NO_INDEX))
             return false;
@@ -126,8 +95,8 @@ static bool bind_part(part_search search)
         return FAIL(search.err, STK_UNSUPPORTED,
                     "a %s model cannot have the head that config.json's architectures name",
                     part->family->model_type);
-    char name[NAME_BYTES];
-    format_name(name, part->family->prefixes ? part->family->prefixes[0] : "", pattern, part);
+    char name[PART_NAME_BYTES];
+    part_name(name, part->family->prefixes ? part->family->prefixes[0] : "", pattern, part);
     const char *suffix = part->kind == PART_BIAS ? ".bias" : part->kind == PART_VECTOR ? "" : ".weight";
     return FAIL(search.err, STK_INVALID, "the checkpoint lacks the tensor %s%s%s", name, suffix,
                 remedy_for(part));

@@ -185,6 +185,23 @@ bool family_describe(const json_t *config, int requested_length, architecture *o
            (!out->family->text || describe_vision(config, out, err));
 }
 
+const char *const *family_prefixes(const model_family *family)
+{
+    /* What the classes that wrap a language model put before its names. */
+    static const char *const usual[] = {
+        "model.",
+        "",
+        "transformer.",
+        "language_model.model.",
+        "model.language_model.",
+        "language_model.",
+        "model.text_model.",
+        "text_model.",
+        NULL,
+    };
+    return family->prefixes ? family->prefixes : usual;
+}
+
 const char *family_tensor_name(const model_family *family, weight_role role, int index)
 {
     bool inherits = !family->prefixes && family != &llama_family;

@@ -50,6 +50,8 @@ typedef struct {
 
 /* Finds the config's family and describes the model. `requested_length` is the user's limit, or 0. */
 bool family_describe(const json_t *config, int requested_length, architecture *out, stk_error *err);
+/* What may stand before the family's names, ended by NULL. */
+const char *const *family_prefixes(const model_family *family);
 /* The `index`th of the names that the family has for a role, or NULL. */
 const char *family_tensor_name(const model_family *family, weight_role role, int index);
 

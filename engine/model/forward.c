@@ -8,6 +8,7 @@ workspace workspace_lay_out(const model *self, const step_shape *shape, char *ba
     workspace space = {0};
     size_t head_scratch = stack_scratch_bytes(&self->text, &self->weights.head, shape->output_count);
     space.layers = stack_lay_out(&self->text, shape->token_count, head_scratch, &memory);
+    space.adapter_scratch = arena_take(&memory, adapters_scratch_bytes(self, shape));
     if (spec->bidirectional)
         space.passing_cache = arena_take(
             &memory, whole_cache_bytes(&self->encoder_attention, shape->token_count, shape->sequence_count));
@@ -23,6 +24,7 @@ static void run_embedding(const model *self, const step_inputs *inputs, float *r
 {
     const model_spec *spec = &self->design.text;
     const stack_weights *weights = &self->weights.text;
+    const float *virtual_rows = inputs->adapters.virtual_rows; /* never in a model that takes images */
     self->target.ops->embed(self->target.dev,
                             &(embed_args){
                                 .token_count = inputs->shape.token_count,
@@ -32,7 +34,7 @@ static void run_embedding(const model *self, const step_inputs *inputs, float *r
                                 .scale = spec->embedding_scale,
                                 .positions = inputs->positions,
                                 .position_table = spec->learned_position_count ? &weights->positions : NULL,
-                                .features = (const float *)self->features.base,
+                                .features = virtual_rows ? virtual_rows : (const float *)self->features.base,
                                 .output = residual,
                             });
     if (spec->segment_count)
@@ -88,7 +90,8 @@ static float *run_pooler(const model *self, stack_pass *pass, const step_inputs 
         .counts = inputs->averaged_counts,
         .output = space->outputs,
     };
-    if (self->pooler.kind == POOLING_MEAN) {
+    /* The adapters' segments number all of the step's rows. */
+    if (self->pooler.kind == POOLING_MEAN || pass->adapters.segment_count) {
         stack_run(pass);
         stack_norm(pass, norm, space->layers.residual, pass->token_count);
         self->target.ops->pool(self->target.dev, &pool);
@@ -109,6 +112,11 @@ float *forward(const model *self, const step_inputs *inputs, const workspace *sp
         .positions = inputs->positions,
         .expert_loads = self->expert_loads,
         .expert_stride = self->info.expert_count,
+        .adapters = {.segment_count = inputs->adapters.segment_count,
+                     .segments = inputs->adapters.segments,
+                     .weights = self->adapter_table,
+                     .scratch = space->adapter_scratch},
+        .adapter_ranks = inputs->shape.adapters.ranks,
     };
     for (int group = 0; group < self->info.group_count; group++)
         pass.sites[group] = cached_site(self, inputs, group);

@@ -7,6 +7,7 @@
 
 typedef struct {
     stack_space layers;
+    void *adapter_scratch;
     char *passing_cache; /* an encoder's */
     float *outputs;      /* logits, or pooled rows on their way to the head */
     dense_pass head;     /* a pooler's */

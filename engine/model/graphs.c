@@ -1,11 +1,14 @@
 /* A small table, searched whole. What it evicts was last used many steps ago, so it is not in flight. */
 #include "engine/model/graphs.h"
 
+#include <string.h>
+
 static bool same_shape(const step_shape *left, const step_shape *right)
 {
     return left->token_count == right->token_count && left->sequence_count == right->sequence_count &&
            left->output_count == right->output_count && left->independent == right->independent &&
-           left->shares_prefixes == right->shares_prefixes && left->looks_ahead == right->looks_ahead;
+           left->shares_prefixes == right->shares_prefixes && left->looks_ahead == right->looks_ahead &&
+           memcmp(&left->adapters, &right->adapters, sizeof left->adapters) == 0;
 }
 
 static graph_entry *find_entry(graph_table *self, const backend *target, const step_shape *shape)

@@ -2,11 +2,19 @@
 #ifndef STOKER_ENGINE_MODEL_GRAPHS_H
 #define STOKER_ENGINE_MODEL_GRAPHS_H
 
+#include "engine/model/role.h"
 #include "kernels/backend.h"
 
 enum {
     MAX_GRAPHS = 192
 };
+
+/* What a step's adapters call for; zeros without any. */
+typedef struct {
+    int lora_count;           /* different ones, rounded up */
+    int ranks[ADAPTED_KINDS]; /* the largest, as they are stacked and padded */
+    int virtual_count;        /* of prompt tuning's tokens */
+} adapter_shape;
 
 /* All that the forward pass's launches depend on. The counts include padding. */
 typedef struct {
@@ -16,6 +24,7 @@ typedef struct {
     bool independent;     /* as in attention_batch */
     bool shares_prefixes; /* the same */
     bool looks_ahead;     /* some of its tokens see later ones, as those of an image may */
+    adapter_shape adapters;
 } step_shape;
 
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef STOKER_ENGINE_MODEL_INPUTS_H
 #define STOKER_ENGINE_MODEL_INPUTS_H
 
-#include "engine/model/state.h"
+#include "engine/model/adapter.h"
 
 typedef struct {
     step_shape shape;
@@ -12,6 +12,7 @@ typedef struct {
     int32_t *last_visible;
     int32_t *averaged_counts; /* of rows, from each of output_rows on */
     int32_t *output_rows;
+    adapter_inputs adapters;
     whole_batch whole; /* an encoder's */
     int32_t *query_starts;
     int32_t *context_lengths;

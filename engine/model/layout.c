@@ -113,6 +113,7 @@ static void add_pieces(layout *self, const projection *out, const projection_sha
                                      .role = role,
                                      .row_count = row_count,
                                      .column_count = shape->columns,
+                                     .owner = out->adapted ? out : NULL,
                                      .target = &out->weight,
                                      .first_row = first_row});
         if (shape->bias)
@@ -141,6 +142,11 @@ void layout_projection(layout *self, projection *out, projection_shape shape)
     if (!shape.plain)
         choose_format(self, &out->weight);
     place_matrix(self, &out->weight);
+    if (shape.adapted && !self->in_tower) {
+        out->adapted = shape.adapted;
+        out->adapted_index = self->weights->adaptable_count++;
+        self->weights->adaptable[out->adapted_index] = out;
+    }
     int copies = MAX(shape.expert_count, 1);
     float *bias = shape.bias ? arena_take(&self->memory, (size_t)copies * rows * sizeof(float)) : NULL;
     out->bias = bias;

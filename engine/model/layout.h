@@ -32,8 +32,9 @@ typedef struct {
     int row_padding; /* after each piece */
     bool gated;
     bool bias;
-    bool plain;        /* whatever the scheme */
-    int expert_count;  /* 0 for a single weight */
+    bool plain;       /* whatever the scheme */
+    int expert_count; /* 0 for a single weight */
+    adapted_kind adapted;
     weight_role fused; /* stands for all the pieces, in a family that stores them as one */
     struct {
         weight_role role;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "engine/model/inputs.h"
+#include "engine/model/forward.h"
 #include "engine/model/loader.h"
 
 model *model_create(const backend *target, const json_t *config, const model_options *options, stk_error *err)
@@ -121,10 +121,13 @@ static bool reserve_for_steps(model *self, stk_error *err)
     }
     /* Only the processor limits a tile, so a tower may need more than was foreseen. */
     bool has_tower = self->design.vision.patch_size > 0;
-    size_t workspace_bytes = MAX(self->info.workspace_bytes, has_tower ? capacity.total_bytes : 0);
+    step_shape largest = model_largest_step(self);
+    largest.adapters = adapters_largest_shape(largest.token_count);
+    size_t text_bytes = workspace_lay_out(self, &largest, NULL).bytes;
+    size_t workspace_bytes =
+        MAX(MAX(self->info.workspace_bytes, text_bytes), has_tower ? capacity.total_bytes : 0);
     if (has_tower && !ops->region_reserve(dev, &self->features, capacity.total_bytes, err))
         return false;
-    step_shape largest = model_largest_step(self);
     size_t block_count = (size_t)self->info.group_count * largest.sequence_count *
                          CEIL_DIV(self->info.max_length, self->options.block_size);
     return ops->region_reserve(dev, &self->input_memory,

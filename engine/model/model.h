@@ -96,7 +96,8 @@ typedef struct {
     uint64_t parameter_count;
     size_t weight_bytes;
     size_t step_read_bytes; /* the weight bytes that a step of one token reads */
-    size_t workspace_bytes; /* the most that the largest step needs; taken only as steps grow */
+    size_t workspace_bytes; /* the most that the largest step needs; taken only as steps grow; adapters add to
+                               it */
     int group_count;
     cache_group_info groups[MAX_CACHE_GROUPS];
     model_task task;

@@ -48,6 +48,16 @@ typedef enum {
     ROLE_CONNECTOR,
 } weight_role;
 
+/* The kinds of a layer's projection that an adapter may change. */
+typedef enum {
+    ADAPTS_NOTHING,
+    ADAPTS_ATTENTION_INPUT,
+    ADAPTS_ATTENTION_OUTPUT,
+    ADAPTS_UP,
+    ADAPTS_DOWN,
+    ADAPTED_KINDS
+} adapted_kind;
+
 #define ROLE_BIT(role) ((uint64_t)1 << (role))
 
 #endif

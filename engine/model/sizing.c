@@ -108,6 +108,8 @@ size_t model_lay_out_lasting(model *self, char *base)
     arena memory = {.base = base};
     self->last_tokens = arena_take_integers(&memory, self->options.max_sequences);
     self->expert_loads = arena_take(&memory, expert_load_bytes(self));
+    self->adapter_table =
+        arena_take(&memory, sizeof(adapter_weights) * self->weights.adaptable_count * MAX_ADAPTERS);
     for (cache_group *group = self->groups; group < self->groups + self->info.group_count; group++)
         group->attention_scratch = take_attention_scratch(self, &group->shape, &memory);
     self->encoder_attention.scratch = take_attention_scratch(self, &self->encoder_attention.shape, &memory);

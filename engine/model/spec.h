@@ -84,7 +84,8 @@ typedef struct {
     float norm_epsilon;
     float norm_weight_offset; /* added to the stored weights */
     float embedding_scale;
-    float residual_scale; /* of each block's result */
+    bool scales_virtual_tokens; /* by the same, though they are not from the table */
+    float residual_scale;       /* of each block's result */
     float logit_scale;
     float logit_soft_cap;
     int rope_count;

@@ -106,6 +106,16 @@ void stack_norm(const stack_pass *self, norm_weights norm, float *rows, int row_
                                        });
 }
 
+static linear_adapters adapters_of(const stack_pass *self, const projection *used)
+{
+    linear_adapters adapters = self->adapters;
+    if (adapters.segment_count == 0 || self->adapter_ranks[used->adapted] == 0)
+        return (linear_adapters){0};
+    adapters.weights += (size_t)used->adapted_index * MAX_ADAPTERS;
+    adapters.most_rank = self->adapter_ranks[used->adapted];
+    return adapters;
+}
+
 /* A block's first projection. */
 static linear_args from_residual(const stack_pass *self, norm_weights norm, const projection *used,
                                  activations output)
@@ -119,6 +129,7 @@ static linear_args from_residual(const stack_pass *self, norm_weights norm, cons
         .scale = 1,
         .output = output,
         .scratch = self->space.scratch,
+        .adapters = adapters_of(self, used),
     };
 }
 
@@ -139,6 +150,7 @@ static void into_residual(const stack_pass *self, activations input, const proje
                             .accumulate = direct,
                             .output = {direct ? self->space.residual : self->space.block_result, DTYPE_F32},
                             .scratch = self->space.scratch,
+                            .adapters = adapters_of(self, used),
                         });
     if (direct)
         return;

@@ -49,7 +49,9 @@ typedef struct {
     const int32_t *positions; /* token_count of them for each axis */
     attention_site sites[MAX_CACHE_GROUPS];
     uint32_t *expert_loads;
-    int expert_stride; /* from one sparse layer's loads to the next's */
+    int expert_stride;        /* from one sparse layer's loads to the next's */
+    linear_adapters adapters; /* whose weights are the model's whole table */
+    const int *adapter_ranks; /* by adapted_kind, if there are segments */
     /* If it has rows, only those of the residual stream are wanted, and they end in its output. */
     pool_args picked;
 } stack_pass;

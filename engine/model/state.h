@@ -47,14 +47,16 @@ struct model {
     whole_attention tower_attention;
 
     region weight_memory;
-    region lasting_memory; /* last_tokens, expert_loads and the attention scratch */
+    region lasting_memory; /* last_tokens, expert_loads, adapter_table and the attention scratch */
     region input_memory;
     region workspace; /* the tower's, and then the same step's forward pass's */
     region features;
     int32_t *last_tokens;
     expert_table tuned;
     uint32_t *expert_loads;
-    uint32_t *collected_loads; /* on the host */
+    uint32_t *collected_loads;         /* on the host */
+    adapter_weights *adapter_table;    /* [adaptable projection][adapter's place] */
+    bool adapter_places[MAX_ADAPTERS]; /* those taken; the loading thread's */
 
     step_slot slots[MAX_STEPS_IN_FLIGHT];
     uint64_t launched_count;

@@ -72,7 +72,8 @@ static int padded_count(const model *self, int sequence_count)
 
 static step_shape measure_step(const model *self, const step_sequence *sequences, int sequence_count)
 {
-    step_shape shape = {.sequence_count = sequence_count};
+    step_shape shape = {.sequence_count = sequence_count,
+                        .adapters = adapters_measure(sequences, sequence_count)};
     for (int i = 0; i < sequence_count; i++) {
         shape.token_count += sequences[i].token_count;
         shape.output_count += sequences[i].output_count;

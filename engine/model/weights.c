@@ -1,9 +1,27 @@
 /* Derives from a spec which weights there are. */
 #include "engine/model/weights.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/model/layout.h"
+
+enum {
+    NUMBER_BYTES = 12
+};
+
+void part_name(char name[PART_NAME_BYTES], const char *prefix, const char *pattern, const weight_part *part)
+{
+    char *end = stpcpy(name, prefix);
+    for (; *pattern && end < name + PART_NAME_BYTES - NUMBER_BYTES; pattern++) {
+        if (*pattern == '#' || *pattern == '*')
+            end += snprintf(end, NUMBER_BYTES, "%d", *pattern == '#' ? part->layer : part->expert);
+        else
+            *end++ = *pattern;
+    }
+    *end = '\0';
+}
 
 static void add_attention(layout *self, const attention_spec *spec, layer_weights *layer)
 {
@@ -15,6 +33,7 @@ static void add_attention(layout *self, const attention_spec *spec, layer_weight
                       (projection_shape){
                           .columns = hidden_size,
                           .bias = spec->qkv_bias,
+                          .adapted = ADAPTS_ATTENTION_INPUT,
                           .fused = ROLE_QKV,
                           .pieces = {{ROLE_QUERY, query_width}, {ROLE_KEY, kv_width}, {ROLE_VALUE, kv_width}},
                       });
@@ -28,6 +47,7 @@ static void add_attention(layout *self, const attention_spec *spec, layer_weight
                       (projection_shape){
                           .columns = query_width,
                           .bias = spec->output_bias,
+                          .adapted = ADAPTS_ATTENTION_OUTPUT,
                           .pieces = {{ROLE_ATTENTION_OUTPUT, hidden_size}},
                       });
 }
@@ -37,13 +57,17 @@ static void add_mlp(layout *self, const mlp_spec *spec, bool shared, layer_weigh
     int hidden_size = self->spec->hidden_size;
     weight_role up = shared ? ROLE_SHARED_UP : ROLE_UP;
     int padding = self->in_tower ? width_padding(spec->width) : 0;
-    projection_shape ungated = {
-        .columns = hidden_size, .row_padding = padding, .bias = spec->bias, .pieces = {{up, spec->width}}};
+    projection_shape ungated = {.columns = hidden_size,
+                                .row_padding = padding,
+                                .bias = spec->bias,
+                                .adapted = ADAPTS_UP,
+                                .pieces = {{up, spec->width}}};
     projection_shape gated = {
         .columns = hidden_size,
         .row_padding = padding,
         .gated = true,
         .bias = spec->bias,
+        .adapted = ADAPTS_UP,
         .fused = shared ? ROLE_NONE : ROLE_GATE_UP,
         .pieces = {{shared ? ROLE_SHARED_GATE : ROLE_GATE, spec->width}, {up, spec->width}},
     };
@@ -53,6 +77,7 @@ static void add_mlp(layout *self, const mlp_spec *spec, bool shared, layer_weigh
                           .columns = spec->width,
                           .column_padding = padding,
                           .bias = spec->bias,
+                          .adapted = ADAPTS_DOWN,
                           .pieces = {{shared ? ROLE_SHARED_DOWN : ROLE_DOWN, hidden_size}},
                       });
 }
@@ -213,6 +238,7 @@ bool weights_lay_out(model_weights *self, const weights_plan *plan, char *base, 
                     .layer = NO_INDEX,
                     .expert = NO_INDEX,
                     .err = err};
+    self->adaptable_count = 0;
     self->part_count = 0;
     self->parameter_count = 0;
     add_text(&state, self);

@@ -10,6 +10,8 @@
 typedef struct {
     matrix weight;
     const float *bias; /* or NULL */
+    adapted_kind adapted;
+    int adapted_index; /* among the model's projections that an adapter may change */
 } projection;
 
 typedef struct {
@@ -50,7 +52,8 @@ typedef struct {
     int column_count; /* as stored; the target may have more, which are zeros */
     int stored_rows;  /* of a tensor from which it picks some; otherwise 0 */
     int first_stored_row;
-    const matrix *target; /* a matrix fills rows of this, from first_row */
+    const projection *owner; /* whose matrix it fills, if an adapter may change that; or NULL */
+    const matrix *target;    /* a matrix fills rows of this, from first_row */
     int first_row;
     float *vector; /* the other kinds fill this */
     float offset;  /* added to its stored values */
@@ -75,6 +78,8 @@ typedef struct {
     norm_weights connector_norm;
     projection connector[MAX_DENSE_LAYERS];
 
+    const projection *adaptable[MAX_LAYERS * ADAPTED_KINDS];
+    int adaptable_count;
     weight_part *parts;
     size_t part_count;
     size_t part_capacity;
@@ -99,6 +104,12 @@ typedef struct {
     const matrix_format *formats;
 } weights_plan;
 
+enum {
+    PART_NAME_BYTES = 256
+};
+
+/* The module's name that one of its family's patterns gives a part. */
+void part_name(char name[PART_NAME_BYTES], const char *prefix, const char *pattern, const weight_part *part);
 /* Places every weight in the memory at `base`. With a NULL base it only sizes and checks them. */
 bool weights_lay_out(model_weights *self, const weights_plan *plan, char *base, stk_error *err);
 void weights_free(model_weights *self);

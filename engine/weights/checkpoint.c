@@ -122,16 +122,27 @@ static int compare_entries(const void *left, const void *right)
     return strcmp(((const entry *)left)->tensor->name, ((const entry *)right)->tensor->name);
 }
 
-checkpoint *checkpoint_open(const char *folder, stk_error *err)
+static checkpoint *finish_opening(checkpoint *self, bool added)
 {
-    checkpoint *self = calloc(1, sizeof *self);
-    if (!(self ? add_files(self, folder, err) : FAIL_NO_MEMORY(err))) {
+    if (!added) {
         checkpoint_close(self);
         return NULL;
     }
     if (self->entries)
         qsort(self->entries, self->entry_count, sizeof *self->entries, compare_entries);
     return self;
+}
+
+checkpoint *checkpoint_open(const char *folder, stk_error *err)
+{
+    checkpoint *self = calloc(1, sizeof *self);
+    return finish_opening(self, self ? add_files(self, folder, err) : FAIL_NO_MEMORY(err));
+}
+
+checkpoint *checkpoint_open_file(const char *folder, const char *name, stk_error *err)
+{
+    checkpoint *self = calloc(1, sizeof *self);
+    return finish_opening(self, self ? add_file(self, folder, name, NULL, err) : FAIL_NO_MEMORY(err));
 }
 
 void checkpoint_close(checkpoint *self)

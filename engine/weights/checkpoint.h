@@ -7,6 +7,8 @@
 typedef struct checkpoint checkpoint;
 
 checkpoint *checkpoint_open(const char *folder, stk_error *err);
+/* Of one file of the folder, whatever else is there. */
+checkpoint *checkpoint_open_file(const char *folder, const char *name, stk_error *err);
 void checkpoint_close(checkpoint *self); /* accepts NULL */
 
 /* The tensor, which now counts as used, or NULL. It lasts as long as the checkpoint. */

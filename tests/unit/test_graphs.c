@@ -2,7 +2,12 @@
  * gets ones that keep a copy of each op's arguments. */
 #include "tests/unit/check.h"
 
+#include <stdio.h>
+#include <unistd.h>
+
 #include "base/array.h"
+#include "base/file.h"
+#include "base/hash.h"
 #include "engine/model/graphs.h"
 #include "engine/model/model.h"
 
@@ -13,6 +18,8 @@ enum {
     BLOCK_SIZE = 16,
     BLOCKS_EACH = 40,
     VOCABULARY = 50,
+    WIDTH = 16,
+    ADAPTERS = 2,
     TILE_WIDTH = 16,
     TILE_HEIGHT = 8,
     TILE_TOKENS = 8,
@@ -129,6 +136,9 @@ typedef struct {
     model *models[2];
     int32_t blocks[SEQUENCES][BLOCKS_EACH];
     int lengths[SEQUENCES];
+    model_adapter *adapters[2][1 + ADAPTERS]; /* for each model, after NULL for none */
+    int choices[SEQUENCES];                   /* among those */
+    float logprobs[SEQUENCES * MOST_TOKENS];  /* of the last step */
 } rig;
 
 static model *open_model(rig *self, bool eager)
@@ -197,12 +207,17 @@ static bool step(rig *self, int sequence_count, int first_count, int token_count
         row_count += count;
     }
     int launch_count = recorder.launch_count;
+    for (int i = 0; i < sequence_count; i++)
+        sequences[i].adapter = self->adapters[0][self->choices[i]];
     const sample_result *expected = run_step(self->models[0], sequences, sequence_count, row_count);
     assert_int_equal(recorder.launch_count, launch_count);
+    for (int i = 0; i < sequence_count; i++)
+        sequences[i].adapter = self->adapters[1][self->choices[i]];
     const sample_result *results = run_step(self->models[1], sequences, sequence_count, row_count);
     for (int i = 0; i < row_count; i++) {
         assert_true(expected[i].logprob < 0);
         assert_true(results[i].logprob == expected[i].logprob);
+        self->logprobs[i] = results[i].logprob;
     }
     return recorder.launch_count > launch_count;
 }
@@ -236,8 +251,11 @@ static int open_rig(void **state)
 static int close_rig(void **state)
 {
     rig *self = *state;
-    model_free(self->models[0]);
-    model_free(self->models[1]);
+    for (int i = 0; i < 2; i++) {
+        for (int j = 1; j <= ADAPTERS; j++)
+            model_adapter_free(self->adapters[i][j]);
+        model_free(self->models[i]);
+    }
     backend_close(&recorder.cpu);
     free(self);
     return recorder.live_count;
@@ -305,6 +323,78 @@ static void many_neighbours_with_one_long_prefix_are_hinted_at(void **state)
     assert_false(recorder.last_batch.shares_prefixes);
 }
 
+static FILE *create_file(char path[PATH_MAX], const char *folder, const char *name)
+{
+    FILE *file = path_join(path, folder, name, NULL) ? fopen(path, "w") : NULL;
+    require(file, "cannot write %s", name);
+    return file;
+}
+
+static void write_factors(FILE *file, const char *module, int rank)
+{
+    char header[512];
+    int bytes = rank * WIDTH * (int)sizeof(float);
+    uint64_t length =
+        (uint64_t)snprintf(header, sizeof header,
+                           "{\"base_model.model.model.layers.0.%s.lora_A.weight\":"
+                           " {\"dtype\": \"F32\", \"shape\": [%d, %d], \"data_offsets\": [0, %d]},"
+                           " \"base_model.model.model.layers.0.%s.lora_B.weight\":"
+                           " {\"dtype\": \"F32\", \"shape\": [%d, %d], \"data_offsets\": [%d, %d]}}",
+                           module, rank, WIDTH, bytes, module, WIDTH, rank, bytes, 2 * bytes);
+    fwrite(&length, sizeof length, 1, file);
+    fputs(header, file);
+    for (int i = 0; i < 2 * rank * WIDTH; i++)
+        fwrite(&(float){hash_uniform(rank, i) - 0.5f}, sizeof(float), 1, file);
+}
+
+static void load_adapter(rig *self, int index, const char *module, int rank)
+{
+    char folder[] = "/tmp/stoker-adapter-XXXXXX";
+    char paths[2][PATH_MAX];
+    assert_non_null(mkdtemp(folder));
+    FILE *config = create_file(paths[0], folder, "adapter_config.json");
+    fprintf(config, "{\"peft_type\": \"LORA\", \"r\": %d}", rank);
+    FILE *tensors = create_file(paths[1], folder, "adapter_model.safetensors");
+    write_factors(tensors, module, rank);
+    assert_int_equal(fclose(config) | fclose(tensors), 0);
+    for (int i = 0; i < 2; i++) {
+        stk_error err;
+        self->adapters[i][index] = model_adapter_load(self->models[i], folder, &err);
+        require(self->adapters[i][index], "%s", err.message);
+    }
+    assert_int_equal(unlink(paths[0]) | unlink(paths[1]) | rmdir(folder), 0);
+}
+
+/* Decodes the same position again, with sequence i taking choice (first + i * stride) in turn. */
+static void step_with_adapters(rig *self, int first, int stride)
+{
+    for (int i = 0; i < SEQUENCES; i++)
+        self->choices[i] = (first + i * stride) % (1 + ADAPTERS);
+    assert_true(step(self, SEQUENCES, 1, 1));
+    for (int i = 0; i < SEQUENCES; i++)
+        self->lengths[i]--;
+}
+
+static void one_graph_serves_every_mix_of_the_same_adapters(void **state)
+{
+    rig *self = *state;
+    load_adapter(self, 1, "self_attn.v_proj", 3);
+    load_adapter(self, 2, "mlp.down_proj", 20);
+    float alone[1 + ADAPTERS][SEQUENCES];
+    for (int choice = 0; choice <= ADAPTERS; choice++) {
+        step_with_adapters(self, choice, 0);
+        memcpy(alone[choice], self->logprobs, sizeof alone[choice]);
+        assert_true(choice == 0 || alone[choice][0] != alone[0][0]);
+    }
+    int recorded_count = recorder.recorded_count;
+    for (int first = 0; first <= ADAPTERS; first++) {
+        step_with_adapters(self, first, 1);
+        for (int i = 0; i < SEQUENCES; i++)
+            assert_true(self->logprobs[i] == alone[self->choices[i]][i]);
+    }
+    assert_int_equal(recorder.recorded_count, recorded_count + 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -313,6 +403,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(the_graphs_used_longest_ago_give_way, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(many_neighbours_with_one_long_prefix_are_hinted_at, open_rig,
                                         close_rig),
+        cmocka_unit_test_setup_teardown(one_graph_serves_every_mix_of_the_same_adapters, open_rig, close_rig),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

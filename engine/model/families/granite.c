@@ -5,6 +5,7 @@ void granite_describe(model_config *config, model_spec *spec)
 {
     llama_describe(config, spec);
     spec->embedding_scale = config_number_or(config, "embedding_multiplier", 1);
+    spec->scales_virtual_tokens = true;
     spec->residual_scale = config_number_or(config, "residual_multiplier", 1);
     spec->logit_scale = 1 / config_number_or(config, "logits_scaling", 1);
     for (int i = 0; i < spec->layer_count; i++)
