@@ -30,18 +30,20 @@ static bool find_role(const part_search *self, const char *prefix, weight_role r
         char module[PART_NAME_BYTES];
         part_name(module, prefix, pattern, part);
         int rows = part->stored_rows ? part->stored_rows : part->row_count;
+        int columns = part->turned ? part->row_count : part->column_count;
         matrix_query query = {
             .module = module,
             .is_bias = part->kind == PART_BIAS,
             .rows = half == NO_INDEX ? rows : 2 * rows,
-            .columns = part->target ? part->column_count : 1,
+            .columns = part->target ? columns : 1,
             .slab = stacked ? part->expert : 0,
             .slab_count = stacked ? self->plan->design->text.layers[part->layer].experts.count : 1,
-            .transposed = part->target && (family->transposed & ROLE_BIT(role)),
+            .transposed = part->target && (stacked || part->expert == NO_INDEX) &&
+                          (family->transposed & ROLE_BIT(role)),
         };
         bool alternates = half != NO_INDEX && family->interleaved;
         source->first_row = part->first_stored_row + MAX(half, 0) * (alternates ? 1 : part->row_count);
-        source->row_step = alternates ? 2 : 1;
+        source->row_step = alternates ? 2 : part_row_step(part);
         if (!stored_matrix_find(&source->stored, self->stored, &self->plan->scheme, &query, self->err))
             return false;
     }
@@ -110,6 +112,14 @@ static bool matches_any(const char *const *patterns, const char *name)
     return false;
 }
 
+static bool is_in_spare_layer(const model_spec *spec, const char *name)
+{
+    static const char marker[] = "layers.";
+    const char *found = strstr(name, marker);
+    long layer = found ? strtol(found + strlen(marker), NULL, 10) : NO_INDEX;
+    return layer >= spec->layer_count && layer < spec->layer_count + spec->spare_layer_count;
+}
+
 static bool is_rightly_unused(const weights_plan *plan, const stored_tensor *tensor)
 {
     static const char *const buffers[] = {"*rotary_emb.inv_freq", "*embeddings.position_ids", NULL};
@@ -120,6 +130,7 @@ static bool is_rightly_unused(const weights_plan *plan, const stored_tensor *ten
     const char *name = tensor->name;
     return matches_any(buffers, name) || matches_any(plan->design->family->unused, name) ||
            matches_any(plan->design->text_family->unused, name) ||
+           is_in_spare_layer(&plan->design->text, name) ||
            (pooler->task != MODEL_GENERATES && matches_any(language_heads, name)) ||
            ((pooler->task == MODEL_EMBEDS || pooler->token_count) && matches_any(other_heads, name)) ||
            stored_tensor_is_spare(tensor, &plan->scheme);

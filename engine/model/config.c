@@ -88,6 +88,12 @@ bool config_flag(model_config *self, const char *key)
     return json_is_true(value);
 }
 
+bool config_is(const model_config *self, const char *key, const char *text)
+{
+    const char *value = json_string_value(config_value(self, key));
+    return value && strcmp(value, text) == 0;
+}
+
 activation_kind config_activation(model_config *self, const char *key)
 {
     static const struct {

@@ -31,6 +31,8 @@ double config_number_or(model_config *self, const char *key, double fallback);
 double config_as_number(model_config *self, const json_t *value, const char *key, double fallback);
 /* False if absent. */
 bool config_flag(model_config *self, const char *key);
+/* Whether the value is this string. */
+bool config_is(const model_config *self, const char *key, const char *text);
 activation_kind config_activation(model_config *self, const char *key);
 /* Refuses a flag that is set, where that would change the model in a way that is not supported. */
 void config_refuse_flag(model_config *self, const char *key);

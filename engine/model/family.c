@@ -14,6 +14,8 @@ enum {
 
 static const model_family *const families[] = {
     &dbrx_family,
+    &deepseek_v2_family,
+    &deepseek_v3_family,
     &gemma2_family,
     &gemma3_text_family,
     &gpt2_family,
@@ -21,6 +23,8 @@ static const model_family *const families[] = {
     &granite_family,
     &granite_moe_family,
     &llama_family,
+    &llama4_family,
+    &llama4_text_family,
     &mistral_family,
     &mixtral_family,
     &phi3_family,
@@ -75,8 +79,24 @@ static json_t *parse_defaults(const config_default *table, stk_error *err)
     return defaults;
 }
 
+static void check_groups(model_config *config, const experts_spec *experts)
+{
+    const routing_rule *rule = &experts->routing;
+    int size = experts->count / rule->group_count;
+    if (rule->group_count > MAX_EXPERT_GROUPS || experts->count % rule->group_count != 0 ||
+        size < rule->group_terms)
+        config_fail(config, STK_INVALID,
+                    "%d experts cannot form %d groups: there may be up to %d, each of %d or more",
+                    experts->count, rule->group_count, MAX_EXPERT_GROUPS, rule->group_terms);
+    else if (rule->chosen_groups > rule->group_count || rule->chosen_count > rule->chosen_groups * size)
+        config_fail(config, STK_INVALID, "a token cannot choose %d experts from %d of %d groups of %d",
+                    rule->chosen_count, rule->chosen_groups, rule->group_count, size);
+}
+
 static void check_experts(model_config *config, const experts_spec *experts)
 {
+    if (experts->routing.group_count)
+        check_groups(config, experts);
     if (experts->count > MAX_EXPERTS)
         config_fail(config, STK_UNSUPPORTED, "%d experts are over the limit of %d", experts->count,
                     MAX_EXPERTS);
@@ -85,11 +105,23 @@ static void check_experts(model_config *config, const experts_spec *experts)
                     experts->routing.chosen_count, experts->count, MIN(experts->count, MAX_CHOSEN_EXPERTS));
 }
 
+static void check_mixer(model_config *config, const model_spec *spec, const layer_spec *layer)
+{
+    if (spec->bidirectional && (layer->mixer != MIXER_ATTENTION || layer->attention.tempered))
+        config_fail(config, STK_UNSUPPORTED, "this family is supported only where is_causal is true");
+    const latent_spec *latent = &layer->latent;
+    int64_t head_size = (int64_t)layer->attention.head_size + latent->plain_size + latent->value_size;
+    if (layer->mixer == MIXER_LATENT &&
+        (layer->attention.head_count * head_size > MAX_ROW_ELEMENTS || latent->query_rank > MAX_ROW_ELEMENTS))
+        config_fail(config, STK_INVALID, "a layer's widths must be from 1 to %d", MAX_ROW_ELEMENTS);
+}
+
 static void check_spec(model_config *config, const model_spec *spec)
 {
     for (int i = 0; i < spec->layer_count; i++) {
         const attention_spec *attention = &spec->layers[i].attention;
         check_experts(config, &spec->layers[i].experts);
+        check_mixer(config, spec, &spec->layers[i]);
         if (attention->head_count % attention->kv_head_count != 0)
             config_fail(config, STK_INVALID, "%d attention heads cannot share %d key and value heads",
                         attention->head_count, attention->kv_head_count);
@@ -144,6 +176,9 @@ static bool describe_text(const json_t *config, int requested_length, architectu
     start_spec(&out->text);
     out->text_family->describe(&reader, &out->text);
     out->text.bidirectional |= json_is_false(config_value(&reader, "is_causal"));
+    const json_t *tied = json_member(config, "tie_word_embeddings");
+    if (!out->family->text && json_is_boolean(tied)) /* a wrapper's word counts over its text_config's */
+        out->text.tied_head = json_is_true(tied);
     check_spec(&reader, &out->text);
     json_decref(defaults);
     return !reader.failed;

@@ -30,8 +30,9 @@ struct model_family {
     const tensor_name *tensors;        /* ended by ROLE_NONE; or NULL */
     const tensor_name *shared_tensors; /* more, which other families have too; or NULL */
     const char *const *unused; /* patterns of tensors that are rightly left out, ended by NULL; or NULL */
-    uint64_t transposed;       /* the roles whose plain matrices are stored with one column for each output */
-    bool interleaved;          /* the rows of an expert's gate alternate with those that they multiply */
+    uint64_t transposed; /* the roles whose plain matrices are stored with one column for each output; of
+                            experts, only if they are stacked */
+    bool interleaved;    /* the rows of an expert's gate alternate with those that they multiply */
 
     /* A family that takes images has these in place of `describe`, and all of the above is its tower's. */
     const model_family *text;

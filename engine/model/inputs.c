@@ -1,6 +1,7 @@
 /* Flattens a step's sequences into the arrays that the ops read. */
 #include "engine/model/inputs.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -19,7 +20,7 @@ static block_range needed_blocks(const attention_shape *shape, const step_sequen
 size_t inputs_count_blocks(const model *self, const step_sequence *sequences, int sequence_count)
 {
     size_t count = 0;
-    for (int group = 0; group < self->info.group_count; group++)
+    for (int group = 0; group < self->paged_group_count; group++)
         for (int i = 0; i < sequence_count; i++)
             count += needed_blocks(&self->groups[group].shape, &sequences[i]).count;
     return count;
@@ -47,6 +48,12 @@ step_inputs inputs_lay_out(const model *self, const step_shape *shape, size_t bl
         inputs.segments = arena_take_integers(&memory, shape->token_count);
     if (shape->looks_ahead)
         inputs.last_visible = arena_take_integers(&memory, shape->token_count);
+    if (spec->temperature_period)
+        inputs.temperatures = arena_take(&memory, shape->token_count * sizeof(float));
+    if (self->info.group_count > self->paged_group_count) {
+        inputs.initial_states = arena_take_integers(&memory, shape->sequence_count);
+        inputs.saved_states = arena_take_integers(&memory, shape->token_count);
+    }
     if (self->pooler.kind == POOLING_MEAN)
         inputs.averaged_counts = arena_take_integers(&memory, shape->output_count);
     if (spec->bidirectional)
@@ -56,7 +63,7 @@ step_inputs inputs_lay_out(const model *self, const step_shape *shape, size_t bl
     inputs.output_rows = arena_take_integers(&memory, shape->output_count);
     inputs.query_starts = arena_take_integers(&memory, shape->sequence_count + 1);
     inputs.context_lengths = arena_take_integers(&memory, shape->sequence_count);
-    for (int group = 0; group < self->info.group_count; group++) {
+    for (int group = 0; group < self->paged_group_count; group++) {
         inputs.table_starts[group] = arena_take_integers(&memory, shape->sequence_count);
         size_t plan_bytes = self->target.ops->attention_plan_bytes(
             self->target.dev, &self->groups[group].shape, shape->token_count, shape->sequence_count);
@@ -67,7 +74,13 @@ step_inputs inputs_lay_out(const model *self, const step_shape *shape, size_t bl
     return inputs;
 }
 
-/* In this and the next three, the sequence's tokens are the step's rows from `first_row` on. */
+static float temperature_at(const model_spec *spec, int position)
+{
+    int periods = (position + 1) / spec->temperature_period;
+    return 1 + spec->temperature_scale * log1pf((float)periods);
+}
+
+/* In this and the next four, the sequence's tokens are the step's rows from `first_row` on. */
 static void fill_text(const model_spec *spec, const step_inputs *inputs, const step_sequence *sequence,
                       int first_row)
 {
@@ -83,6 +96,8 @@ static void fill_text(const model_spec *spec, const step_inputs *inputs, const s
                 spec->segment_count > 1 && sequence->second_segment && position >= sequence->second_segment;
         if (inputs->last_visible)
             inputs->last_visible[row] = position;
+        if (inputs->temperatures)
+            inputs->temperatures[row] = temperature_at(spec, position);
     }
 }
 
@@ -132,6 +147,15 @@ static void fill_axes(const vision_spec *vision, const step_inputs *inputs, cons
     }
 }
 
+static void fill_states(const step_inputs *inputs, const step_sequence *sequence, int first_row, int index)
+{
+    inputs->initial_states[index] = sequence->computed_count ? sequence->initial_state : NO_INDEX;
+    for (int i = 0; i < sequence->token_count; i++)
+        inputs->saved_states[first_row + i] = NO_INDEX;
+    for (int i = 0; i < sequence->save_count; i++)
+        inputs->saved_states[first_row + sequence->saves[i].count - 1] = sequence->saves[i].state;
+}
+
 static void fill_outputs(pooling_kind kind, const step_inputs *inputs, const step_sequence *sequence,
                          int first_row, int first_output)
 {
@@ -161,6 +185,8 @@ static void fill_rows(const model *self, const step_inputs *inputs, const step_s
         fill_images(spec, inputs, sequence, row);
         if (spec->axis_count > 1)
             fill_axes(&self->design.vision, inputs, sequence, row);
+        if (inputs->saved_states)
+            fill_states(inputs, sequence, row, i);
         fill_outputs(self->pooler.kind, inputs, sequence, row, output);
         row += sequence->token_count;
         output += sequence->output_count;
@@ -178,7 +204,7 @@ void inputs_fill(const model *self, const step_inputs *inputs, const step_sequen
         whole_fill(&self->encoder_attention, &inputs->whole);
     }
     int used = 0;
-    for (int group = 0; group < self->info.group_count; group++) {
+    for (int group = 0; group < self->paged_group_count; group++) {
         const attention_shape *shape = &self->groups[group].shape;
         for (int i = 0; i < sequence_count; i++) {
             /* A table starts before its first entry, by the blocks that have left the window. */

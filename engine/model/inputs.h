@@ -8,8 +8,11 @@ typedef struct {
     step_shape shape;
     int32_t *tokens;
     int32_t *positions; /* all of the first axis, then of the next */
-    int32_t *segments;  /* this and the next two are NULL where the step has no use for them */
+    int32_t *segments;  /* this and the next five are NULL where the step has no use for them */
     int32_t *last_visible;
+    float *temperatures;
+    int32_t *initial_states;
+    int32_t *saved_states;
     int32_t *averaged_counts; /* of rows, from each of output_rows on */
     int32_t *output_rows;
     adapter_inputs adapters;

@@ -36,6 +36,13 @@ norm_weights layout_norm(layout *self, weight_role role, int width)
     return norm;
 }
 
+norm_weights layout_bare_norm(layout *self, int width)
+{
+    float *ones = arena_take(&self->memory, width * sizeof(float));
+    add_part(self, (weight_part){.kind = PART_PADDING, .row_count = width, .vector = ones, .offset = 1});
+    return (norm_weights){.kind = self->spec->norm, .epsilon = self->spec->norm_epsilon, .weight = ones};
+}
+
 static void place_matrix(layout *self, matrix *weight)
 {
     const backend *target = self->plan->target;
@@ -101,28 +108,62 @@ static void add_padding(layout *self, const projection *out, const projection_sh
     add_part(self, zeros);
 }
 
+/* Adds a matrix's part and its bias's, and moves `rows` on to the target's next row. */
+static void add_rows(layout *self, const projection_shape *shape, float *bias, weight_part *rows)
+{
+    if (rows->row_count == 0)
+        return;
+    add_part(self, *rows);
+    if (shape->bias)
+        add_part(self, (weight_part){.kind = PART_BIAS,
+                                     .role = rows->role,
+                                     .row_count = rows->row_count,
+                                     .stored_rows = rows->stored_rows,
+                                     .first_stored_row = rows->first_stored_row,
+                                     .skips_rows = rows->skips_rows,
+                                     .vector = bias ? bias + rows->first_row : NULL});
+    rows->first_row += rows->row_count;
+}
+
+/* `rows` is the whole piece. */
+static void add_picked(layout *self, const projection_shape *shape, float *bias, weight_part rows,
+                       row_pick pick)
+{
+    int plain_count = rows.row_count / pick.group_count - pick.paired_count;
+    rows.stored_rows = pick.group_count * pick.group_rows;
+    for (int group = 0; group < pick.group_count; group++) {
+        rows.first_stored_row = group * pick.group_rows + pick.first_row;
+        rows.row_count = plain_count;
+        rows.skips_rows = false;
+        add_rows(self, shape, bias, &rows);
+        rows.first_stored_row += plain_count;
+        rows.row_count = pick.paired_count / 2;
+        rows.skips_rows = true;
+        add_rows(self, shape, bias, &rows);
+        rows.first_stored_row++;
+        add_rows(self, shape, bias, &rows);
+    }
+}
+
 /* Adds the parts of one weight, or of one expert, whose rows start at `first_row`. */
 static void add_pieces(layout *self, const projection *out, const projection_shape *shape, float *bias,
                        int first_row)
 {
     int end = first_row + out->weight.rows;
     for (int i = 0; first_row < end; first_row += shape->pieces[i++].row_count + shape->row_padding) {
-        weight_role role = shape->pieces[i].role;
-        int row_count = shape->pieces[i].row_count;
-        add_part(self, (weight_part){.kind = PART_MATRIX,
-                                     .role = role,
-                                     .row_count = row_count,
-                                     .column_count = shape->columns,
-                                     .owner = out->adapted ? out : NULL,
-                                     .target = &out->weight,
-                                     .first_row = first_row});
-        if (shape->bias)
-            add_part(self, (weight_part){.kind = PART_BIAS,
-                                         .role = role,
-                                         .row_count = row_count,
-                                         .vector = bias ? bias + first_row : NULL});
+        weight_part rows = {.kind = PART_MATRIX,
+                            .role = shape->pieces[i].role,
+                            .row_count = shape->pieces[i].row_count,
+                            .column_count = shape->columns,
+                            .owner = out->adapted ? out : NULL,
+                            .target = &out->weight,
+                            .first_row = first_row};
+        if (shape->picks[i].group_count)
+            add_picked(self, shape, bias, rows, shape->picks[i]);
+        else
+            add_rows(self, shape, bias, &rows);
         if (shape->row_padding)
-            add_padding(self, out, shape, bias, first_row + row_count);
+            add_padding(self, out, shape, bias, first_row + rows.row_count);
     }
 }
 
@@ -155,4 +196,20 @@ void layout_projection(layout *self, projection *out, projection_shape shape)
         add_pieces(self, out, &shape, bias, i * rows);
     }
     self->expert = NO_INDEX;
+}
+
+void layout_heads(layout *self, matrix *heads, weight_role role, row_pick pick, bool turned)
+{
+    heads->expert_count = pick.group_count;
+    place_matrix(self, heads);
+    for (int head = 0; head < pick.group_count; head++)
+        add_part(self, (weight_part){.kind = PART_MATRIX,
+                                     .role = role,
+                                     .row_count = heads->rows,
+                                     .column_count = heads->columns,
+                                     .stored_rows = pick.group_count * pick.group_rows,
+                                     .first_stored_row = head * pick.group_rows + pick.first_row,
+                                     .turned = turned,
+                                     .target = heads,
+                                     .first_row = head * heads->rows});
 }

@@ -6,7 +6,7 @@
 #include "engine/model/weights.h"
 
 enum {
-    MAX_PIECES = 3,
+    MAX_PIECES = 6,
     WIDTH_UNIT = 8 /* every back end takes widths that are multiples of this */
 };
 
@@ -25,6 +25,14 @@ typedef struct {
     stk_error *err;
 } layout;
 
+/* Which of a stored module's rows a piece takes: an equal run from each of its groups. Zeros take all. */
+typedef struct {
+    int group_count;
+    int group_rows;
+    int first_row;    /* of the run, in its group */
+    int paired_count; /* of the run's last rows, which are put in RoPE's order: the even ones, then the odd */
+} row_pick;
+
 /* A projection, as the stored modules whose rows it stacks. */
 typedef struct {
     int columns;
@@ -40,6 +48,7 @@ typedef struct {
         weight_role role;
         int row_count;
     } pieces[MAX_PIECES];
+    row_pick picks[MAX_PIECES];
 } projection_shape;
 
 /* The zeros that would make a width one that every back end takes. */
@@ -50,10 +59,15 @@ static inline int width_padding(int width)
 
 float *layout_vector(layout *self, part_kind kind, weight_role role, int count);
 norm_weights layout_norm(layout *self, weight_role role, int width);
+/* One whose weights are all 1. */
+norm_weights layout_bare_norm(layout *self, int width);
 /* A matrix as wide as the residual stream. */
 void layout_table(layout *self, matrix *table, weight_role role, int row_count);
 /* The same, of the rows that `tokens` pick from one with a row for each token. */
 void layout_token_rows(layout *self, matrix *table, weight_role role, const int32_t *tokens, int token_count);
 void layout_projection(layout *self, projection *out, projection_shape shape);
+/* Places a plain matrix whose shape is set, with an expert for each of the pick's groups. If it is `turned`,
+ * each expert is the transpose of its run. */
+void layout_heads(layout *self, matrix *heads, weight_role role, row_pick pick, bool turned);
 
 #endif

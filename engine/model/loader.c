@@ -43,7 +43,7 @@ typedef struct {
     const op_table *ops;
     uploader *up;
     row_reader reader;
-    float *numbers; /* a row on its way to being quantised */
+    float *numbers; /* a row on its way to being quantised or turned */
     size_t number_capacity;
     stk_error err;
 } worker;
@@ -98,6 +98,24 @@ static bool read_numbers(worker *self, const slice *rows, dtype type, char *out)
     return true;
 }
 
+/* Each stored row gives one element to each of the slice's. */
+static bool read_turned(worker *self, const weight_part *part, const slice *rows, char *out)
+{
+    const part_source *source = &self->job->sources[rows->part];
+    size_t bytes = dtype_bytes(part->target->type);
+    if (!ARRAY_RESERVE(self->numbers, self->number_capacity, (size_t)part->row_count))
+        return FAIL_NO_MEMORY(&self->err);
+    if (!row_reader_load(&self->reader, &source->stored, source->first_row, part->column_count, &self->err))
+        return false;
+    for (int column = 0; column < part->column_count; column++) {
+        row_reader_numbers(&self->reader, source->first_row + column, part->target->type, self->numbers);
+        const char *values = (const char *)self->numbers + rows->first_row * bytes;
+        for (size_t row = 0; row < (size_t)rows->row_count; row++)
+            memcpy(out + (row * part->column_count + column) * bytes, values + row * bytes, bytes);
+    }
+    return true;
+}
+
 static bool read_codes(worker *self, const slice *rows, const matrix *target, void *buffer)
 {
     const part_source *source = &self->job->sources[rows->part];
@@ -138,7 +156,9 @@ static void widen_rows(const weight_part *part, int row_count, char *rows)
 static void send_padding(worker *self, const weight_part *part, const slice *rows)
 {
     size_t bytes = rows->row_count * row_bytes(part);
-    memset(self->ops->upload_buffer(self->up), 0, bytes);
+    float *values = memset(self->ops->upload_buffer(self->up), 0, bytes);
+    for (int i = 0; !part->target && i < rows->row_count; i++)
+        values[i] = part->offset;
     if (part->target)
         self->ops->upload_rows(self->up, part->target, part->first_row + rows->first_row, rows->row_count);
     else
@@ -162,8 +182,10 @@ static bool send_matrix(worker *self, const weight_part *part, const slice *rows
         self->ops->upload_bytes(self->up, (void *)target->column_order, bytes);
     }
     void *buffer = self->ops->upload_buffer(self->up);
-    if (!(target->quantized.codes ? read_codes(self, rows, target, buffer)
-                                  : read_numbers(self, rows, target->type, buffer)))
+    bool read = target->quantized.codes ? read_codes(self, rows, target, buffer)
+                : part->turned          ? read_turned(self, part, rows, buffer)
+                                        : read_numbers(self, rows, target->type, buffer);
+    if (!read)
         return false;
     if (part->column_count < target->columns)
         widen_rows(part, rows->row_count, buffer);

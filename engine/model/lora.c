@@ -138,7 +138,8 @@ static void place_part(const weight_part *part, const adapted_part *own, const m
     for (size_t i = 0; i < rank; i++) {
         float *line = expand + (own->first_rank + i) * part->target->rows + part->first_row;
         for (int row = 0; row < part->row_count; row++)
-            line[row] = own->module.scale * values->expand[(part->first_stored_row + row) * rank + i];
+            line[row] = own->module.scale *
+                        values->expand[(part->first_stored_row + row * part_row_step(part)) * rank + i];
     }
 }
 

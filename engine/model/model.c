@@ -34,7 +34,10 @@ const model_info *model_describe(const model *self)
 
 attention_shape model_attention_shape(const model *self)
 {
-    return self->design.text.bidirectional ? self->encoder_attention.shape : self->groups[0].shape;
+    attention_shape shape =
+        self->design.text.bidirectional ? self->encoder_attention.shape : self->groups[0].shape;
+    shape.chunked = false;
+    return shape;
 }
 
 bool model_experts_shape(const model *self, experts_args *shape)
@@ -128,7 +131,7 @@ static bool reserve_for_steps(model *self, stk_error *err)
         MAX(MAX(self->info.workspace_bytes, text_bytes), has_tower ? capacity.total_bytes : 0);
     if (has_tower && !ops->region_reserve(dev, &self->features, capacity.total_bytes, err))
         return false;
-    size_t block_count = (size_t)self->info.group_count * largest.sequence_count *
+    size_t block_count = (size_t)self->paged_group_count * largest.sequence_count *
                          CEIL_DIV(self->info.max_length, self->options.block_size);
     return ops->region_reserve(dev, &self->input_memory,
                                inputs_lay_out(self, &largest, block_count, NULL).bytes, err) &&

@@ -108,11 +108,16 @@ static void scale_longrope(const scaling *self)
     self->rope->scale = parameter(self, "attention_factor", magnitude);
 }
 
+static const char *scaling_kind(const json_t *parameters)
+{
+    const json_t *named = json_member(parameters, "rope_type");
+    named = named ? named : json_member(parameters, "type");
+    return json_is_string(named) ? json_string_value(named) : named ? "?" : "default";
+}
+
 static void apply_scaling(const scaling *self)
 {
-    const json_t *named = json_member(self->parameters, "rope_type");
-    named = named ? named : json_member(self->parameters, "type");
-    const char *kind = json_is_string(named) ? json_string_value(named) : named ? "?" : "default";
+    const char *kind = scaling_kind(self->parameters);
     /* Early Phi-3 configs call longrope "su" or "yarn". */
     bool has_factor_lists = json_member(self->parameters, "long_factor") != NULL;
     if (strcmp(kind, "longrope") == 0 || strcmp(kind, "su") == 0 ||
@@ -134,6 +139,13 @@ const json_t *rope_parameters(const model_config *config)
 {
     const json_t *older = config_value(config, "rope_scaling");
     return older ? older : config_value(config, "rope_parameters");
+}
+
+double rope_score_factor(model_config *config, const json_t *parameters)
+{
+    scaling self = {.config = config, .parameters = parameters};
+    double magnitude = yarn_magnitude(parameter(&self, "factor", 1), parameter(&self, "mscale_all_dim", 0));
+    return strcmp(scaling_kind(parameters), "default") == 0 ? 1 : magnitude * magnitude;
 }
 
 int rope_add(model_config *config, model_spec *spec, const json_t *parameters, double theta, int head_size)

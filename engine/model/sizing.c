@@ -69,30 +69,64 @@ static bool choose_cache_type(model *self, const char *name, stk_error *err)
 static bool same_shape(const attention_shape *left, const attention_shape *right)
 {
     return left->head_count == right->head_count && left->kv_head_count == right->kv_head_count &&
-           left->head_size == right->head_size && left->window == right->window;
+           left->head_size == right->head_size && left->window == right->window &&
+           left->chunked == right->chunked && left->latent_size == right->latent_size;
+}
+
+static bool join_group(model *self, int layer, int group, size_t layer_bytes, stk_error *err)
+{
+    if (group == MAX_CACHE_GROUPS)
+        return FAIL(err, STK_UNSUPPORTED, "the model has more than %d kinds of attention layer",
+                    MAX_CACHE_GROUPS);
+    cache_group_info *info = &self->info.groups[group];
+    self->info.group_count = MAX(self->info.group_count, group + 1);
+    self->groups[group].layer_bytes = layer_bytes;
+    self->text.places[layer] = (cache_place){group, (int)(info->block_bytes / layer_bytes)};
+    info->block_bytes += layer_bytes;
+    return true;
 }
 
 static bool place_in_cache(model *self, int layer, stk_error *err)
 {
-    int window = self->design.text.layers[layer].attention.window;
+    const attention_spec *attention = &self->design.text.layers[layer].attention;
     attention_shape shape =
         stack_attention_shape(&self->text, layer, self->options.block_size, self->cache_type);
-    shape.window = window < self->info.max_length ? window : 0;
+    shape.window = attention->window < self->info.max_length ? attention->window : 0;
+    shape.chunked = attention->chunked && shape.window;
+    if (shape.latent_size && shape.cache_type == DTYPE_FP8)
+        return FAIL(err, STK_UNSUPPORTED, "latent attention has no FP8 cache; leave out --kv-cache-dtype");
     int group = 0;
     while (group < self->info.group_count && !same_shape(&self->groups[group].shape, &shape))
         group++;
-    if (group == MAX_CACHE_GROUPS)
-        return FAIL(err, STK_UNSUPPORTED, "the model has more than %d kinds of attention layer",
-                    MAX_CACHE_GROUPS);
-    if (!self->target.ops->check_attention(&shape, err))
+    if (!self->target.ops->check_attention(&shape, err) ||
+        !join_group(self, layer, group, attention_block_bytes(&shape), err))
         return false;
-    self->info.group_count = MAX(self->info.group_count, group + 1);
-    size_t layer_bytes = attention_block_bytes(&shape);
     self->groups[group].shape = shape;
-    cache_group_info *info = &self->info.groups[group];
-    self->text.places[layer] = (cache_place){group, (int)(info->block_bytes / layer_bytes)};
-    info->window = shape.window;
-    info->block_bytes += layer_bytes;
+    self->info.groups[group].window = shape.window;
+    return true;
+}
+
+static bool place_state(model *self, int layer, stk_error *err)
+{
+    const delta_shape *shape = &self->design.text.layers[layer].delta;
+    if (shape->value_head_count % 2 != 0 && strcmp(self->target.ops->name, "cpu") != 0)
+        return FAIL(err, STK_UNSUPPORTED, "the GPU needs an even linear_num_value_heads; use --device cpu");
+    if (!join_group(self, layer, self->paged_group_count, delta_state_bytes(shape), err))
+        return false;
+    self->info.groups[self->paged_group_count].recurrent = true;
+    return true;
+}
+
+static bool place_layers(model *self, stk_error *err)
+{
+    const model_spec *spec = &self->design.text;
+    for (int i = 0; i < spec->layer_count; i++)
+        if (spec->layers[i].mixer != MIXER_DELTA && !place_in_cache(self, i, err))
+            return false;
+    self->paged_group_count = self->info.group_count;
+    for (int i = 0; i < spec->layer_count; i++)
+        if (spec->layers[i].mixer == MIXER_DELTA && !place_state(self, i, err))
+            return false;
     return true;
 }
 
@@ -168,13 +202,13 @@ static bool size_text(model *self, stk_error *err)
     info->layer_count = spec->layer_count;
     info->vocabulary_size = spec->vocabulary_size;
     for (int i = 0; i < spec->layer_count; i++) {
-        if (!spec->bidirectional && !place_in_cache(self, i, err))
-            return false;
         info->sparse_layer_count += spec->layers[i].experts.count > 0;
         info->expert_count = MAX(info->expert_count, spec->layers[i].experts.count);
     }
-    return !spec->bidirectional || whole_attention_open(&self->encoder_attention, &self->text,
-                                                        self->options.block_size, info->type, err);
+    if (!spec->bidirectional)
+        return place_layers(self, err);
+    return whole_attention_open(&self->encoder_attention, &self->text, self->options.block_size, info->type,
+                                err);
 }
 
 static bool choose_task(model *self, const json_t *config, stk_error *err)

@@ -25,17 +25,38 @@ typedef struct {
     int head_count;
     int kv_head_count;
     int head_size;
-    int window; /* a query sees this many positions, its own included; 0 is all */
-    int rope;   /* an index into the model's, or NO_INDEX */
+    int window;            /* a query sees this many positions, its own included; 0 is all */
+    bool chunked;          /* a query sees back only to the last multiple of the window */
+    int rope;              /* an index into the model's, or NO_INDEX */
+    bool pairs_neighbours; /* in the checkpoint, RoPE turns each element with the next */
     float scale;
+    bool tempered; /* the scores also take the model's temperature */
     float soft_cap;
     float clip; /* the most in magnitude of a query, key or value, unless 0 */
     bool local; /* in a tower: a patch sees only the square of the tile that it is in */
     bool sinks;
-    bool head_norms; /* on each query and key head */
+    bool head_norms;      /* on each query and key head */
+    bool bare_head_norms; /* which have no weights */
+    bool gated;           /* each query head is stored with a gate, whose sigmoid multiplies its result */
     bool qkv_bias;
     bool output_bias;
 } attention_spec;
+
+/* Latent attention has an attention_spec too, of one key head: the latent, and then the rotated elements. */
+typedef struct {
+    int query_rank; /* of a projection before the queries', or 0 */
+    int latent_size;
+    int plain_size; /* a query head's elements that are not rotated */
+    int value_size;
+    float norm_epsilon;
+} latent_spec;
+
+/* The block through which a layer's tokens learn of each other. */
+typedef enum {
+    MIXER_ATTENTION,
+    MIXER_LATENT,
+    MIXER_DELTA,
+} mixer_kind;
 
 typedef struct {
     int width; /* 0 where the layer has only experts */
@@ -51,12 +72,17 @@ typedef struct {
     activation_kind activation;
     routing_rule routing;
     bool bias;          /* on the router and on both products */
+    bool choice_bias;   /* the routing has one */
+    bool weighs_input;  /* as in experts_args */
     bool weighs_shared; /* the shared expert's result is scaled by the sigmoid of one more projection */
 } experts_spec;
 
 /* Each block reads the normed residual stream and adds its result to it. */
 typedef struct {
-    attention_spec attention;
+    mixer_kind mixer;
+    attention_spec attention; /* not read for MIXER_DELTA */
+    latent_spec latent;
+    delta_shape delta;
     mlp_spec mlp; /* beside experts, it is the one that all tokens share */
     experts_spec experts;
     bool output_norms; /* each block's result is normed before it is added */
@@ -88,10 +114,13 @@ typedef struct {
     float residual_scale;       /* of each block's result */
     float logit_scale;
     float logit_soft_cap;
+    float temperature_scale; /* it is 1 + scale * log(1 + floor((position + 1) / period)) */
+    int temperature_period;  /* 0 where no layer is tempered */
     int rope_count;
     rope_spec ropes[MAX_ROPES];
     int layer_count;
     layer_spec layers[MAX_LAYERS];
+    int spare_layer_count; /* which a checkpoint may have after those, to predict further tokens */
 } model_spec;
 
 typedef struct {

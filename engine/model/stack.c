@@ -1,6 +1,8 @@
 /* Runs a spec's layers. The residual stream is float32 on every back end. */
 #include "engine/model/stack.h"
 
+#include "engine/model/mixers/mixer.h"
+
 attention_shape stack_attention_shape(const stack *self, int layer, int block_size, dtype cache_type)
 {
     const attention_spec *attention = &self->spec->layers[layer].attention;
@@ -10,12 +12,15 @@ attention_shape stack_attention_shape(const stack *self, int layer, int block_si
         .head_size = attention->head_size,
         .block_size = block_size,
         .cache_type = cache_type,
+        .latent_size = self->spec->layers[layer].latent.latent_size,
     };
 }
 
 size_t attention_block_bytes(const attention_shape *shape)
 {
-    return 2 * dtype_bytes(shape->cache_type) * shape->kv_head_count * shape->block_size * shape->head_size;
+    int row_count = shape->latent_size ? 1 : 2; /* a latent is both key and value */
+    return row_count * dtype_bytes(shape->cache_type) * shape->kv_head_count * shape->block_size *
+           shape->head_size;
 }
 
 experts_args stack_experts(const stack *self, int layer, int row_count)
@@ -28,6 +33,7 @@ experts_args stack_experts(const stack *self, int layer, int row_count)
         .router = &weights->router.weight,
         .router_bias = weights->router.bias,
         .routing = spec->routing,
+        .weighs_input = spec->weighs_input,
         .up = &weights->expert_up.weight,
         .up_bias = weights->expert_up.bias,
         .activation = spec->activation,
@@ -35,6 +41,7 @@ experts_args stack_experts(const stack *self, int layer, int row_count)
         .down_bias = weights->expert_down.bias,
         .tiling = expert_table_find(self->tuned, row_count),
     };
+    args.routing.choice_bias = weights->choice_bias;
     args.routing.scale *= self->spec->residual_scale;
     return args;
 }
@@ -54,7 +61,13 @@ static size_t layer_scratch_bytes(const stack *self, int index, int row_count)
         most = self->target->ops->experts_scratch_bytes(self->target->dev, &experts);
     }
     const layer_weights *layer = &self->weights->layers[index];
-    const projection *used[] = {&layer->qkv, &layer->attention_output, &layer->up, &layer->down,
+    const projection *used[] = {&layer->qkv,
+                                &layer->attention_gate,
+                                &layer->latent.query_down,
+                                &layer->latent.latents,
+                                &layer->attention_output,
+                                &layer->up,
+                                &layer->down,
                                 &layer->shared_weight};
     for (size_t i = 0; i < COUNT_OF(used); i++) {
         size_t bytes = stack_scratch_bytes(self, used[i], row_count);
@@ -68,6 +81,7 @@ stack_space stack_lay_out(const stack *self, int token_count, size_t least_scrat
     const model_spec *spec = self->spec;
     size_t tokens = token_count;
     size_t scratch = least_scratch_bytes;
+    size_t work = 0;
     int expanded_width = 0;
     int attended_width = 0;
     bool output_norms = false;
@@ -75,6 +89,8 @@ stack_space stack_lay_out(const stack *self, int token_count, size_t least_scrat
         const layer_weights *layer = &self->weights->layers[i];
         size_t bytes = layer_scratch_bytes(self, i, token_count);
         scratch = MAX(scratch, bytes);
+        bytes = mixer_of(&spec->layers[i])->work_bytes(self, i, token_count);
+        work = MAX(work, bytes);
         expanded_width = MAX(expanded_width, MAX(layer->qkv.weight.rows, layer->down.weight.columns));
         attended_width = MAX(attended_width, layer->attention_output.weight.columns);
         output_norms |= spec->layers[i].output_norms;
@@ -89,6 +105,7 @@ stack_space stack_lay_out(const stack *self, int token_count, size_t least_scrat
     space.expanded = (activations){arena_take(memory, tokens * expanded_width * dtype_bytes(type)), type};
     space.attended = (activations){arena_take(memory, tokens * attended_width * dtype_bytes(type)), type};
     space.shared_weights = arena_take(memory, tokens * sizeof(float));
+    space.work = arena_take(memory, work);
     space.scratch = arena_take(memory, scratch);
     return space;
 }
@@ -116,9 +133,8 @@ static linear_adapters adapters_of(const stack_pass *self, const projection *use
     return adapters;
 }
 
-/* A block's first projection. */
-static linear_args from_residual(const stack_pass *self, norm_weights norm, const projection *used,
-                                 activations output)
+linear_args stack_from_residual(const stack_pass *self, norm_weights norm, const projection *used,
+                                activations output)
 {
     return (linear_args){
         .row_count = self->token_count,
@@ -164,39 +180,6 @@ static void into_residual(const stack_pass *self, activations input, const proje
                                    });
 }
 
-static void run_attention(const stack_pass *self, int index)
-{
-    const backend *target = self->stack->target;
-    const attention_spec *spec = &self->stack->spec->layers[index].attention;
-    const layer_weights *layer = &self->stack->weights->layers[index];
-    cache_place place = self->stack->places[index];
-    const attention_site *site = &self->sites[place.site];
-    bool rotates = spec->rope != NO_INDEX;
-
-    linear_args qkv = from_residual(self, layer->attention_norm, &layer->qkv, self->space.expanded);
-    qkv.clip = spec->clip;
-    target->ops->linear(target->dev, &qkv);
-    target->ops->attention(
-        target->dev, &(attention_args){
-                         .shape = site->shape,
-                         .batch = site->batch,
-                         .plan = site->plan,
-                         .qkv = self->space.expanded,
-                         .query_norm = layer->query_norm,
-                         .key_norm = layer->key_norm,
-                         .rope_table = rotates ? self->space.rope_tables[spec->rope] : NULL,
-                         .rope_pair_count = rotates ? self->stack->spec->ropes[spec->rope].pair_count : 0,
-                         .scale = spec->scale,
-                         .soft_cap = spec->soft_cap,
-                         .sinks = layer->sinks,
-                         .cache = site->cache + place.index * site->layer_bytes,
-                         .block_stride_bytes = site->block_stride_bytes,
-                         .output = self->space.attended,
-                         .scratch = site->scratch,
-                     });
-    into_residual(self, self->space.attended, &layer->attention_output, NULL, layer->attention_output_norm);
-}
-
 static void run_experts(const stack_pass *self, int index, int sparse_index)
 {
     const backend *target = self->stack->target;
@@ -215,14 +198,14 @@ static void run_feed_forward(const stack_pass *self, int index, int sparse_index
     const layer_spec *spec = &self->stack->spec->layers[index];
     const layer_weights *layer = &self->stack->weights->layers[index];
     if (spec->mlp.width) {
-        linear_args up = from_residual(self, layer->mlp_norm, &layer->up, self->space.expanded);
+        linear_args up = stack_from_residual(self, layer->mlp_norm, &layer->up, self->space.expanded);
         up.activation = spec->mlp.activation;
         target->ops->linear(target->dev, &up);
     }
     float *row_scales = spec->experts.weighs_shared ? self->space.shared_weights : NULL;
     if (row_scales) {
-        linear_args weigh =
-            from_residual(self, layer->mlp_norm, &layer->shared_weight, (activations){row_scales, DTYPE_F32});
+        linear_args weigh = stack_from_residual(self, layer->mlp_norm, &layer->shared_weight,
+                                                (activations){row_scales, DTYPE_F32});
         weigh.activation = ACTIVATION_SIGMOID;
         target->ops->linear(target->dev, &weigh);
     }
@@ -276,9 +259,12 @@ void stack_run(const stack_pass *self)
     fill_rope_tables(self);
     int sparse_index = 0;
     for (int i = 0; i < spec->layer_count; i++) {
-        run_attention(self, i);
+        const layer_weights *layer = &weights->layers[i];
+        mixer_of(&spec->layers[i])->run(self, i);
+        into_residual(self, self->space.attended, &layer->attention_output, NULL,
+                      layer->attention_output_norm);
         if (spec->post_norms)
-            stack_norm(self, weights->layers[i].attention_norm, self->space.residual, self->token_count);
+            stack_norm(self, layer->attention_norm, self->space.residual, self->token_count);
         if (i == spec->layer_count - 1 && self->picked.row_count)
             finish_picked(self, i, sparse_index);
         else

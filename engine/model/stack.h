@@ -28,10 +28,11 @@ typedef struct {
     activations expanded; /* queries, keys and values, or the MLP's inner rows */
     activations attended;
     float *shared_weights; /* of the shared expert, for each token */
+    char *work;            /* a mixer's */
     void *scratch;
 } stack_space;
 
-/* Where some of the layers attend in one pass. */
+/* Where some of the layers attend in one pass. Of a recurrent group, a block is a state. */
 typedef struct {
     attention_shape shape;
     attention_batch batch;
@@ -46,7 +47,10 @@ typedef struct {
     const stack *stack;
     stack_space space;
     int token_count;
-    const int32_t *positions; /* token_count of them for each axis */
+    const int32_t *positions;      /* token_count of them for each axis */
+    const float *temperatures;     /* for each token; or NULL */
+    const int32_t *initial_states; /* this and the next as in delta_args; or NULL */
+    const int32_t *saved_states;
     attention_site sites[MAX_CACHE_GROUPS];
     uint32_t *expert_loads;
     int expert_stride;        /* from one sparse layer's loads to the next's */
@@ -68,6 +72,9 @@ stack_space stack_lay_out(const stack *self, int token_count, size_t least_scrat
 
 /* Takes the residual stream from the embedding to just before the final norm. */
 void stack_run(const stack_pass *self);
+/* A block's first projection. */
+linear_args stack_from_residual(const stack_pass *self, norm_weights norm, const projection *used,
+                                activations output);
 /* In place. Does nothing for NORM_NONE. */
 void stack_norm(const stack_pass *self, norm_weights norm, float *rows, int row_count);
 

@@ -7,7 +7,8 @@
 
 /* A block holds its tokens for every layer of the group, one layer after another. */
 typedef struct {
-    attention_shape shape;
+    attention_shape shape; /* zeros in a recurrent group */
+    size_t layer_bytes;    /* of a block */
     region blocks;
     void *attention_scratch;
 } cache_group;
@@ -43,6 +44,7 @@ struct model {
     stack text;
     stack tower;
     cache_group groups[MAX_CACHE_GROUPS];
+    int paged_group_count; /* those with block tables, which come before a recurrent one */
     whole_attention encoder_attention;
     whole_attention tower_attention;
 

@@ -28,7 +28,7 @@ static bool are_independent(const model *self, const step_sequence *sequences, i
         if ((position + 1) % block_size != 0)
             continue;
         for (const step_sequence *reader = sequences; reader < sequences + sequence_count; reader++) {
-            for (int group = 0; reader != writer && group < self->info.group_count; group++) {
+            for (int group = 0; reader != writer && group < self->paged_group_count; group++) {
                 int window = self->info.groups[group].window;
                 int distance = reader->computed_count - position;
                 if (distance >= 0 && (window == 0 || distance < window) &&
@@ -50,8 +50,8 @@ static bool begin_alike(const step_sequence *left, const step_sequence *right, i
 
 static bool share_prefixes(const model *self, const step_sequence *sequences, int sequence_count)
 {
-    for (int group = 0; sequence_count >= MIN_SHARERS && group < self->info.group_count; group++) {
-        if (self->info.groups[group].window || self->info.groups[group].recurrent)
+    for (int group = 0; sequence_count >= MIN_SHARERS && group < self->paged_group_count; group++) {
+        if (self->info.groups[group].window)
             continue;
         for (int i = 1, run = 1; i < sequence_count; i++) {
             run =

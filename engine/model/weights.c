@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/model/layout.h"
+#include "engine/model/mixers/mixer.h"
 
 enum {
     NUMBER_BYTES = 12
@@ -21,35 +21,6 @@ void part_name(char name[PART_NAME_BYTES], const char *prefix, const char *patte
             *end++ = *pattern;
     }
     *end = '\0';
-}
-
-static void add_attention(layout *self, const attention_spec *spec, layer_weights *layer)
-{
-    int hidden_size = self->spec->hidden_size;
-    int query_width = spec->head_count * spec->head_size;
-    int kv_width = spec->kv_head_count * spec->head_size;
-    layer->attention_norm = layout_norm(self, ROLE_ATTENTION_NORM, hidden_size);
-    layout_projection(self, &layer->qkv,
-                      (projection_shape){
-                          .columns = hidden_size,
-                          .bias = spec->qkv_bias,
-                          .adapted = ADAPTS_ATTENTION_INPUT,
-                          .fused = ROLE_QKV,
-                          .pieces = {{ROLE_QUERY, query_width}, {ROLE_KEY, kv_width}, {ROLE_VALUE, kv_width}},
-                      });
-    if (spec->sinks)
-        layer->sinks = layout_vector(self, PART_VECTOR, ROLE_SINKS, spec->head_count);
-    if (spec->head_norms) {
-        layer->query_norm = layout_norm(self, ROLE_QUERY_NORM, spec->head_size);
-        layer->key_norm = layout_norm(self, ROLE_KEY_NORM, spec->head_size);
-    }
-    layout_projection(self, &layer->attention_output,
-                      (projection_shape){
-                          .columns = query_width,
-                          .bias = spec->output_bias,
-                          .adapted = ADAPTS_ATTENTION_OUTPUT,
-                          .pieces = {{ROLE_ATTENTION_OUTPUT, hidden_size}},
-                      });
 }
 
 static void add_mlp(layout *self, const mlp_spec *spec, bool shared, layer_weights *layer)
@@ -92,6 +63,8 @@ static void add_experts(layout *self, const experts_spec *spec, layer_weights *l
                           .plain = true,
                           .pieces = {{ROLE_ROUTER, spec->count}},
                       });
+    if (spec->choice_bias)
+        layer->choice_bias = layout_vector(self, PART_VECTOR, ROLE_CHOICE_BIAS, spec->count);
     if (spec->weighs_shared)
         layout_projection(
             self, &layer->shared_weight,
@@ -119,7 +92,8 @@ static void add_experts(layout *self, const experts_spec *spec, layer_weights *l
 
 static void add_layer(layout *self, const layer_spec *spec, layer_weights *layer)
 {
-    add_attention(self, &spec->attention, layer);
+    layer->attention_norm = layout_norm(self, ROLE_ATTENTION_NORM, self->spec->hidden_size);
+    mixer_of(spec)->add_weights(self, spec, layer);
     layer->mlp_norm = layout_norm(self, ROLE_MLP_NORM, self->spec->hidden_size);
     if (spec->mlp.width)
         add_mlp(self, &spec->mlp, spec->experts.count > 0, layer);
@@ -133,29 +107,29 @@ static void add_layer(layout *self, const layer_spec *spec, layer_weights *layer
 }
 
 /* A step looks up a few rows of these. */
-static void add_tables(layout *self, stack_weights *stack, bool with_embedding)
+static void add_tables(layout *self, stack_weights *out, bool with_embedding)
 {
     const model_spec *spec = self->spec;
     size_t start = self->memory.used_bytes;
     if (spec->learned_position_count)
-        layout_table(self, &stack->positions, ROLE_POSITIONS, spec->learned_position_count);
+        layout_table(self, &out->positions, ROLE_POSITIONS, spec->learned_position_count);
     if (spec->segment_count)
-        layout_table(self, &stack->segments, ROLE_SEGMENTS, spec->segment_count);
+        layout_table(self, &out->segments, ROLE_SEGMENTS, spec->segment_count);
     if (with_embedding)
-        layout_table(self, &stack->embedding, ROLE_EMBEDDING, spec->vocabulary_size);
+        layout_table(self, &out->embedding, ROLE_EMBEDDING, spec->vocabulary_size);
     self->unread_bytes += self->memory.used_bytes - start;
 }
 
-static void add_stack(layout *self, stack_weights *stack)
+static void add_stack(layout *self, stack_weights *out)
 {
     const model_spec *spec = self->spec;
     if (spec->embedding_norm)
-        stack->embedding_norm = layout_norm(self, ROLE_EMBEDDING_NORM, spec->hidden_size);
+        out->embedding_norm = layout_norm(self, ROLE_EMBEDDING_NORM, spec->hidden_size);
     if (spec->final_norm)
-        stack->final_norm = layout_norm(self, ROLE_FINAL_NORM, spec->hidden_size);
-    stack->ropes = arena_take(&self->memory, spec->rope_count * sizeof *stack->ropes);
+        out->final_norm = layout_norm(self, ROLE_FINAL_NORM, spec->hidden_size);
+    out->ropes = arena_take(&self->memory, spec->rope_count * sizeof *out->ropes);
     for (self->layer = 0; self->layer < spec->layer_count; self->layer++)
-        add_layer(self, &spec->layers[self->layer], &stack->layers[self->layer]);
+        add_layer(self, &spec->layers[self->layer], &out->layers[self->layer]);
     self->layer = NO_INDEX;
 }
 

@@ -15,8 +15,27 @@ typedef struct {
 } projection;
 
 typedef struct {
+    projection query_down;
+    norm_weights query_down_norm;
+    projection latents;
+    norm_weights norm;
+    matrix key_up;
+    matrix value_up;
+} latent_weights;
+
+typedef struct {
+    const float *convolution;
+    const float *decay_logs;
+    const float *step_biases;
+    norm_weights norm;
+} delta_weights;
+
+typedef struct {
     norm_weights attention_norm;
-    projection qkv;
+    projection qkv; /* any mixer's input: for latent attention, only the queries */
+    projection attention_gate;
+    latent_weights latent;
+    delta_weights delta;
     norm_weights query_norm;
     norm_weights key_norm;
     const float *sinks; /* or NULL */
@@ -26,6 +45,7 @@ typedef struct {
     projection up; /* after the gate, if there is one */
     projection down;
     projection router;
+    const float *choice_bias; /* or NULL */
     projection expert_up;
     projection expert_down;
     projection shared_weight;
@@ -37,7 +57,7 @@ typedef enum {
     PART_NORM_WEIGHT,
     PART_BIAS,
     PART_VECTOR,
-    PART_PADDING, /* zeros, which no checkpoint has */
+    PART_PADDING, /* which no checkpoint has: zeros, and in a vector the offset */
 } part_kind;
 
 /* One stored tensor, or one expert's share of it, and where it goes. */
@@ -52,12 +72,19 @@ typedef struct {
     int column_count; /* as stored; the target may have more, which are zeros */
     int stored_rows;  /* of a tensor from which it picks some; otherwise 0 */
     int first_stored_row;
+    bool skips_rows; /* it takes every other one */
+    bool turned;     /* its columns are the stored rows that it picks, and its rows the stored columns */
     const projection *owner; /* whose matrix it fills, if an adapter may change that; or NULL */
     const matrix *target;    /* a matrix fills rows of this, from first_row */
     int first_row;
     float *vector; /* the other kinds fill this */
     float offset;  /* added to its stored values */
 } weight_part;
+
+static inline int part_row_step(const weight_part *part)
+{
+    return part->skips_rows ? 2 : 1;
+}
 
 typedef struct {
     matrix embedding;

@@ -243,6 +243,7 @@ bool peft_check_all_used(const peft_folder *self, stk_error *err)
         {"*.router.*", "a router"},
         {"*_expert_gate.*", "a router"},
         {"*.kv_b_proj.*", "the keys and values that latent attention never forms"},
+        {"*.conv1d.*", "a convolution"},
         {"*.pooler.*", "a pooler"},
     };
     const stored_tensor *tensor = checkpoint_next_unused(self->stored, &(size_t){0});

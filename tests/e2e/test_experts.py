@@ -2,15 +2,16 @@
 
 import json
 import re
+import shutil
 
 import pytest
 import torch
 from checkpoints import edit_config
 from expert_families import FAMILIES, write_experts
 from loading import refusal, run
-from packers import edit_tensors
+from packers import edit_tensors, fp8, quantize_checkpoint
 from parity import DEVICE, ON_GPU, check_parity, device_flags, load_reference, random_prompts
-from rounded_parity import check_rounded_parity
+from rounded_parity import check_rounded_parity, input_rounding
 from terminal import Terminal
 
 check = check_rounded_parity if ON_GPU else check_parity
@@ -33,6 +34,106 @@ def test_dbrx_as_on_the_hub_has_its_theta_in_attn_config(tmp_path):
         write_experts(tmp_path / name, "dbrx")
     edit_config(tmp_path / "ours", lambda config: config.pop("rope_parameters"))
     check(tmp_path / "ours", **{"exact" if ON_GPU else "reference": tmp_path / "theirs"})
+
+
+VARIANTS = {
+    "deepseek_v2": {
+        "q_lora_rank": 32,
+        "topk_method": "group_limited_greedy",
+        "n_group": 3,
+        "topk_group": 2,
+        "attention_bias": True,
+    },
+    "deepseek_v3": {"rope_interleave": False, "n_group": 1, "topk_group": 1, "norm_topk_prob": False},
+    "llama4_text": {
+        "use_qk_norm": False,
+        "attention_bias": True,
+        "num_local_experts": 6,
+        "num_experts_per_tok": 2,
+        "moe_layers": [0, 3],
+        "no_rope_layers": [0, 1, 1, 0],
+    },
+}
+
+
+@pytest.mark.parametrize("model_type", VARIANTS)
+def test_variant(model_type, tmp_path):
+    check(write_experts(tmp_path, model_type, as_on_the_hub=False, **VARIANTS[model_type]))
+
+
+def check_edited(tmp_path, plain, rounding=None):
+    """Compares the folder `ours` with `plain`."""
+    if ON_GPU:
+        check_rounded_parity(tmp_path / "ours", exact=plain, rounding=rounding)
+    else:
+        check_parity(tmp_path / "ours", reference=plain)
+
+
+def test_deepseek_v3_as_published_is_in_blocks_of_fp8_with_a_spare_layer(tmp_path):
+    widths = {"hidden_size": 192, "kv_lora_rank": 160, "q_lora_rank": 160, "moe_intermediate_size": 64}
+    plain = write_experts(tmp_path / "plain", "deepseek_v3", num_hidden_layers=2, **widths)
+    scheme = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    quantize_checkpoint(plain, tmp_path / "ours", {"_proj": fp8(128, 128, ".weight_scale_inv")}, scheme)
+
+    def add_layer(index):
+        spare = {f"model.layers.{index}.enorm.weight": torch.ones(192)}
+        edit_tensors(tmp_path / "ours", lambda tensors: tensors.update(spare))
+
+    add_layer(2)
+    check_edited(tmp_path, plain, input_rounding("fp8", True))
+    add_layer(3)
+    assert "has the tensor model.layers.3.enorm.weight" in refusal(tmp_path / "ours")
+
+
+def test_llama4_as_published_has_a_tower_and_when_quantised_stores_experts_apart(tmp_path):
+    def wrap(tensors):
+        for name in list(tensors):
+            tensor = tensors.pop(name)
+            stem, _, last = f"language_model.{name}".rpartition(".")
+            if not stem.endswith(".experts"):
+                tensors[f"{stem}.{last}"] = tensor
+                continue
+            modules = ["down_proj"] if last == "down_proj" else ["gate_proj", "up_proj"]
+            for expert, matrix in enumerate(tensor):
+                for module, rows in zip(modules, matrix.T.chunk(len(modules)), strict=True):
+                    tensors[f"{stem}.{expert}.{module}.weight"] = rows.clone()
+        tensors["vision_model.class_embedding"] = torch.ones(8)
+
+    plain = write_experts(tmp_path / "plain", "llama4_text")
+    shutil.copytree(plain, tmp_path / "ours")
+    edit_tensors(tmp_path / "ours", wrap)
+    text = json.loads((plain / "config.json").read_text()) | {
+        "no_rope_layers": [],
+        "attn_temperature_tuning": 4,
+    }
+    config = {
+        "model_type": "llama4",
+        "architectures": ["Llama4ForConditionalGeneration"],
+        "text_config": text,
+    }
+    (tmp_path / "ours" / "config.json").write_text(json.dumps(config))
+    check_edited(tmp_path, plain)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--hf-overrides", '{"topk_method": "noaux_tc"}'), "topk_method must be greedy or"),
+        (("--hf-overrides", '{"qk_rope_head_dim": 63}'), "must turn all of qk_rope_head_dim"),
+        (
+            ("--hf-overrides", '{"topk_method": "group_limited_greedy", "n_group": 5, "topk_group": 2}'),
+            "64 experts cannot form 5 groups",
+        ),
+        (
+            ("--hf-overrides", '{"topk_method": "group_limited_greedy", "n_group": 16, "topk_group": 1}'),
+            "cannot choose 6 experts from 1 of 16 groups of 4",
+        ),
+        (("--hf-overrides", '{"is_causal": false}'), "only where is_causal is true"),
+        (("--kv-cache-dtype", "fp8"), "latent attention has no FP8 cache"),
+    ],
+)
+def test_what_deepseek_cannot_do_is_explained(flags, message):
+    assert message in refusal("deepseek-v2-lite", "--load-format", "dummy", *flags)
 
 
 def test_a_missing_expert_is_named(tmp_path):

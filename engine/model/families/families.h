@@ -6,6 +6,8 @@
 
 extern const model_family bert_family;
 extern const model_family dbrx_family;
+extern const model_family deepseek_v2_family;
+extern const model_family deepseek_v3_family;
 extern const model_family distilbert_family;
 extern const model_family gemma2_family;
 extern const model_family gemma3_family;
@@ -16,6 +18,8 @@ extern const model_family granite_family;
 extern const model_family granite_moe_family;
 extern const model_family idefics3_family;
 extern const model_family llama_family;
+extern const model_family llama4_family;
+extern const model_family llama4_text_family;
 extern const model_family llava_family;
 extern const model_family mistral_family;
 extern const model_family mixtral_family;
@@ -34,6 +38,10 @@ extern const model_family xlm_roberta_family;
 void repeat_layer(model_config *config, model_spec *spec, const char *count_key, const layer_spec *layer);
 /* The layer's window: the config's sliding_window if its layer_types say so, or with none, if `slides`. */
 int layer_window(model_config *config, int layer, bool slides);
+/* Whether the config's layer_types make the layer `special` and not "full_attention"; with none, `usual`. */
+bool layer_has_type(model_config *config, int layer, const char *special, bool usual);
+/* Whether the config's list at `key` has the layer's index. */
+bool layer_is_listed(const model_config *config, const char *key, int layer);
 /* Heads that divide the hidden size, and an MLP without a gate, all with biases. */
 layer_spec plain_layer(const model_spec *spec, int head_count, int mlp_width, activation_kind activation);
 /* Experts that are chosen by their softmax, under the keys that most configs use. */
@@ -52,6 +60,9 @@ void qwen2_describe(model_config *config, model_spec *spec);
 void qwen_describe_windows(model_config *config, model_spec *spec);
 /* Makes some layers sparse. `shared_width` is 0 where they have no shared expert. */
 void qwen_describe_experts(model_config *config, model_spec *spec, int shared_width);
+/* All but how the experts are chosen, which `routing` says. */
+void deepseek_describe(model_config *config, model_spec *spec, routing_rule routing);
+extern const tensor_name deepseek_tensor_names[];
 /* A Gemma without positions, in which every `period`th layer sees the whole context. */
 void gemma_describe_layers(model_config *config, model_spec *spec, int period);
 extern const tensor_name gemma_tensor_names[];

@@ -15,18 +15,34 @@ void repeat_layer(model_config *config, model_spec *spec, const char *count_key,
         spec->layers[i] = *layer;
 }
 
-int layer_window(model_config *config, int layer, bool slides)
+bool layer_has_type(model_config *config, int layer, const char *special, bool usual)
 {
     const json_t *types = config_value(config, "layer_types");
-    if (types) {
-        const char *type = json_string_value(json_array_get(types, layer));
-        slides = type && strcmp(type, "sliding_attention") == 0;
-        if (!type)
-            config_fail(config, STK_INVALID, "layer_types has no entry for layer %d", layer);
-        else if (!slides && strcmp(type, "full_attention") != 0)
-            config_fail(config, STK_UNSUPPORTED, "the layer type \"%s\" is not supported", type);
-    }
-    return slides ? config_size_or(config, "sliding_window", 0) : 0;
+    if (!types)
+        return usual;
+    const char *type = json_string_value(json_array_get(types, layer));
+    bool is_special = type && strcmp(type, special) == 0;
+    if (!type)
+        config_fail(config, STK_INVALID, "layer_types has no entry for layer %d", layer);
+    else if (!is_special && strcmp(type, "full_attention") != 0)
+        config_fail(config, STK_UNSUPPORTED, "the layer type \"%s\" is not supported", type);
+    return is_special;
+}
+
+bool layer_is_listed(const model_config *config, const char *key, int layer)
+{
+    const json_t *list = config_value(config, key);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_is_integer(json_array_get(list, i)) && json_integer_value(json_array_get(list, i)) == layer)
+            return true;
+    return false;
+}
+
+int layer_window(model_config *config, int layer, bool slides)
+{
+    return layer_has_type(config, layer, "sliding_attention", slides)
+               ? config_size_or(config, "sliding_window", 0)
+               : 0;
 }
 
 layer_spec plain_layer(const model_spec *spec, int head_count, int mlp_width, activation_kind activation)

@@ -1,14 +1,6 @@
 /* Qwen2-MoE and Qwen1.5-MoE: Qwen2 with experts, beside a shared one that has a gate of its own. */
 #include "engine/model/families/families.h"
 
-static bool is_listed(const json_t *list, int layer)
-{
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (json_is_integer(json_array_get(list, i)) && json_integer_value(json_array_get(list, i)) == layer)
-            return true;
-    return false;
-}
-
 void qwen_describe_experts(model_config *config, model_spec *spec, int shared_width)
 {
     experts_spec experts =
@@ -16,7 +8,7 @@ void qwen_describe_experts(model_config *config, model_spec *spec, int shared_wi
     experts.weighs_shared = shared_width > 0;
     int step = config_size_or(config, "decoder_sparse_step", 1);
     for (int i = 0; i < spec->layer_count; i++) {
-        if ((i + 1) % step != 0 || is_listed(config_value(config, "mlp_only_layers"), i))
+        if ((i + 1) % step != 0 || layer_is_listed(config, "mlp_only_layers", i))
             continue;
         spec->layers[i].experts = experts;
         spec->layers[i].mlp.width = shared_width;
