@@ -99,7 +99,7 @@ static void check_head(ops_rig *rig, const attention_run *run, const sequence_st
     double query[MAX_HEAD_SIZE];
     prepare_head(run, &run->query_norm.host, sequence->start + position, head, query);
     int first = shape->window ? MAX(position + 1 - shape->window, 0) : 0;
-    if (shape->chunked)
+    if (shape->window && shape->chunked)
         first = position / shape->window * shape->window;
     double total = run->sinks ? exp((double)run->sinks[head]) : 0;
     double squares = 0;
