@@ -111,12 +111,12 @@ struct hopper_block {
     __device__ barrier &start_scores(const uint4 (&queries)[D / 16], float (&scores)[STAGE_ROWS / 8][4])
     {
         barrier &empty = ring.wait_until_full();
-        fence_shared_for_wgmma();
+        uint32_t place = panel_place(stage());
         pin_registers(scores);
         wgmma_begin();
 #pragma unroll
         for (int i = 0; i < D / 16; i++)
-            wgmma<T>(scores, queries[i], panel_descriptor(stage()) + (i / 4 * PANEL_BYTES + i % 4 * 32) / 16,
+            wgmma<T>(scores, queries[i], panel_descriptor(place + (i / 4 * PANEL_BYTES + i % 4 * 32) / 16),
                      i > 0);
         wgmma_commit();
         ring.advance();
@@ -126,14 +126,14 @@ struct hopper_block {
     __device__ barrier &start_sums(uint4 (&weights)[STAGE_TILES], float (&sums)[D / 8][4])
     {
         barrier &empty = ring.wait_until_full();
-        fence_shared_for_wgmma();
+        uint32_t place = panel_place(stage());
         pin_registers(weights);
         pin_registers(sums);
         wgmma_begin();
 #pragma unroll
         for (int i = 0; i < STAGE_TILES; i++)
             wgmma<T, true>(sums, weights[i],
-                           panel_descriptor(stage(), PANEL_BYTES) + i * KEY_TILE * PANEL_ROW_BYTES / 16);
+                           panel_descriptor(place + i * KEY_TILE * PANEL_ROW_BYTES / 16, PANEL_BYTES));
         wgmma_commit();
         ring.advance();
         return empty;

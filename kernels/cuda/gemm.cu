@@ -7,9 +7,6 @@
 
 constexpr int BLOCK_ROW_CHOICES[] = {16, 32, 64, 128, 256, 288};
 constexpr int MIN_STAGES = 2;
-/* Large blocks leave the ring too short to cover the latency of memory, from which each expert's weight
- * comes. */
-constexpr int PREFETCHED_UNITS = 4;
 
 /* The variants that there are for one weight on one card. */
 struct gemm_family {
@@ -103,7 +100,6 @@ static void launch_gemm(device *dev, const linear_args &args, const product_inpu
         .weight_blocks = family.weight_blocks(),
         .group_m = tiling.group_m,
         .stage_count = tiling.stage_count,
-        .prefetched_units = dev->hopper && groups.blocks && tiling.block_m >= 128 ? PREFETCHED_UNITS : 0,
         .split_count = split_count,
         .partials = static_cast<float4 *>(dev->split_sums),
         .arrivals = dev->split_arrivals,
@@ -159,11 +155,8 @@ void launch_dense_gemm(device *dev, const linear_args &args, const product_input
         }
     }
     int works = ceil_div(args.row_count, best_rows) * family.weight_blocks() * best_splits;
-    /* So few blocks need long rings to keep memory busy, and leave other multiprocessors to the next kernel.
-     */
-    bool sparse = 2 * works <= dev->properties.multiProcessorCount;
-    int stage_count = sparse ? family.most_stages(best_rows, 1) : family.default_stages(best_rows);
-    launch_gemm(dev, args, input, {}, family.tiling(best_rows, BAND_ROWS / best_rows, stage_count),
+    launch_gemm(dev, args, input, {},
+                family.tiling(best_rows, BAND_ROWS / best_rows, family.default_stages(best_rows)),
                 best_splits, ceil_div(works, ceil_div(works, dev->properties.multiProcessorCount)));
 }
 

@@ -43,8 +43,7 @@ struct gemm_params {
     int weight_blocks;
     int group_m;
     int stage_count;
-    int prefetched_units; /* of the weight, that are asked for ahead of the ring */
-    int split_count;      /* along the columns */
+    int split_count; /* along the columns */
     float4 *partials;
     uint32_t *arrivals;
 };

@@ -53,22 +53,21 @@ struct gemm_block {
         return shared_address(shared) + ring.stage * PANELS * PANEL_BYTES;
     }
 
+    /* The shuffle shows that all lanes agree, so descriptors stay in the uniform registers that products
+     * read. */
+    __device__ uint32_t input_place() const
+    {
+        return __shfl_sync(ALL_LANES, panel_place(input_stage()), 0);
+    }
+
     __device__ char *unit_of(int stage, int warp) const
     {
         return shared + params.stage_count * PANELS * PANEL_BYTES +
                (stage * GEMM_WARPS + warp) * params.weight.unit_bytes;
     }
 
-    __device__ int row_block_count() const
-    {
-        return params.groups.blocks ? __ldcg(params.groups.block_count) : ceil_div(params.row_count, ROWS);
-    }
-
-    /* Past the last piece of work, it has no units. */
     __device__ gemm_work find_work(int index, int row_blocks) const
     {
-        if (index >= row_blocks * params.weight_blocks * params.split_count)
-            return {};
         int band_blocks = params.group_m * params.weight_blocks;
         gemm_work work = {.block = index / params.split_count, .split = index % params.split_count};
         int band_start = work.block / band_blocks * params.group_m;
@@ -88,45 +87,24 @@ struct gemm_block {
     template <class Body>
     __device__ void for_each_work(Body body) const
     {
-        int row_blocks = row_block_count();
-        for (int index = blockIdx.x;; index += gridDim.x) {
-            gemm_work work = find_work(index, row_blocks);
-            if (work.end_unit == 0)
-                return;
-            body(work);
-        }
+        int row_blocks =
+            params.groups.blocks ? __ldcg(params.groups.block_count) : ceil_div(params.row_count, ROWS);
+        for (int index = blockIdx.x; index < row_blocks * params.weight_blocks * params.split_count;
+             index += gridDim.x)
+            body(find_work(index, row_blocks));
     }
 
-    /* This lane's. Tiles past the weight's end repeat its last one. */
-    __device__ const char *first_unit(const gemm_work &work) const
+    /* Tiles past the weight's end repeat its last one. */
+    __device__ void stream_weight(const gemm_work &work)
     {
         const tile_layout &weight = params.weight;
         int tile = min(work.first_tile + static_cast<int>(threadIdx.x % GEMM_WARPS), weight.tile_count - 1);
-        return weight.data + weight.offset(work.rows.expert, tile, work.first_unit);
-    }
-
-    __device__ void stream_weight()
-    {
-        int bytes = params.weight.unit_bytes;
-        int row_blocks = row_block_count();
-        gemm_work work = find_work(blockIdx.x, row_blocks);
-        for (int index = blockIdx.x + gridDim.x; work.end_unit > 0; index += gridDim.x) {
-            gemm_work next = find_work(index, row_blocks);
-            const char *units = first_unit(work);
-            const char *next_units = first_unit(next);
-            int count = work.end_unit - work.first_unit;
-            int both_count = count + next.end_unit - next.first_unit;
-            reuse policy = work.rows.row_count < ROWS ? reuse::once : reuse::normal;
-            for (int i = 0; i < count; i++, ring.advance()) {
-                barrier &full = ring.wait_until_empty();
-                copy_pieces(HOPPER, shared_address(unit_of(ring.stage, 0)), bytes, units + i * bytes,
-                            GEMM_WARPS, bytes, full, policy);
-                int ahead = i + params.prefetched_units;
-                if (ahead > i && ahead < both_count && threadIdx.x % WARP < GEMM_WARPS)
-                    prefetch_bulk(
-                        ahead < count ? units + ahead * bytes : next_units + (ahead - count) * bytes, bytes);
-            }
-            work = next;
+        const char *unit = weight.data + weight.offset(work.rows.expert, tile, work.first_unit);
+        reuse policy = work.rows.row_count < ROWS ? reuse::once : reuse::normal;
+        for (int i = work.first_unit; i < work.end_unit; i++, unit += weight.unit_bytes, ring.advance()) {
+            barrier &full = ring.wait_until_empty();
+            copy_pieces(HOPPER, shared_address(unit_of(ring.stage, 0)), weight.unit_bytes, unit, GEMM_WARPS,
+                        weight.unit_bytes, full, policy);
         }
     }
 
@@ -188,7 +166,7 @@ struct gemm_block {
         if (!streams_weight || params.groups.blocks)
             wait_for_earlier_kernels();
         if (streams_weight) {
-            stream_weight();
+            for_each_work([&](const gemm_work &work) { stream_weight(work); });
             let_next_kernel_start();
         } else if (!params.mapped) {
             for_each_work([&](const gemm_work &work) { stream_input(work); });
@@ -217,16 +195,16 @@ struct gemm_block {
     {
         if (!HOPPER || ROWS < 128 || ROWS == 256)
             return ROWS;
-        return start + (start == 0 || (ROWS - start) % 64 != 0 ? 32 : 64);
+        return start + 64 < ROWS ? start + 64 : ROWS;
     }
 
     template <int START, int TILES>
-    static __device__ void multiply_pieces(sum_type (&sums)[TILES][4], uint4 weights, uint64_t input,
+    static __device__ void multiply_pieces(sum_type (&sums)[TILES][4], uint4 weights, uint32_t input,
                                            bool adds)
     {
         constexpr int END = piece_end(START);
         wgmma<T>(reinterpret_cast<sum_type(&)[(END - START) / 8][4]>(sums[START / 8]), weights,
-                 input + START * PANEL_ROW_BYTES / 16, adds);
+                 panel_descriptor(input + START * PANEL_ROW_BYTES / 16), adds);
         if constexpr (END < TILES * 8)
             multiply_pieces<END>(sums, weights, input, adds);
     }
@@ -235,16 +213,13 @@ struct gemm_block {
     __device__ void multiply_stage(uint4 (&weights)[STEPS], sum_type (&sums)[TILES][4], bool adds) const
     {
         if constexpr (HOPPER) {
-            if (!params.mapped)
-                fence_shared_for_wgmma();
+            uint32_t input = input_place();
             pin_registers(weights);
             pin_registers(sums);
             wgmma_begin();
 #pragma unroll
             for (int step = 0; step < STEPS; step++)
-                multiply_pieces<0>(sums, weights[step],
-                                   panel_descriptor(input_stage()) +
-                                       (step / 4 * PANEL_BYTES + step % 4 * 32) / 16,
+                multiply_pieces<0>(sums, weights[step], input + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16,
                                    adds || step > 0);
             wgmma_commit();
             wgmma_wait<0>();
@@ -265,26 +240,82 @@ struct gemm_block {
         }
     }
 
+    /* Starts steps FIRST and FIRST + 1 of the stage. */
+    template <int FIRST, int TILES>
+    __device__ void start_half(const char *unit, uint32_t input, uint4 (&weights)[2],
+                               sum_type (&sums)[TILES][4]) const
+    {
+        weights[0] = read_run(unit, FIRST);
+        weights[1] = read_run(unit, FIRST + 1);
+        pin_registers(weights);
+        wgmma_begin();
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            multiply_pieces<0>(sums, weights[i], input + (FIRST + i) * 32 / 16, true);
+        wgmma_commit();
+        wgmma_wait<1>();
+    }
+
+    /* Half a stage is always queued while the operands of the next half are read, so the tensor cores never
+     * drain. */
+    template <int TILES>
+    __device__ void multiply_without_gaps(const gemm_work &work, sum_type (&sums)[TILES][4], float2 &scales)
+    {
+        uint4 early[2];
+        uint4 late[2];
+        int earlier_stage = 0;
+        pin_registers(sums);
+        for (int i = work.first_unit; i < work.end_unit; i++, ring.advance()) {
+            ring.wait_until_full();
+            const char *unit = unit_of(ring.stage, threadIdx.x / WARP);
+            uint32_t input = input_place();
+            start_half<0>(unit, input, early, sums);
+            if (i > work.first_unit)
+                release(ring.barriers.empty[earlier_stage]);
+            earlier_stage = ring.stage;
+            scales = read_scales(unit);
+            start_half<2>(unit, input, late, sums);
+        }
+        wgmma_wait<0>();
+        pin_registers(sums);
+        release(ring.barriers.empty[earlier_stage]);
+    }
+
+    static __device__ void release(barrier &empty)
+    {
+        __syncwarp();
+        if (threadIdx.x % WARP == 0)
+            empty.arrive();
+    }
+
+    static __device__ float2 read_scales(const char *unit)
+    {
+        if constexpr (KIND == operands::plain || KIND == operands::decoded) {
+            return {1, 1};
+        } else {
+            uint2 words = read_scale_words(unit, CODES_FP8, 0);
+            return {__uint_as_float(words.x & ~0xFFu), __uint_as_float(words.y & ~0xFFu)};
+        }
+    }
+
     /* Returns the scales that the sums of the lane's two weight rows still lack. */
     template <int TILES>
     __device__ float2 multiply(const gemm_work &work, float (&totals)[TILES][4])
     {
         constexpr bool GROUPS = KIND == operands::fp8_groups;
         sum_type sums[TILES][4] = {};
+        constexpr bool GAPLESS = HOPPER && ROWS >= 128 && !GROUPS && KIND != operands::decoded;
         float2 scales = {1, 1};
-        for (int i = work.first_unit; i < work.end_unit; i++, ring.advance()) {
+        if constexpr (GAPLESS)
+            multiply_without_gaps(work, sums, scales);
+        for (int i = work.first_unit; !GAPLESS && i < work.end_unit; i++, ring.advance()) {
             barrier &empty = ring.wait_until_full();
             const char *unit = unit_of(ring.stage, threadIdx.x / WARP);
             uint4 weights[STEPS];
             read_operands(unit, weights);
-            if constexpr (KIND != operands::plain && KIND != operands::decoded) {
-                uint2 words = read_scale_words(unit, CODES_FP8, 0);
-                scales = {__uint_as_float(words.x & ~0xFFu), __uint_as_float(words.y & ~0xFFu)};
-            }
+            scales = read_scales(unit);
             multiply_stage(weights, sums, !GROUPS);
-            __syncwarp();
-            if (threadIdx.x % WARP == 0)
-                empty.arrive();
+            release(empty);
 #pragma unroll
             for (int j = 0; GROUPS && j < TILES * 4; j++)
                 totals[j / 4][j % 4] += sums[j / 4][j % 4] * (j % 4 < 2 ? scales.x : scales.y);
@@ -376,11 +407,11 @@ __global__ void __launch_bounds__(GEMM_THREADS, ROWS <= MAX_SHARING_ROWS ? 2 : 1
         gemm_block<T, KIND, ROWS, HOPPER> block = {params, {barriers, params.stage_count}, shared};
         if (warpgroup_index() == GEMM_CONSUMERS / WARPGROUP) {
             if constexpr (SHIFTS_REGISTERS)
-                give_up_registers<72>();
+                give_up_registers<56>();
             block.produce();
         } else {
             if constexpr (SHIFTS_REGISTERS)
-                take_registers<216>();
+                take_registers<224>();
             block.consume_all();
         }
     }

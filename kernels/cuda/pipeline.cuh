@@ -121,14 +121,6 @@ __device__ inline void copy_bulk([[maybe_unused]] uint32_t to, [[maybe_unused]] 
 #endif
 }
 
-/* The same, only as far as the second-level cache. */
-__device__ inline void prefetch_bulk([[maybe_unused]] const void *from, [[maybe_unused]] uint32_t bytes)
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-#endif
-}
-
 /* A box of a tensor map, whose corner is at `x` in row `y`. */
 __device__ inline void copy_box([[maybe_unused]] uint32_t to, [[maybe_unused]] const void *map,
                                 [[maybe_unused]] int x, [[maybe_unused]] int y,

@@ -21,11 +21,18 @@ __device__ inline uint32_t panel_offset(int row, int chunk)
     return row * PANEL_ROW_BYTES + (chunk ^ (row & 7)) * 16;
 }
 
-/* `next_panel_bytes` matters only to a transposed operand that is wider than a panel. */
-__device__ inline uint64_t panel_descriptor(uint32_t address, uint32_t next_panel_bytes = 16)
+/* A panel's place, in units of 16 bytes. What copy_async wrote there may be multiplied once its barrier has
+ * been passed. */
+__device__ inline uint32_t panel_place(uint32_t address)
 {
-    return (address & 0x3FFFF) >> 4 | static_cast<uint64_t>(next_panel_bytes >> 4) << 16 |
-           uint64_t{8 * PANEL_ROW_BYTES >> 4} << 32 | uint64_t{1} << 62;
+    return (address & 0x3FFFF) >> 4;
+}
+
+/* `next_panel_bytes` matters only to a transposed operand that is wider than a panel. */
+__device__ inline uint64_t panel_descriptor(uint32_t place, uint32_t next_panel_bytes = 16)
+{
+    return (place + (next_panel_bytes >> 4 << 16)) | uint64_t{8 * PANEL_ROW_BYTES >> 4} << 32 |
+           uint64_t{1} << 62;
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -49,12 +56,6 @@ template <int PENDING_GROUPS>
 __device__ inline void wgmma_wait()
 {
     HOPPER_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING_GROUPS) : "memory");
-}
-
-/* Makes what ordinary copies wrote to shared memory visible to products. */
-__device__ inline void fence_shared_for_wgmma()
-{
-    HOPPER_ASM("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 /* Keeps the compiler from moving uses of these registers across this point. */

@@ -153,7 +153,9 @@ def test_quantizing_at_load_is_as_close_as_plain_rounding(codes, model_type, tmp
         rounded=tmp_path / "rounded",
         rounding=input_rounding(codes, codes == "fp8"),
     )
-    assert weight_bytes(plain, "--quantization", codes) < 0.8 * weight_bytes(plain)
+    # A GPU pads quantised rows to 128 columns, which hides the saving at the widths above.
+    sized = write(tmp_path / "sized", model_type, hidden_size=384) if ON_GPU else plain
+    assert weight_bytes(sized, "--quantization", codes) < 0.8 * weight_bytes(sized)
 
 
 def test_fp8_cache(tmp_path):

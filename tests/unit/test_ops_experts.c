@@ -28,7 +28,7 @@ static bool run(ops_rig *rig, experts_cases cases, int index)
 static void routing_cases(ops_rig *rig)
 {
     static const int crowded[] = {230, 0};
-    static const int just_past_pieces[] = {33, 65, 97, 161, 225, 289, 0};
+    static const int just_past_pieces[] = {33, 65, 129, 193, 257, 289, 0};
     static const experts_cases cases[] = {
         {.expert_count = 8,
          .routing = {.chosen_count = 2, .renormalize = true, .scale = 1},
