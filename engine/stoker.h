@@ -419,7 +419,7 @@ typedef struct {
 
 /* Returns at once. What only the prompt can show to be wrong comes as the END event. */
 stk_id stk_submit(stk_engine *engine, const stk_request *params, stk_queue *queue, void *tag, stk_error *err);
-/* Renders and tokenizes the request's prompt on this thread, whatever its length. */
+/* Renders and tokenizes the request's prompt on this thread, whatever its length. It reads the images too. */
 stk_prompt *stk_tokenize(stk_engine *engine, const stk_request *params, stk_error *err);
 /* The text of tokens, special ones included. Bytes that are not UTF-8 become U+FFFD. */
 stk_prompt *stk_detokenize(stk_engine *engine, const char *name, const int32_t *tokens, int token_count,

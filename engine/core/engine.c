@@ -357,6 +357,8 @@ static stk_prompt *copy_prompt(const buffer *text, const int32_t *tokens, size_t
 stk_prompt *stk_tokenize(stk_engine *engine, const stk_request *params, stk_error *err)
 {
     stk_request wide = request_widen(params);
+    if (wide.task == STK_TASK_GENERATE)
+        wide.task = STK_TASK_TOKENIZE; /* which any model can do */
     stk_model_state state;
     served_model *served = take_model(engine, wide.model, &state, err);
     prompt built = {0};

@@ -81,7 +81,6 @@ size_t served_fixed_bytes(const served_model *self);
 /* Those, and the cache for a short request. */
 size_t served_needed_bytes(const served_model *self);
 int served_max_request_tokens(const served_model *self);
-const char *served_task_name(const served_model *self);
 stk_model_info *served_describe(const served_model *self, stk_model_state state, stk_error *err);
 
 #endif

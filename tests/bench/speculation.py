@@ -1,6 +1,7 @@
 """What speculation gains on a real model that edits a text, and what it costs where it cannot gain.
 
 A server with it and one without take turns, and each figure is the median of the ratios of their times.
+On a busy machine, give --threads 1 and go by the servers' processor time.
 Usage: speculation.py [MODEL [SPECULATIVE_CONFIG [FLAG...]]]"""
 
 import random
@@ -15,7 +16,7 @@ from serving import Server
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 NGRAM = '{"method": "ngram"}'
-ROUNDS = 7
+ROUNDS = 5
 FULL_BATCH = 64
 CODE = """\
 def summarize(orders, tax_rate):
@@ -38,7 +39,7 @@ which will appear on your card within five working days. Please accept our apolo
 
 
 def chat(text: str, **fields: Any) -> tuple[str, dict[str, Any]]:
-    request = {"messages": [{"role": "user", "content": text}], "temperature": 0, "max_tokens": 200}
+    request = {"messages": [{"role": "user", "content": text}], "temperature": 0, "max_tokens": 160}
     return "/v1/chat/completions", request | fields
 
 
@@ -57,30 +58,34 @@ WORKLOADS = {
 }
 
 
-def timed(server: Server, path: str, request: dict[str, Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    reply = server.post(path, request)
-    return time.perf_counter() - start, reply
+def clocks(server: Server) -> tuple[float, float]:
+    threads = Path(f"/proc/{server.process.pid}/task").glob("*/schedstat")
+    return time.perf_counter(), sum(int(thread.read_text().split()[0]) for thread in threads) * 1e-9
+
+
+def timed(server: Server, path: str, request: dict[str, Any]) -> list[float]:
+    start = clocks(server)
+    server.post(path, request)
+    return [after - before for before, after in zip(start, clocks(server), strict=True)]
 
 
 def compare(name: str, plain: Server, drafting: Server) -> None:
     """The first round fills the prefix caches, so the rest time decoding."""
     path, request = WORKLOADS[name]
-    _, expected = timed(plain, path, request)
+    expected = plain.post(path, request)
     before = drafting.wait_until_idle()
-    _, reply = timed(drafting, path, request)
+    reply = drafting.post(path, request)
     after = drafting.wait_until_idle()
-    times = [(timed(plain, path, request)[0], timed(drafting, path, request)[0]) for _ in range(ROUNDS)]
-    ratios = [without / with_drafts for without, with_drafts in times]
     count = reply["usage"]["completion_tokens"]
     accepted, drafted = (after[key] - before[key] for key in ("accepted_tokens", "drafted_tokens"))
-    print(
-        f"{name:14} {count:5} tokens, {count / statistics.median(one for one, _ in times):6.1f}/s without; "
-        f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); "
-        f"{accepted} of {drafted} drafted tokens accepted; "
-        f"{'the same' if reply['choices'] == expected['choices'] else 'other'} text",
-        flush=True,
-    )
+    sameness = "the same" if reply["choices"] == expected["choices"] else "other"
+    print(f"{name}: {count} tokens of {sameness} text; {accepted} of {drafted} drafted tokens accepted")
+    rounds = [(timed(plain, path, request), timed(drafting, path, request)) for _ in range(ROUNDS)]
+    for index, clock in enumerate(("wall", "processor")):
+        rate = count / statistics.median(without[index] for without, _ in rounds)
+        ratios = [without[index] / with_drafts[index] for without, with_drafts in rounds]
+        spread = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"  {clock} time: {rate:.1f} tokens/s without drafts, {spread} with", flush=True)
 
 
 def main(model: str = MODEL, config: str = NGRAM, *flags: str) -> None:
