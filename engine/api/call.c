@@ -6,9 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    FLOAT_DIGITS = 9 /* enough to give back any float32 exactly */
-};
+#include "base/json_write.h"
 
 void call_fail(api_call *call, int status, const char *param, const char *format, ...)
 {
@@ -118,18 +116,13 @@ void push_to_field(api_call *call, json_t *object, const char *key, json_t *valu
     call_push(call, json_object_get(object, key), value);
 }
 
-static int append_json(const char *bytes, size_t length, void *context)
-{
-    buffer_append(context, bytes, length);
-    return 0;
-}
-
 static bool write_json(buffer *out, json_t *value)
 {
-    bool ok = value && json_dump_callback(value, append_json, out,
-                                          JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS)) == 0;
+    if (!value)
+        return false;
+    json_write(value, out);
     json_decref(value);
-    return ok && !out->failed;
+    return !out->failed;
 }
 
 void call_reply(api_call *call, json_t *body)

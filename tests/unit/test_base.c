@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/json_write.h"
 
 static json_t *read_bytes_as_json(const char *bytes, size_t length, stk_error *err)
 {
@@ -95,6 +96,22 @@ static void bad_json_files_name_the_cause(void **state)
     assert_int_equal(err.status, STK_NOT_FOUND);
 }
 
+static void json_is_written_as_jansson_writes_it(void **state)
+{
+    (void)state;
+    static const char text[] = "{\"a\\\"b\": [1, -2.0, 0.123456789123, 1.5e-10, true, false, null, [], {}], "
+                               "\"\": \"\\u0000\\u001f\\\\/\\b\\f\\n\\r\\t caf\\u00e9 \\ud83e\\udda9\"}";
+    json_t *value = json_parse(text, strlen(text), NULL);
+    assert_non_null(value);
+    char *expected = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    buffer written = {0};
+    json_write(value, &written);
+    assert_string_equal(buffer_text(&written), expected);
+    buffer_free(&written);
+    free(expected);
+    json_decref(value);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -104,6 +121,7 @@ int main(void)
         cmocka_unit_test(json_files_may_hold_python_numbers),
         cmocka_unit_test(json_files_may_come_from_windows),
         cmocka_unit_test(bad_json_files_name_the_cause),
+        cmocka_unit_test(json_is_written_as_jansson_writes_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
