@@ -52,6 +52,9 @@ typedef struct {
     int threads;                   /* for the CPU back end */
     double gpu_memory_utilization; /* the most of the card that all models take together; 0.92 */
     int max_queued_requests;       /* unfinished requests, past which more are STK_BUSY; 16,384 */
+    /* A request's tokens and log-probabilities are the same to the bit, whatever else runs, however its
+     * prompt is chunked, and whether it is cached or preempted. On the CPU they always are. */
+    bool deterministic;
 } stk_engine_options;
 #define STK_ENGINE_OPTIONS_INIT                                                                              \
     {                                                                                                        \

@@ -74,6 +74,7 @@ const flag flag_table[] = {
 
     {"device", "auto|cpu|cuda", "auto takes a GPU if there is one", FLAGS_ENGINE, CHOICE(engine.device)},
     {"kernels", "SET", "force a kernel set, such as avx2 or sm80", FLAGS_ENGINE, TEXT(engine.kernels)},
+    {"deterministic", NULL, "results do not depend on the batch", FLAGS_ENGINE, ON(engine.deterministic)},
     {"threads", "N", "for the CPU (one for each core)", FLAGS_ENGINE, INT(engine.threads, 1, 1024)},
     {"gpu-memory-utilization", "X", "the most of the card to take", FLAGS_ENGINE,
      REAL(engine.gpu_memory_utilization, 0.001, 1)},

@@ -79,7 +79,9 @@ static bool open_device(stk_engine *engine, const stk_engine_options *options, s
         return FAIL(err, STK_INVALID, "--gpu-memory-utilization must be over 0 and at most 1");
     if (options->threads < 0 || options->max_queued_requests < 0)
         return FAIL(err, STK_INVALID, "the numbers of threads and of queued requests must be positive");
-    device_options wanted = {.thread_count = options->threads, .kernels = options->kernels};
+    device_options wanted = {.thread_count = options->threads,
+                             .kernels = options->kernels,
+                             .deterministic = options->deterministic};
     if (!backend_open(&engine->target, options->device ? options->device : "auto", &wanted, err))
         return false;
     device_info *info = &engine->device;
