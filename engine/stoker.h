@@ -203,6 +203,7 @@ typedef struct {
     const char *convert;            /* "auto", "none", "embed" or "classify" */
     const char *pooler_config;      /* a JSON object with vLLM's keys */
     const char *speculative_config; /* the same */
+    const char *lora_modules;       /* adapters that load with it, as "NAME=FOLDER,NAME=FOLDER" */
 } stk_model_options;
 #define STK_MODEL_OPTIONS_INIT                                                                               \
     {                                                                                                        \
@@ -266,6 +267,11 @@ stk_id stk_model_load(stk_engine *engine, const stk_model_options *options, stk_
                       stk_error *err);
 /* Aborts the model's requests and forgets it. */
 stk_id stk_model_unload(stk_engine *engine, const char *name, stk_queue *queue, void *tag, stk_error *err);
+/* Loads a PEFT folder onto a model; NULL names the default. Requests then give `name` as their model. */
+stk_id stk_adapter_load(stk_engine *engine, const char *model_name, const char *name, const char *folder,
+                        stk_queue *queue, void *tag, stk_error *err);
+/* Aborts the adapter's requests and forgets it. */
+stk_id stk_adapter_unload(stk_engine *engine, const char *name, stk_queue *queue, void *tag, stk_error *err);
 /* Aborts all requests and frees the device's memory, until stk_wake. */
 stk_id stk_sleep(stk_engine *engine, stk_queue *queue, void *tag, stk_error *err);
 stk_id stk_wake(stk_engine *engine, stk_queue *queue, void *tag, stk_error *err);
@@ -521,6 +527,8 @@ typedef struct {
     uint64_t drafts;        /* verified, each of one or more tokens */
     uint64_t drafted_tokens;
     uint64_t accepted_tokens;
+    const char *const *adapters; /* their names */
+    int adapter_count;
 } stk_model_stats;
 
 typedef struct {

@@ -90,6 +90,8 @@ const flag flag_table[] = {
     {"enable-prefix-caching", NULL, "never reuse a cached prefix", FLAGS_ENGINE,
      OFF(model.no_prefix_caching)},
     {"scheduling-policy", "priority|fcfs", "who runs first", FLAGS_ENGINE, CHOICE(model.scheduling_policy)},
+    {"lora-modules", "NAME=FOLDER,...", "adapters, which requests name as their model", FLAGS_ENGINE,
+     TEXT(model.lora_modules)},
     {"enforce-eager", NULL, "no CUDA graphs", FLAGS_ENGINE, ON(model.enforce_eager)},
     {"load-format", "auto|dummy", "dummy makes random weights", FLAGS_ENGINE, CHOICE(model.load_format)},
     {"hf-overrides", "JSON", "merged into the model's config.json", FLAGS_ENGINE, TEXT(model.hf_overrides)},

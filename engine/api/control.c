@@ -1,10 +1,11 @@
-/* The routes that tell of the server and its models, and those that put it to sleep and wake it. */
+/* The routes that tell of the server and its models, and those that change them. */
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/embedded.h"
+#include "engine/api/fields.h"
 #include "engine/api/routes.h"
 
 typedef stk_id engine_change(stk_engine *engine, stk_queue *queue, void *tag, stk_error *err);
@@ -59,6 +60,16 @@ static json_t *model_card(const stk_model_stats *served)
                      served->max_model_len > 0 ? json_integer(served->max_model_len) : json_null());
 }
 
+static json_t *adapter_card(const stk_model_stats *served, const char *name)
+{
+    json_t *card = model_card(served);
+    if (json_object_set_new(card, "id", json_string(name)) == 0 &&
+        json_object_set_new(card, "parent", json_string(served->name)) == 0)
+        return card;
+    json_decref(card);
+    return NULL;
+}
+
 /* Clients take the first, so that is the default model. `stoker serve` loads the rest from last to first. */
 void handle_models(api_call *call)
 {
@@ -70,6 +81,9 @@ void handle_models(api_call *call)
         size_t place = is_usual ? 0 : json_array_size(cards);
         call_check(call, json_array_insert_new(cards, place, model_card(stats->models[i])) == 0);
     }
+    for (int i = 0; stats && i < stats->model_count; i++)
+        for (int j = 0; j < stats->models[i]->adapter_count; j++)
+            call_push(call, cards, adapter_card(stats->models[i], stats->models[i]->adapters[j]));
     stk_free(usual);
     call_reply(call, json_pack("{ss so}", "object", "list", "data", cards));
     stk_free(stats);
@@ -105,6 +119,30 @@ static void start_change(api_call *call, engine_change *change)
     stk_error problem;
     if (call_expect(call, 1, on_change))
         call_started(call, 0, change(call->engine, call->queue, call->works, &problem), &problem);
+}
+
+void handle_load_adapter(api_call *call)
+{
+    field_require(call, call->body, "lora_name");
+    field_require(call, call->body, "lora_path");
+    const char *base = field_word(call, call->body, "model");
+    const char *name = field_word(call, call->body, "lora_name");
+    const char *path = field_word(call, call->body, "lora_path");
+    stk_error problem;
+    if (call_expect(call, 1, on_change))
+        call_started(call, 0,
+                     stk_adapter_load(call->engine, base, name, path, call->queue, call->works, &problem),
+                     &problem);
+}
+
+void handle_unload_adapter(api_call *call)
+{
+    field_require(call, call->body, "lora_name");
+    const char *name = field_word(call, call->body, "lora_name");
+    stk_error problem;
+    if (call_expect(call, 1, on_change))
+        call_started(call, 0, stk_adapter_unload(call->engine, name, call->queue, call->works, &problem),
+                     &problem);
 }
 
 /* Both levels free the device. The weights stay in host memory, as the system's page cache, while it has

@@ -34,6 +34,8 @@ static const route routes[] = {
     {"GET", "/openapi.json", handle_openapi},
     {"GET", "/metrics", handle_metrics},
     {"GET", "/stats", handle_stats},
+    {"POST", "/v1/load_lora_adapter", handle_load_adapter},
+    {"POST", "/v1/unload_lora_adapter", handle_unload_adapter},
     {"POST", "/sleep", handle_sleep},
     {"POST", "/wake_up", handle_wake},
     {"GET", "/is_sleeping", handle_is_sleeping},

@@ -26,6 +26,8 @@ call_handler handle_version;
 call_handler handle_openapi;
 call_handler handle_models;
 call_handler handle_model;
+call_handler handle_load_adapter;
+call_handler handle_unload_adapter;
 call_handler handle_sleep;
 call_handler handle_wake;
 call_handler handle_is_sleeping;

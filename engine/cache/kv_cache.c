@@ -6,10 +6,12 @@
 #include "base/array.h"
 #include "base/hash.h"
 
+static const held_states no_states = {.own = NO_BLOCK, .origin = NO_BLOCK, .snapshot = NO_BLOCK};
+
 bool cache_tables_init(cache_tables *self, const cache_layout *layout, int max_tokens)
 {
     size_t count = (size_t)CEIL_DIV(max_tokens, layout->block_size);
-    *self = (cache_tables){0};
+    *self = (cache_tables){.states = no_states};
     self->keys = malloc(count * (sizeof(uint64_t) + (size_t)layout->group_count * sizeof(int32_t)));
     if (!self->keys)
         return false;
@@ -59,6 +61,20 @@ void kv_cache_forget(kv_cache *self)
         block_pool_forget(&self->pools[group]);
 }
 
+static bool is_recurrent(const kv_cache *self, int group)
+{
+    return self->layout.groups[group].recurrent;
+}
+
+/* Or NO_INDEX. */
+static int recurrent_group(const kv_cache *self)
+{
+    int group = self->layout.group_count - 1;
+    while (group >= 0 && !is_recurrent(self, group))
+        group--;
+    return group;
+}
+
 /* The first block that a query at `position` reads. */
 static int first_visible_block(const kv_cache *self, int group, int position)
 {
@@ -95,9 +111,13 @@ static int find_prefix(const kv_cache *self, cache_tables *tables, const int32_t
         bool usable = true;
         for (int group = 0; group < self->layout.group_count; group++) {
             int32_t block = block_pool_find(&self->pools[group], key, tokens + index * block_size);
+            tables->blocks[group][index] = block;
+            if (is_recurrent(self, group)) {
+                usable &= block != NO_BLOCK;
+                continue;
+            }
             if (block == NO_BLOCK && self->layout.groups[group].window == 0)
                 return best;
-            tables->blocks[group][index] = block;
             if (block == NO_BLOCK)
                 found_from[group] = index + 1;
             usable &= found_from[group] <= first_visible_block(self, group, (index + 1) * block_size);
@@ -113,6 +133,12 @@ int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, 
     int block_size = self->layout.block_size;
     int count = tables->shares ? find_prefix(self, tables, tokens, token_count / block_size) : 0;
     for (int group = 0; group < self->layout.group_count; group++) {
+        if (is_recurrent(self, group)) {
+            tables->states.origin = count > 0 ? tables->blocks[group][count - 1] : NO_BLOCK;
+            if (count > 0)
+                block_pool_retain(&self->pools[group], tables->states.origin);
+            continue;
+        }
         tables->first[group] = first_visible_block(self, group, count * block_size);
         tables->end[group] = count;
         for (int index = tables->first[group]; index < count; index++)
@@ -128,7 +154,9 @@ static bool make_available(kv_cache *self, int group, int count)
     const block_pool *pool = &self->pools[group];
     int lacking = count - pool->counts[STK_BLOCK_FREE];
     if (lacking > 0 && pool->count < cache_layout_blocks(&self->layout, group, self->layout.limit))
-        self->grow(self->context, MIN(self->size + lacking, self->layout.limit));
+        self->grow(self->context,
+                   MIN(self->size + lacking * (is_recurrent(self, group) ? self->layout.size_per_state : 1),
+                       self->layout.limit));
     return count <= block_pool_available(pool);
 }
 
@@ -137,6 +165,11 @@ bool kv_cache_extend(kv_cache *self, cache_tables *tables, cache_span span)
     int block_size = self->layout.block_size;
     int ends[MAX_CACHE_GROUPS] = {0};
     for (int group = 0; group < self->layout.group_count; group++) {
+        if (is_recurrent(self, group)) {
+            if (tables->states.own == NO_BLOCK && !make_available(self, group, 1))
+                return false;
+            continue;
+        }
         int first = first_visible_block(self, group, span.start);
         while (tables->first[group] < first)
             block_pool_release(&self->pools[group], tables->blocks[group][tables->first[group]++]);
@@ -151,8 +184,59 @@ bool kv_cache_extend(kv_cache *self, cache_tables *tables, cache_span span)
     for (int group = 0; group < self->layout.group_count; group++) {
         while (tables->end[group] < ends[group])
             tables->blocks[group][tables->end[group]++] = block_pool_take(&self->pools[group]);
+        if (is_recurrent(self, group) && tables->states.own == NO_BLOCK)
+            tables->states.own = block_pool_take(&self->pools[group]);
     }
     return true;
+}
+
+static void release_state(block_pool *pool, int32_t *state)
+{
+    if (*state != NO_BLOCK)
+        block_pool_release(pool, *state);
+    *state = NO_BLOCK;
+}
+
+/* Once the step that read the origin and wrote the snapshot has been queued. */
+static void settle_states(kv_cache *self, int group, cache_tables *tables, const int32_t *tokens)
+{
+    held_states *states = &tables->states;
+    if (states->snapshot != NO_BLOCK)
+        block_pool_index(&self->pools[group], states->snapshot,
+                         key_of(self, tables, tokens, states->snapshot_index),
+                         tokens + states->snapshot_index * self->layout.block_size);
+    release_state(&self->pools[group], &states->origin);
+    release_state(&self->pools[group], &states->snapshot);
+}
+
+/* A snapshot goes at the span's last block end short of the last known token, which a repeat of the prompt
+ * must compute. */
+void kv_cache_plan_states(kv_cache *self, cache_tables *tables, const int32_t *tokens, cache_span span,
+                          step_sequence *input)
+{
+    int group = recurrent_group(self);
+    if (group == NO_INDEX)
+        return;
+    held_states *states = &tables->states;
+    if (states->has_begun)
+        settle_states(self, group, tables, tokens);
+    states->has_begun = true;
+    input->initial_state = states->origin != NO_BLOCK ? states->origin : states->own;
+    input->saves = states->saves;
+    input->save_count = 0;
+    int block_count = MIN(span.end, span.known_end - 1) / self->layout.block_size;
+    int position = block_count * self->layout.block_size;
+    /* A token saves to one state, and the last one's is the sequence's own. */
+    if (position == span.end) {
+        block_count--;
+        position -= self->layout.block_size;
+    }
+    if (tables->shares && position > span.start && make_available(self, group, 1)) {
+        states->snapshot = block_pool_take(&self->pools[group]);
+        states->snapshot_index = block_count - 1;
+        states->saves[input->save_count++] = (state_save){position - span.start, states->snapshot};
+    }
+    states->saves[input->save_count++] = (state_save){span.end - span.start, states->own};
 }
 
 void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count)
@@ -162,7 +246,7 @@ void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *token
         int index = tables->indexed_count++;
         uint64_t key = key_of(self, tables, tokens, index);
         for (int group = 0; group < self->layout.group_count; group++) {
-            if (index >= tables->first[group])
+            if (index >= tables->first[group] && !is_recurrent(self, group))
                 block_pool_index(&self->pools[group], tables->blocks[group][index], key,
                                  tokens + index * block_size);
         }
@@ -183,8 +267,14 @@ void kv_cache_mirror(kv_cache *self, cache_tables *tables, int count)
     tables->mirrored_count = MAX(count, index * block_size);
 }
 
-void kv_cache_release(kv_cache *self, cache_tables *tables)
+void kv_cache_release(kv_cache *self, cache_tables *tables, const int32_t *tokens)
 {
+    int recurrent = recurrent_group(self);
+    if (recurrent != NO_INDEX) {
+        settle_states(self, recurrent, tables, tokens);
+        release_state(&self->pools[recurrent], &tables->states.own);
+        tables->states.has_begun = false;
+    }
     /* Last first, so that the start of a prefix, without which the rest is no use, is reused last. */
     for (int group = 0; group < self->layout.group_count; group++) {
         for (int index = tables->end[group] - 1; index >= tables->first[group]; index--)
@@ -198,6 +288,11 @@ void kv_cache_release(kv_cache *self, cache_tables *tables)
 
 bool kv_cache_reaches_past(const kv_cache *self, const cache_tables *tables, int size)
 {
+    const held_states *states = &tables->states;
+    int32_t last_state = MAX(states->own, MAX(states->origin, states->snapshot));
+    if (last_state != NO_BLOCK &&
+        last_state >= cache_layout_blocks(&self->layout, recurrent_group(self), size))
+        return true;
     for (int group = 0; group < self->layout.group_count; group++) {
         for (int index = tables->first[group]; index < tables->end[group]; index++) {
             if (tables->blocks[group][index] >= size)

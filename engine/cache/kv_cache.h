@@ -20,6 +20,17 @@ typedef struct {
     void *context;
 } kv_cache;
 
+/* A sequence's part of a recurrent group. A snapshot is its state at the end of a block, which the prefix
+ * index finds as it finds the block. Each of these is held, or NO_BLOCK. */
+typedef struct {
+    int32_t own;
+    int32_t origin;     /* the snapshot that its first step starts from */
+    int32_t snapshot;   /* that its latest step writes, and that nobody may start from in that step */
+    int snapshot_index; /* of the block that it ends */
+    bool has_begun;
+    state_save saves[2];
+} held_states;
+
 /* One sequence's blocks. In group g it holds blocks[g][first[g]] to blocks[g][end[g] - 1]. */
 typedef struct {
     int32_t *blocks[MAX_CACHE_GROUPS];
@@ -32,6 +43,7 @@ typedef struct {
     int key_count;
     int indexed_count;
     int mirrored_count; /* positions that the draft model has computed */
+    held_states states;
 } cache_tables;
 
 /* Positions from `start` to `end` are about to be computed, of a sequence known up to `known_end`. */
@@ -56,12 +68,16 @@ void kv_cache_forget(kv_cache *self);
 int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count);
 /* Gives back what has left the windows and takes what the span needs. Takes nothing if some is lacking. */
 bool kv_cache_extend(kv_cache *self, cache_tables *tables, cache_span span);
+/* With a recurrent group, tells a step whose span has been extended which states it starts from and saves.
+ * `known_end` is that of the tokens on the host. */
+void kv_cache_plan_states(kv_cache *self, cache_tables *tables, const int32_t *tokens, cache_span span,
+                          step_sequence *input);
 /* Makes the full blocks of these tokens findable. A step that computes them is queued, or about to be. */
 void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count);
 /* For a cache whose last group is a draft model's. Notes that it has computed so many positions, and then
  * skips the blocks that it has filled for others. */
 void kv_cache_mirror(kv_cache *self, cache_tables *tables, int count);
-void kv_cache_release(kv_cache *self, cache_tables *tables);
+void kv_cache_release(kv_cache *self, cache_tables *tables, const int32_t *tokens);
 /* Whether the tables hold a block that a cache of this size lacks. */
 bool kv_cache_reaches_past(const kv_cache *self, const cache_tables *tables, int size);
 

@@ -190,6 +190,14 @@ served_model *engine_find_loaded(stk_engine *engine, const char *name)
     return found;
 }
 
+served_model *engine_find_adapted(stk_engine *engine, const char *name)
+{
+    served_model *served = engine->models;
+    while (served && !(served->load_order > 0 && adapters_find(served->adapters, name)))
+        served = served->next;
+    return served;
+}
+
 served_model *engine_find_model(stk_engine *engine, const char *name, stk_error *err)
 {
     served_model *found = engine_find_loaded(engine, name);
@@ -214,11 +222,18 @@ served_model *engine_find_model(stk_engine *engine, const char *name, stk_error 
     return NULL;
 }
 
-/* With a reference. */
-static served_model *take_model(stk_engine *engine, const char *name, stk_model_state *state, stk_error *err)
+/* With a reference. The name may be an adapter's, which `adapter` gets with a reference unless that is NULL.
+ */
+static served_model *take_model(stk_engine *engine, const char *name, stk_model_state *state,
+                                served_adapter **adapter, stk_error *err)
 {
     pthread_mutex_lock(&engine->lock);
-    served_model *served = engine_find_model(engine, name, err);
+    served_model *served =
+        name && !engine_find_loaded(engine, name) ? engine_find_adapted(engine, name) : NULL;
+    if (served && adapter)
+        *adapter = adapter_retain(adapters_find(served->adapters, name));
+    if (!served)
+        served = engine_find_model(engine, name, err);
     if (served)
         *state = served_retain(served)->state;
     pthread_mutex_unlock(&engine->lock);
@@ -250,10 +265,14 @@ stk_id stk_submit(stk_engine *engine, const stk_request *params, stk_queue *queu
     }
     stk_request wide = request_widen(params);
     stk_model_state state;
-    served_model *served = take_model(engine, wide.model, &state, err);
+    served_adapter *adapter = NULL;
+    served_model *served = take_model(engine, wide.model, &state, &adapter, err);
     request *item = NULL;
     if (served && request_check(&wide, served, err))
         item = request_create(&wide, served, queue, tag, err);
+    if (item)
+        item->adapter = adapter_retain(adapter);
+    adapter_release(adapter);
     served_release(served);
     if (!item)
         return 0;
@@ -317,7 +336,7 @@ void stk_cancel(stk_engine *engine, stk_id id)
 stk_model_info *stk_model_describe(stk_engine *engine, const char *name, stk_error *err)
 {
     stk_model_state state = STK_MODEL_ABSENT;
-    served_model *served = take_model(engine, name, &state, err);
+    served_model *served = take_model(engine, name, &state, NULL, err);
     stk_model_info *info = served ? served_describe(served, state, err) : NULL;
     served_release(served);
     return info;
@@ -362,7 +381,7 @@ stk_prompt *stk_tokenize(stk_engine *engine, const stk_request *params, stk_erro
     if (wide.task == STK_TASK_GENERATE)
         wide.task = STK_TASK_TOKENIZE; /* which any model can do */
     stk_model_state state;
-    served_model *served = take_model(engine, wide.model, &state, err);
+    served_model *served = take_model(engine, wide.model, &state, NULL, err);
     prompt built = {0};
     stk_prompt *result = NULL;
     if (served && request_check(&wide, served, err) && prompt_build(&built, served, &wide, err))
@@ -389,7 +408,7 @@ stk_prompt *stk_detokenize(stk_engine *engine, const char *name, const int32_t *
                            stk_error *err)
 {
     stk_model_state state;
-    served_model *served = take_model(engine, name, &state, err);
+    served_model *served = take_model(engine, name, &state, NULL, err);
     stk_prompt *result = NULL;
     if (served && check_tokens(served, tokens, token_count, err)) {
         buffer text = {0};

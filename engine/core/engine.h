@@ -72,6 +72,8 @@ request *request_list_pop(request_list *list);
 /* These two need the lock. NULL names the default model; the error tells an unknown from a loading one. */
 served_model *engine_find_model(stk_engine *engine, const char *name, stk_error *err);
 served_model *engine_find_loaded(stk_engine *engine, const char *name);
+/* Needs the lock. The loaded model that has an adapter of this name, or NULL. */
+served_model *engine_find_adapted(stk_engine *engine, const char *name);
 /* Takes a request that is ending out of the engine's count, and out of stk_cancel's reach. */
 void engine_forget_request(stk_engine *engine, request *item);
 

@@ -81,11 +81,18 @@ static bool check_tiles(const request *self, stk_error *err)
 static bool prepare_task(request *self, prompt *source, stk_error *err)
 {
     const stk_request *params = self->params;
+    int virtual_count = self->adapter ? self->adapter->info.virtual_token_count : 0;
+    if (virtual_count > 0 &&
+        (params->label_count > 0 || task_pools(params, self->model) || params->prompt_logprobs >= 0))
+        return FAIL(err, STK_UNSUPPORTED,
+                    "%s is a tuned prompt, which only generates, and gives no prompt_logprobs",
+                    self->adapter->name);
     if (params->label_count > 0)
         return labels_prepare(self, source, err) && check_tiles(self, err);
     bool runs = params->task != STK_TASK_TOKENIZE;
     bool ok = prompt_build(source, self->model, params, err) &&
-              (!runs || prompt_fit(source, self->model, params, err));
+              (!runs || (prompt_fit(source, self->model, params, err) &&
+                         prompt_prepend_virtual(source, self->model, virtual_count, err)));
     request_take_prompt(self, source);
     if (!ok || !runs)
         return ok;

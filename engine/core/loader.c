@@ -18,10 +18,11 @@ struct change {
     change *next;
     stk_engine *engine;
     change_function *run;
-    reporter report;      /* with no queue for a revival */
-    served_model *served; /* what is to be loaded, with a reference; or NULL */
-    char *name;           /* what is to be unloaded, or NULL */
-    bool cancelled;       /* under the engine's lock */
+    reporter report;         /* with no queue for a revival */
+    served_model *served;    /* what is to be loaded, with a reference; or NULL */
+    char *name;              /* what is to be unloaded, or NULL */
+    served_adapter *adapter; /* what is to be loaded onto `name`, with a reference; or NULL */
+    bool cancelled;          /* under the engine's lock */
     double progress_time;
 };
 
@@ -90,6 +91,7 @@ static model *read_model(change *self, const served_model *served, stk_error *er
 
 static void drop_weights(placement *place)
 {
+    adapters_drop_weights(place->served->adapters);
     model_free(place->weights);
     model_free(place->draft_weights);
     place->weights = NULL;
@@ -101,6 +103,10 @@ static bool read_weights(change *self, placement *place, stk_error *err)
     const served_model *draft = place->served->draft;
     place->problem = err;
     place->weights = read_model(self, place->served, err);
+    for (served_adapter *one = place->served->adapters; one && place->weights; one = one->next) {
+        if (!adapter_read(one, place->weights, err))
+            drop_weights(place);
+    }
     if (!place->weights || !draft)
         return place->weights != NULL;
     place->draft_weights = read_model(self, draft, err);
@@ -262,6 +268,43 @@ static bool run_unload(change *self, stk_error *err)
     return served != NULL;
 }
 
+static bool run_adapter_load(change *self, stk_error *err)
+{
+    stk_engine *engine = self->engine;
+    const char *name = self->adapter->name;
+    pthread_mutex_lock(&engine->lock);
+    attachment job = {engine_find_model(engine, self->name, err), self->adapter, NULL};
+    bool taken = engine_find_loaded(engine, name) || engine_find_adapted(engine, name);
+    bool asleep = engine->asleep;
+    pthread_mutex_unlock(&engine->lock);
+    if (!job.served)
+        return false;
+    if (taken)
+        return FAIL(err, STK_INVALID, "the name %.200s is in use; unload what has it first", name);
+    if (asleep)
+        return FAIL(err, STK_UNAVAILABLE, "the engine is asleep; wake it before loading an adapter");
+    while (!job.weights) {
+        if (!is_wanted(self, err) || !restore(self, job.served, err))
+            return false;
+        step_loop_call(engine, residence_pin, &job);
+    }
+    bool ok = adapter_read(job.adapter, job.weights, err);
+    step_loop_call(engine, residence_attach, &job);
+    return ok;
+}
+
+static bool run_adapter_unload(change *self, stk_error *err)
+{
+    pthread_mutex_lock(&self->engine->lock);
+    served_model *served = engine_find_adapted(self->engine, self->name);
+    pthread_mutex_unlock(&self->engine->lock);
+    if (!served)
+        return FAIL(err, STK_NOT_FOUND, "there is no adapter named %.200s", self->name);
+    step_loop_call(self->engine, residence_detach,
+                   &(attachment){served, adapters_find(served->adapters, self->name), NULL});
+    return true;
+}
+
 static void change_sleep(stk_engine *engine, bool asleep)
 {
     step_loop_call(engine, residence_set_asleep, &asleep);
@@ -301,6 +344,7 @@ static void free_change(change *self)
 {
     reporter_discard(&self->report);
     served_release(self->served);
+    adapter_release(self->adapter);
     free(self->name);
     free(self);
 }
@@ -397,6 +441,7 @@ static stk_id start_change(change wanted, stk_queue *queue, void *tag, stk_error
         id = own_queue ? wait_for_end(own_queue, err) : id;
     } else {
         served_release(wanted.served);
+        adapter_release(wanted.adapter);
         free(wanted.name);
         free(added);
     }
@@ -419,6 +464,27 @@ stk_id stk_model_unload(stk_engine *engine, const char *name, stk_queue *queue, 
     if (name && !copy)
         return FAIL_NO_MEMORY(err);
     return start_change((change){.engine = engine, .run = run_unload, .name = copy}, queue, tag, err);
+}
+
+stk_id stk_adapter_load(stk_engine *engine, const char *model_name, const char *name, const char *folder,
+                        stk_queue *queue, void *tag, stk_error *err)
+{
+    change wanted = {.engine = engine, .run = run_adapter_load, .adapter = adapter_create(name, folder, err)};
+    if (!wanted.adapter)
+        return 0;
+    wanted.name = model_name ? strdup(model_name) : NULL;
+    if (!model_name || wanted.name)
+        return start_change(wanted, queue, tag, err);
+    adapter_release(wanted.adapter);
+    return FAIL_NO_MEMORY(err);
+}
+
+stk_id stk_adapter_unload(stk_engine *engine, const char *name, stk_queue *queue, void *tag, stk_error *err)
+{
+    char *copy = strdup(name ? name : "");
+    if (!copy)
+        return FAIL_NO_MEMORY(err);
+    return start_change((change){.engine = engine, .run = run_adapter_unload, .name = copy}, queue, tag, err);
 }
 
 stk_id stk_sleep(stk_engine *engine, stk_queue *queue, void *tag, stk_error *err)

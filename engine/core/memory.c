@@ -136,6 +136,7 @@ void memory_evict(runner *self)
     shrink(self, 0);
     scheduler_forget(&self->scheduler);
     self->feature_rows = 0;
+    adapters_drop_weights(self->served->adapters);
     model_free(self->weights);
     model_free(self->draft_weights);
     self->weights = NULL;
@@ -155,7 +156,7 @@ static int working_size(const runner *self)
 /* What a model keeps if the claim goes as far as `level`. */
 static size_t kept_bytes(const claim *need, const runner *other, severity level)
 {
-    if (other == need->claimant || !other->weights)
+    if (other == need->claimant || !other->weights || other->pinned)
         return held_bytes(other);
     bool idle = !other->oldest;
     bool later = !idle && other->oldest->report.id > need->ticket;

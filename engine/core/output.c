@@ -112,7 +112,8 @@ static event_node *pack_accepted(pack *room, const request *self, const prompt *
     event_node *node = pack_take(room, sizeof *node);
     bool returned = self->params->return_prompt || self->params->task == STK_TASK_TOKENIZE;
     size_t length = returned ? source->text.length : 0;
-    const char *name = pack_string(room, self->model->options->served_name);
+    const char *name =
+        pack_string(room, self->adapter ? self->adapter->name : self->model->options->served_name);
     const char *text = pack_text(room, source->text.data, length);
     const int32_t *tokens =
         returned ? pack_copy(room, source->tokens.ids, source->tokens.count * sizeof *tokens) : NULL;

@@ -248,6 +248,23 @@ bool prompt_fit(prompt *self, const served_model *served, const stk_request *par
            prompt_check_ids(&self->tokens, served, err);
 }
 
+/* They repeat the first token, so that penalties count nothing new. */
+bool prompt_prepend_virtual(prompt *self, const served_model *served, int count, stk_error *err)
+{
+    token_list *tokens = &self->tokens;
+    if (count == 0)
+        return true;
+    if (!ARRAY_RESERVE(tokens->ids, tokens->capacity, tokens->count + (size_t)count))
+        return FAIL_NO_MEMORY(err);
+    memmove(tokens->ids + count, tokens->ids, tokens->count * sizeof *tokens->ids);
+    for (int i = 0; i < count; i++)
+        tokens->ids[i] = tokens->ids[count];
+    tokens->count += (size_t)count;
+    for (int i = 0; i < self->images.tiles.count; i++)
+        self->images.tiles.spans[i].start += count;
+    return check_length(tokens->count, served, (size_t)served_max_request_tokens(served) - 1, err);
+}
+
 void prompt_free(prompt *self)
 {
     buffer_free(&self->text);

@@ -21,6 +21,8 @@ typedef struct {
 bool prompt_build(prompt *self, const served_model *served, const stk_request *params, stk_error *err);
 /* Truncates it if the request says to, and refuses one that is empty or leaves no room for output. */
 bool prompt_fit(prompt *self, const served_model *served, const stk_request *params, stk_error *err);
+/* Puts a tuned prompt's tokens before a prompt that has been fitted for a reply. */
+bool prompt_prepend_virtual(prompt *self, const served_model *served, int count, stk_error *err);
 void prompt_free(prompt *self);
 
 /* The rest is for those that build prompts of their own. */

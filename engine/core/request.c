@@ -128,7 +128,7 @@ request *request_create(const stk_request *params, served_model *served, stk_que
 
 uint64_t request_tenant_key(const request *self)
 {
-    uint64_t key = self->model->identity;
+    uint64_t key = self->adapter ? self->adapter->identity : self->model->identity;
     for (const char *salt = self->params->cache_salt; salt && *salt; salt++)
         key = hash_mix(~key, (unsigned char)*salt);
     return key;
@@ -168,6 +168,7 @@ bool choice_set_prompt(choice *self, const int32_t *tokens, int count, stk_error
     /* A choice that generates nothing still ends with the place for a sample. */
     if (!sequence_init(item, &served->layout, tokens, count, count + MAX(owner->max_tokens, 1)))
         return FAIL_NO_MEMORY(err);
+    item->adapter = owner->adapter ? &owner->adapter->weights : NULL;
     item->priority = owner->params->priority;
     item->arrival = owner->report.id * MOST_SEQUENCES_OF_REQUEST + (uint64_t)self->index;
     item->tables.shares =
@@ -197,6 +198,7 @@ void request_free(request *self)
     free(self->values.items);
     tile_list_free(&self->tiles);
     reporter_discard(&self->report);
+    adapter_release(self->adapter);
     served_release(self->model);
     free(self->params);
     free(self);

@@ -58,6 +58,7 @@ struct request {
     reporter report;
     stk_request *params;
     served_model *model;
+    served_adapter *adapter; /* with a reference, or NULL */
     atomic_bool cancelled;
     request *next_by_id; /* under the engine's lock */
     size_t pixel_bytes;  /* under the engine's lock: its part of the engine's count */

@@ -56,6 +56,54 @@ void residence_remove(stk_engine *engine, void *context)
     runner_free(target);
 }
 
+void residence_pin(stk_engine *engine, void *context)
+{
+    (void)engine;
+    attachment *job = context;
+    job->weights = job->served->runner->weights;
+    job->served->runner->pinned = job->weights != NULL;
+}
+
+/* The link that points to `adapter`, or for NULL, the list's end. */
+static served_adapter **link_to(served_model *served, const served_adapter *adapter)
+{
+    served_adapter **link = &served->adapters;
+    while (*link != adapter)
+        link = &(*link)->next;
+    return link;
+}
+
+void residence_attach(stk_engine *engine, void *context)
+{
+    attachment *job = context;
+    job->served->runner->pinned = false;
+    if (!job->adapter->weights)
+        return;
+    pthread_mutex_lock(&engine->lock);
+    *link_to(job->served, NULL) = adapter_retain(job->adapter);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+void residence_detach(stk_engine *engine, void *context)
+{
+    attachment *job = context;
+    served_adapter *adapter = job->adapter;
+    runner *target = job->served->runner;
+    pthread_mutex_lock(&engine->lock);
+    *link_to(job->served, adapter) = adapter->next;
+    adapter->next = NULL;
+    pthread_mutex_unlock(&engine->lock);
+    adapter->unloaded = true;
+    runner_drain(target);
+    for (request *item = target->oldest, *next; item; item = next) {
+        next = item->next;
+        if (item->adapter == adapter)
+            runner_end_request(target, item, &adapter_unloaded);
+    }
+    adapters_drop_weights(adapter);
+    adapter_release(adapter);
+}
+
 void residence_set_asleep(stk_engine *engine, void *context)
 {
     static const stk_error sleeping = {STK_CANCELLED, "the engine went to sleep"};

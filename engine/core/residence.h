@@ -21,6 +21,19 @@ step_function residence_reserve;
 step_function residence_place;
 /* Takes a served_model. */
 step_function residence_remove;
+/* One adapter's coming or going. */
+typedef struct {
+    served_model *served;
+    served_adapter *adapter;
+    model *weights;
+} attachment;
+
+/* These take an attachment. The first keeps the model's weights on the device, if they are there, and names
+ * them. The second ends that, and lists the adapter if it has weights. The third ends an adapter's requests,
+ * and takes it off the list. */
+step_function residence_pin;
+step_function residence_attach;
+step_function residence_detach;
 /* Takes a bool. Waking brings no weights back. */
 step_function residence_set_asleep;
 step_function residence_forget_prefixes;

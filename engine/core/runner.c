@@ -133,6 +133,8 @@ void runner_add(runner *self, request *item)
     stk_error problem;
     if (request_is_unwanted(item))
         end_cancelled(self, item);
+    else if (item->adapter && item->adapter->unloaded)
+        runner_end_request(self, item, &adapter_unloaded);
     else if (!runner_schedule(self, item, 0, request_first_choices(item), &problem))
         runner_end_request(self, item, &problem);
 }
@@ -238,7 +240,9 @@ static bool account(runner *self, launched_step *step)
         needs_tokens |= context > part->sequence.known_count && constraint_needs_tokens(&part->constraint);
         for (int group = 0; group < self->served->info.group_count; group++) {
             int window = layout->groups[group].window;
-            positions[group] += window > 0 ? MIN(context, window) : context;
+            positions[group] += layout->groups[group].recurrent ? layout->block_size
+                                : window > 0                    ? MIN(context, window)
+                                                                : context;
         }
     }
     step->read_bytes = (double)self->served->info.step_read_bytes;

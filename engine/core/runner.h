@@ -36,6 +36,7 @@ struct runner {
     double growth_retry_time; /* the device refused memory, and is not asked again before this */
     double balance_time;      /* when it last asked other models for memory */
     stk_id revival_ticket;    /* 0 unless requests wait for its weights */
+    bool pinned;              /* the loader reads an adapter onto its weights, which must stay */
     bool asleep;
     bool wakes; /* it had its weights when it went to sleep */
 

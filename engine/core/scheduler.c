@@ -150,7 +150,7 @@ static void stop_running(scheduler *self, int index)
 {
     sequence *item = self->running[index];
     publish(self, item);
-    kv_cache_release(self->cache, &item->tables);
+    kv_cache_release(self->cache, &item->tables, item->tokens);
     encoder_cache_release(&self->features, &item->tables.images, &item->held_tiles, item->max_count);
     self->free_slots[--self->running_count] = item->slot;
     memmove(&self->running[index], &self->running[index + 1],
@@ -284,6 +284,9 @@ static void plan_chunk(scheduler *self, step_plan *plan, sequence *item, int end
     input->images = item->tables.images.spans;
     input->image_count = item->tables.images.count;
     input->second_segment = item->second_segment;
+    input->adapter = item->adapter ? *item->adapter : NULL;
+    kv_cache_plan_states(self->cache, &item->tables, item->tokens,
+                         (cache_span){item->computed_count, end, item->known_count}, input);
     memcpy(input->blocks, item->tables.blocks, sizeof input->blocks);
     int draft_count = MAX(0, end - item->token_count);
     plan->entries[plan->count++] =
@@ -310,7 +313,7 @@ static chunk_outcome try_admit(scheduler *self, step_plan *plan, sequence *item)
     int end;
     chunk_outcome outcome = reserve_chunk(self, plan, item, &end);
     if (!is_reserved(outcome)) {
-        kv_cache_release(self->cache, &item->tables);
+        kv_cache_release(self->cache, &item->tables, item->tokens);
         item->computed_count = 0;
         return outcome;
     }

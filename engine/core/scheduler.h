@@ -24,10 +24,11 @@ typedef struct {
     int token_count; /* those, and the drafts and samples of steps in flight */
     int draft_count; /* guesses behind those, for the next plan to verify as far as it has room */
     int max_count;
-    int computed_count; /* positions in the cache once the steps in flight have run */
-    int next_output;    /* the first position whose logits no step has been asked for */
-    int cached_count;   /* the prefix hit at its first admission */
-    int second_segment; /* as in step_sequence */
+    int computed_count;            /* positions in the cache once the steps in flight have run */
+    int next_output;               /* the first position whose logits no step has been asked for */
+    int cached_count;              /* the prefix hit at its first admission */
+    int second_segment;            /* as in step_sequence */
+    model_adapter *const *adapter; /* where its adapter is while the weights are present; or NULL */
     row_rule rows;
     bool indivisible; /* it runs in one chunk */
     /* It idles until sequence_resolve gives it its token. If it is preempted meanwhile, it is left outside.

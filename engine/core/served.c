@@ -43,6 +43,7 @@ static const size_t text_options[] = {
     offsetof(stk_model_options, convert),
     offsetof(stk_model_options, pooler_config),
     offsetof(stk_model_options, speculative_config),
+    offsetof(stk_model_options, lora_modules),
 };
 
 static const char **text_option(stk_model_options *options, size_t index)
@@ -122,7 +123,8 @@ served_model *served_create(const stk_model_options *given, stk_error *err)
     self->state = STK_MODEL_LOADING;
     prior_cache_init(&self->priors);
     pthread_mutex_init(&self->grammar_lock, NULL);
-    if (speculation_read(&self->speculation, options.speculative_config, err))
+    if (speculation_read(&self->speculation, options.speculative_config, err) &&
+        (!options.lora_modules || adapters_parse(options.lora_modules, &self->adapters, err)))
         return self;
     served_release(self);
     return NULL;
@@ -138,6 +140,10 @@ void served_release(served_model *self)
 {
     if (!self || --self->references > 0)
         return;
+    for (served_adapter *next; self->adapters; self->adapters = next) {
+        next = self->adapters->next;
+        adapter_release(self->adapters);
+    }
     grammar_vocabulary_free(self->grammar_vocabulary);
     prior_cache_free(&self->priors);
     pthread_mutex_destroy(&self->grammar_lock);
@@ -236,6 +242,14 @@ static void choose_layout(served_model *self, bool on_host)
                             cache_layout_size_for(layout, self->info.max_length));
 }
 
+static bool is_recurrent(const served_model *self)
+{
+    bool found = false;
+    for (int group = 0; group < self->info.group_count; group++)
+        found |= self->info.groups[group].recurrent;
+    return found;
+}
+
 static bool read_draft(served_model *self, const backend *target, const hub_options *hub, stk_error *err)
 {
     const stk_model_options *own = self->options;
@@ -243,6 +257,10 @@ static bool read_draft(served_model *self, const backend *target, const hub_opti
         log_line(LOG_LEVEL_INFO, "%s does not generate, so it makes no drafts", own->served_name);
         self->speculation.method = SPECULATION_NONE; /* the flag may be meant for the models beside it */
     }
+    if (self->speculation.method != SPECULATION_NONE && is_recurrent(self))
+        return FAIL(err, STK_UNSUPPORTED,
+                    "%s has recurrent layers, which cannot take back a draft; leave out --speculative-config",
+                    own->served_name);
     if (self->speculation.method != SPECULATION_DRAFT_MODEL)
         return true;
     if (self->info.group_count == MAX_CACHE_GROUPS)
@@ -260,8 +278,10 @@ static bool read_draft(served_model *self, const backend *target, const hub_opti
                                  .max_num_batched_tokens = self->sizes.max_batch_tokens,
                                  .block_size = self->sizes.block_size};
     self->draft = served_create(&options, err);
-    return (self->draft && served_read_config(self->draft, target, self->budget_bytes, hub, err)) ||
-           FAIL_WITHIN(err, "the draft model");
+    if (!self->draft || !served_read_config(self->draft, target, self->budget_bytes, hub, err))
+        return FAIL_WITHIN(err, "the draft model");
+    return !is_recurrent(self->draft) ||
+           FAIL(err, STK_UNSUPPORTED, "a model with recurrent layers cannot be the draft model");
 }
 
 bool served_read_config(served_model *self, const backend *target, size_t budget_bytes,

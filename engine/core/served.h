@@ -11,6 +11,7 @@
 #include "chat_templates/reply_format.h"
 #include "engine/cache/layout.h"
 #include "engine/cache/prior_cache.h"
+#include "engine/core/adapter.h"
 #include "engine/decode/grammar/grammar.h"
 #include "engine/decode/speculation.h"
 #include "engine/stoker.h"
@@ -56,6 +57,7 @@ typedef struct served_model {
     stk_model_state state;
     uint64_t load_order; /* 0 until it has been loaded */
     bool revival_queued;
+    served_adapter *adapters;   /* it changes only during the loader's calls to the step thread */
     stk_model_stats *published; /* or NULL */
 
     struct runner *runner; /* the step thread's; NULL before the load and after the unload */

@@ -38,7 +38,7 @@ static stk_model_info *pack_description(pack *room, const served_model *self, st
         .block_size = self->sizes.block_size,
         .weight_bytes = self->info.weight_bytes,
         .step_read_bytes = self->info.step_read_bytes,
-        .kv_bytes_per_token = cache_layout_bytes(&self->layout, 1) / (size_t)self->sizes.block_size,
+        .kv_bytes_per_token = cache_layout_token_bytes(&self->layout),
         .kv_cache_tokens =
             self->layout.group_count > 0 ? (int64_t)self->layout.limit * self->sizes.block_size : 0,
         .max_request_tokens = served_max_request_tokens(self),

@@ -192,10 +192,17 @@ static const stk_model_stats *copy_model(pack *room, const served_model *served)
 {
     stk_model_stats loading = {.name = served->options->served_name, .created_time = served->created_time};
     const stk_model_stats *source = served->published ? served->published : &loading;
+    const char *names[MAX_ADAPTERS];
+    int adapter_count = 0;
+    for (const served_adapter *one = served->adapters; one && adapter_count < MAX_ADAPTERS; one = one->next)
+        names[adapter_count++] = one->name;
+    const char *const *adapters = pack_strings(room, names, adapter_count);
     stk_request_stats *rows;
     stk_model_stats *copy = pack_model(room, source, &rows);
     if (!copy)
         return NULL;
+    copy->adapters = adapters;
+    copy->adapter_count = adapter_count;
     copy->state = served->load_order > 0 ? served->state : STK_MODEL_LOADING;
     if (served->published && source->request_count > 0)
         memcpy(rows, source->requests[0], (size_t)source->request_count * sizeof *rows);

@@ -91,6 +91,23 @@ const uint32_t *model_expert_loads(const model *self)
     return NULL;
 }
 
+model_adapter *model_adapter_load(model *self, const char *folder, stk_error *err)
+{
+    (void)self;
+    error_set(err, STK_UNSUPPORTED, "this model takes no adapters, such as %s", folder);
+    return NULL;
+}
+
+const adapter_info *model_adapter_describe(const model_adapter *adapter)
+{
+    return (const adapter_info *)adapter;
+}
+
+void model_adapter_free(model_adapter *adapter)
+{
+    (void)adapter;
+}
+
 bool model_resize_features(model *self, int row_count, stk_error *err)
 {
     (void)self, (void)row_count, (void)err;

@@ -267,6 +267,23 @@ size_t model_workspace_bytes(const model *self)
     return self->info.workspace_bytes;
 }
 
+model_adapter *model_adapter_load(model *self, const char *folder, stk_error *err)
+{
+    (void)self;
+    error_set(err, STK_UNSUPPORTED, "this model takes no adapters, such as %s", folder);
+    return NULL;
+}
+
+const adapter_info *model_adapter_describe(const model_adapter *adapter)
+{
+    return (const adapter_info *)adapter;
+}
+
+void model_adapter_free(model_adapter *adapter)
+{
+    (void)adapter;
+}
+
 bool model_resize_features(model *self, int row_count, stk_error *err)
 {
     (void)err;

@@ -16,13 +16,14 @@ enum {
     DRAIN_MS = 10000
 };
 
-/* The last one loaded is the default, which should be the first one named. */
+/* The last one loaded is the default, which should be the first one named. It gets the adapters. */
 static bool start_loads(stk_engine *engine, const invocation *call, stk_queue *queue, stk_error *err)
 {
     stk_model_options options = call->chosen.model;
     int index = call->argument_count;
     do {
         options.source = index > 0 ? call->arguments[index - 1] : default_model_name(engine, &call->chosen);
+        options.lora_modules = index <= 1 ? call->chosen.model.lora_modules : NULL;
         if (!stk_model_load(engine, &options, queue, NULL, err))
             return false;
     } while (--index > 0);
