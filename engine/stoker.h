@@ -204,6 +204,7 @@ typedef struct {
     const char *pooler_config;      /* a JSON object with vLLM's keys */
     const char *speculative_config; /* the same */
     const char *lora_modules;       /* adapters that load with it, as "NAME=FOLDER,NAME=FOLDER" */
+    bool secondary;                 /* it is not the default model while any other is loaded or loading */
 } stk_model_options;
 #define STK_MODEL_OPTIONS_INIT                                                                               \
     {                                                                                                        \

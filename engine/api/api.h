@@ -50,6 +50,9 @@ int api_session_descriptor(const api_session *session);
 /* Hands on all that has come. If nothing has, first waits up to `timeout_ms` (-1 is no limit). */
 void api_session_pump(api_session *session, int timeout_ms);
 
+/* The engine's requests that its calls are waiting for. */
+int api_session_work_count(const api_session *session);
+
 /* Copies what it needs. A bad request is answered like any other; NULL means out of memory. */
 api_call *api_call_start(api_session *session, const api_request *request, const api_responder *responder);
 /* Cancels the call's work. Its responder is not used again. Not from inside that responder. */

@@ -72,6 +72,14 @@ int api_session_descriptor(const api_session *session)
     return stk_queue_descriptor(session->queue);
 }
 
+int api_session_work_count(const api_session *session)
+{
+    int count = 0;
+    for (const api_call *call = session->calls; call; call = call->next)
+        count += call->unended_count;
+    return count;
+}
+
 static void list_call(api_call *call)
 {
     api_session *session = call->session;

@@ -8,6 +8,10 @@
 #include "engine/api/pooling.h"
 #include "engine/api/routes.h"
 
+enum {
+    MAX_SCORED_LABELS = 16384
+};
+
 static json_t *number_list(api_call *call, const float *values, int count)
 {
     json_t *list = json_array();
@@ -83,6 +87,9 @@ static void submit_inputs(pooling *self, api_call *call, parameters *params)
     const json_t *input = json_member(call->body, "input");
     bool is_list = json_is_array(input) && !json_is_number(json_array_get(input, 0));
     size_t count = is_list ? json_array_size(input) : 1;
+    if (count * (size_t)params->request.label_count > MAX_SCORED_LABELS)
+        call_refuse(call, "input", "inputs times labels may be up to %d; send fewer inputs at once",
+                    MAX_SCORED_LABELS);
     if (!pooling_expect(self, call, count, "input"))
         return;
     for (size_t i = 0; i < count; i++)
@@ -129,7 +136,7 @@ static void read_labels(api_call *call, stk_request *request, const char *labels
     if (request->instruction && !list)
         call_refuse(call, "instruction", "instruction needs labels");
     if (list && (count == 0 || count > STK_MAX_CHOICES))
-        call_refuse(call, "labels", "labels must hold up to %d names, not %zu", STK_MAX_CHOICES, count);
+        call_refuse(call, "labels", "labels must hold from 2 to %d names, not %zu", STK_MAX_CHOICES, count);
     for (size_t i = 0; i < count && !call_failed(call); i++)
         labels[request->label_count++] = value_word(call, json_array_get(list, i), "labels");
     request->labels = list ? labels : NULL;

@@ -182,8 +182,13 @@ static bool is_named(const served_model *served, const char *name)
 
 served_model *engine_find_loaded(stk_engine *engine, const char *name)
 {
+    bool has_primary = false;
+    for (const served_model *served = engine->models; !name && served; served = served->next)
+        has_primary |= !served->options->secondary;
     served_model *found = NULL;
     for (served_model *served = engine->models; served; served = served->next) {
+        if (has_primary && served->options->secondary)
+            continue;
         if (is_named(served, name) && served->load_order > (found ? found->load_order : 0))
             found = served;
     }
@@ -205,7 +210,7 @@ served_model *engine_find_model(stk_engine *engine, const char *name, stk_error 
         return found;
     buffer names = {0};
     for (const served_model *served = engine->models; served; served = served->next) {
-        if (is_named(served, name)) {
+        if (is_named(served, name) && served->load_order == 0) {
             error_set(err, STK_UNAVAILABLE, "%s is still loading; try again shortly",
                       served->options->served_name);
             buffer_free(&names);

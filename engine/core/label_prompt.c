@@ -81,6 +81,10 @@ static bool add_question(json_t *messages, const char *question, stk_error *err)
 
 static json_t *read_input(const stk_request *params, stk_error *err)
 {
+    if (!params->messages && params->text_length == 0) {
+        error_set(err, STK_INVALID, "the text to classify is empty");
+        return NULL;
+    }
     json_t *messages =
         params->messages ? json_parse(params->messages, strlen(params->messages), err) : json_array();
     bool ok = messages &&
@@ -182,6 +186,10 @@ bool label_question_build(label_question *self, prompt *source, const served_mod
     for (int i = 0; i < params->label_count; i++)
         how.longest_answer = MAX(how.longest_answer, (int)self->answers[i].count);
     ok = ok && ask(&how, messages, source, err) && ask(&how, blank, &self->blank, err);
+    if (ok && self->blank.truncated)
+        ok = FAIL(err, STK_INVALID,
+                  "a limit of %zu tokens leaves no room for the input beside the template and the question",
+                  prompt_kept_count(served, params));
     if (ok && self->blank.images.count > 0)
         ok = FAIL(err, STK_INVALID, "an image to classify belongs in a user's message");
     json_decref(blank);

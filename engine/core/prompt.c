@@ -226,7 +226,16 @@ static bool fit_for_values(prompt *self, const served_model *served, const stk_r
             return FAIL(err, STK_INVALID,
                         "a limit of %zu tokens leaves no room for the %zu that follow the input", kept,
                         closing_count + reserved_count);
-        drop_tokens(self, kept - closing_count - reserved_count, count - closing_count);
+        size_t cut = kept - closing_count - reserved_count;
+        const tile_list *tiles = &self->images.tiles;
+        int images_end = tiles->count > 0 ? image_span_end(&tiles->spans[tiles->count - 1]) : 0;
+        if (cut < (size_t)images_end)
+            return FAIL(err, STK_INVALID,
+                        "a limit of %zu tokens would cut an image; it takes %zu, or fewer tiles by "
+                        "--mm-processor-kwargs",
+                        kept, images_end + closing_count + reserved_count);
+        drop_tokens(self, cut, count - closing_count);
+        self->truncated = true;
     }
     return check_length(self->tokens.count, served, room, err) &&
            check_length(self->tokens.count + reserved_count, served, room, err);

@@ -16,6 +16,7 @@ typedef struct {
     /* For the tasks that do not generate. */
     int closing_count;  /* the last tokens, which truncation keeps */
     int reserved_count; /* tokens that will follow */
+    bool truncated;
 } prompt;
 
 bool prompt_build(prompt *self, const served_model *served, const stk_request *params, stk_error *err);

@@ -70,13 +70,14 @@ void runner_end_request(runner *self, request *item, const stk_error *outcome)
         if (part->finish != STK_FINISH_NONE)
             continue;
         output_abort(part);
-        self->counters.finished[STK_FINISH_ABORT]++;
+        self->counters.finished[STK_FINISH_ABORT] += item->params->task == STK_TASK_GENERATE;
         bool has_output = outcome && outcome->status == STK_CANCELLED &&
                           item->params->task == STK_TASK_GENERATE && !item->beams;
         event_node *node = has_output ? output_event(part, now) : NULL;
         if (node)
             outbox_add(&self->engine->outbox, node);
     }
+    self->counters.finished[STK_FINISH_ABORT] += outcome && item->params->task != STK_TASK_GENERATE;
     if (!outcome)
         histogram_add(&self->counters.request_latency, now - item->submit_time);
     *(item->previous ? &item->previous->next : &self->oldest) = item->next;

@@ -157,9 +157,29 @@ static bool find_tokens(pooler_spec *self, const json_t *tokens, const model_spe
     return true;
 }
 
+/* Tokens that are the indices in another order. */
+static bool is_ambiguous(const json_t *tokens, const json_t *names)
+{
+    int count = (int)json_array_size(tokens);
+    bool differs = false;
+    for (int i = 0; i < count && has_all_indices(names, count); i++) {
+        const char *by_token =
+            json_string_value(json_member(names, json_string_value(json_array_get(tokens, i))));
+        if (!by_token)
+            return false;
+        differs |= strcmp(by_token, name_at(names, i)) != 0;
+    }
+    return differs;
+}
+
 /* id2label is keyed by index or by token. A difference is named for its second token. */
 static bool name_tokens(pooler_spec *self, const json_t *tokens, const json_t *names, stk_error *err)
 {
+    if (is_ambiguous(tokens, names))
+        return FAIL(
+            err, STK_INVALID,
+            "the keys of id2label could be indices or tokens, which would name the classes differently; "
+            "put classifier_from_token in the order of its digits");
     if (has_all_indices(names, self->width))
         return name_labels(self, names, err);
     bool by_index = has_all_indices(names, self->token_count);

@@ -1,6 +1,7 @@
 /* The experts op. A few rows take three kernels: the router, and two products that each route for themselves.
  * More are routed, sorted by expert into blocks, and multiplied in two grouped products. The first gathers
- * its rows and applies the activation; the second weighs its results and adds them to the output. */
+ * its rows and applies the activation; the second weighs its results and adds them to the output, or leaves
+ * them for a last kernel to sum. */
 #include "kernels/cuda/entries.cuh"
 #include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/gemv.cuh"
@@ -12,9 +13,11 @@ constexpr int COMBINE_THREADS = 256;
 constexpr int MIN_BLOCK_ROWS = 16;
 static_assert(MAX_EXPERTS <= SORT_THREADS);
 
-static bool sums_apart(const device *dev)
+/* Adding to the output in place is in no fixed order, and for very many pairs it is slower too. */
+static bool sums_apart(const device *dev, size_t pair_count)
 {
-    return dev->deterministic;
+    constexpr size_t MOST_ADDED_PAIRS = 16384;
+    return dev->deterministic || pair_count > MOST_ADDED_PAIRS;
 }
 
 /* A pair is a row and one of its choices. */
@@ -51,7 +54,7 @@ struct experts_scratch {
         take(blocks, (pairs / MIN_BLOCK_ROWS + expert_count) * sizeof(row_block));
         take(block_count, sizeof(int32_t));
         take(places, pairs * sizeof(int32_t));
-        take(results, sums_apart(dev) ? pairs * args.down->rows * dtype_bytes(args.down->type) : 0);
+        take(results, sums_apart(dev, pairs) ? pairs * args.down->rows * dtype_bytes(args.down->type) : 0);
         take(inner, pairs * expert_inner_width(args.down) * dtype_bytes(args.down->type));
         bool rounds = rounds_input(dev, args.up) || rounds_input(dev, args.down);
         take(rounded, rounds ? std::max(prepared_input_bytes(args.up, args.row_count),
@@ -208,7 +211,7 @@ static void run_grouped(device *dev, const experts_args *args, const experts_scr
     launch_grouped_gemm(dev, up, input,
                         {scratch.blocks, scratch.block_count, scratch.sorted_rows, nullptr, true}, tiling);
     input = prepare_input(dev, down, rounds_input(dev, args->down), scratch.rounded);
-    if (!sums_apart(dev)) {
+    if (!sums_apart(dev, pair_count)) {
         launch_grouped_gemm(dev, down, input,
                             {scratch.blocks, scratch.block_count, nullptr, scratch.sorted_rows}, tiling);
         return;

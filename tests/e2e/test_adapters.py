@@ -17,6 +17,7 @@ from parity import (
     until_preempted,
 )
 from peft import LoraConfig, PeftModel, PromptTuningConfig, get_peft_model
+from serving import request_fields
 
 VIRTUAL = 5
 CONFIGS = {
@@ -91,6 +92,11 @@ def test_adapters_come_and_go(root, serve):
     for name in ("tuned", "base"):
         assert "is in use" in load("patterns", name).json()["error"]["message"]
     assert "nowhere" in load("nowhere", "other").json()["error"]["message"]
+
+    document = server.get("/openapi.json")
+    for path in ("/v1/load_lora_adapter", "/v1/unload_lora_adapter"):
+        for name in request_fields(document, document["paths"][path]["post"]):
+            assert server.refusal(path, {"lora_name": "a", "lora_path": "b", name: 0.5})["param"] == name
 
     server.post("/sleep")
     server.post("/wake_up")

@@ -233,7 +233,7 @@ def test_openapi_lists_real_routes_and_fields_that_are_read(serve, puppet_folder
 
     for path, methods in document["paths"].items():
         ((method, operation),) = methods.items()
-        if path.endswith(("/embeddings", "/classify", "/pooling", "/score", "/rerank")):
+        if path.endswith(("/embeddings", "/classify", "/pooling", "/score", "/rerank", "_adapter")):
             continue
         fields = usable | ({"prompt": None} if path == "/v1/responses" else {})
         body = fields if method == "post" else None

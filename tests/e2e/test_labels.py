@@ -80,6 +80,15 @@ def test_truncation_cuts_the_input_and_keeps_the_question(server):
     assert classify(server, input=TEXT * 30, truncate_prompt_tokens=-1)["data"][0]["label"] == "sports"
 
 
+def test_an_input_is_never_cut_to_nothing(server):
+    shortest = classify(server, input="one")["usage"]["prompt_tokens"]
+    cut = server.refusal("/classify", input=TEXT, labels=LABELS, truncate_prompt_tokens=shortest - 5)
+    assert "no room for the input" in cut["message"]
+    assert "is empty" in server.refusal("/classify", input="", labels=LABELS)["message"]
+    many = server.refusal("/classify", input=["a"] * 200, labels=[f"n{i}" for i in range(100)])
+    assert "inputs times labels" in many["message"]
+
+
 def test_an_image_is_encoded_once_for_all_labels(serve, tmp_path):
     server = serve(FAMILIES["idefics3"]().write(tmp_path), *device_flags(), "--no-enable-prefix-caching")
     probs = [
@@ -88,6 +97,9 @@ def test_an_image_is_encoded_once_for_all_labels(serve, tmp_path):
     ]
     assert probs[0] != probs[1] and sum(probs[0]) == pytest.approx(1)
     assert server.wait_until_idle()["encoded_tiles"] == 2 * 5
+    messages = [{"role": "user", "content": [image_part(square("red"))]}]
+    cut = server.refusal("/classify", messages=messages, labels=LABELS, truncate_prompt_tokens=100)
+    assert "would cut an image" in cut["message"]
 
 
 @pytest.mark.parametrize(

@@ -351,6 +351,10 @@ FLAG_FAULTS = {
     "needs --runner pooling": ("decoder", ("--pooler-config", "{}")),
     "give --convert embed or classify": ("decoder", ("--runner", "pooling", "--convert", "none")),
     "give classifier_from_token": ("decoder", ("--convert", "classify")),
+    "could be indices or tokens": (
+        "decoder",
+        overriding(**ROWS | {"classifier_from_token": ["1", "0"], "id2label": {"0": "no", "1": "yes"}}),
+    ),
     "method must be": ("decoder", overriding(classifier_from_token=["a"])),
     "must be two tokens": ("decoder", overriding(**ROWS | {"method": "from_2_way_softmax"})),
     '"pear" in classifier_from_token': ("decoder", overriding(**ROWS | {"classifier_from_token": ["pear"]})),

@@ -178,7 +178,8 @@ static bool run_lines(batch *self)
     batch_line line = {0};
     bool more = true;
     while (!self->broken && !interrupted && (more || self->pending_count > 0)) {
-        if (more && self->pending_count < self->window_size && self->pending_bytes < WINDOW_BYTES) {
+        if (more && self->pending_count < self->window_size && self->pending_bytes < WINDOW_BYTES &&
+            api_session_work_count(self->session) < self->window_size) {
             self->broken = !batch_files_read(&self->files, &line, &self->problem) || !take_line(self, &line);
             more = line.bytes > 0;
         } else {

@@ -16,15 +16,19 @@ enum {
     DRAIN_MS = 10000
 };
 
-/* The last one loaded is the default, which should be the first one named. It gets the adapters. */
+/* The first one named is the default. It loads last, so that it is not evicted. Among several, a load's tag
+ * is its name. */
 static bool start_loads(stk_engine *engine, const invocation *call, stk_queue *queue, stk_error *err)
 {
     stk_model_options options = call->chosen.model;
     int index = call->argument_count;
     do {
         options.source = index > 0 ? call->arguments[index - 1] : default_model_name(engine, &call->chosen);
-        options.lora_modules = index <= 1 ? call->chosen.model.lora_modules : NULL;
-        if (!stk_model_load(engine, &options, queue, NULL, err))
+        options.secondary = index > 1;
+        options.lora_modules = options.secondary ? NULL : call->chosen.model.lora_modules;
+        options.max_model_len = options.secondary ? 0 : call->chosen.model.max_model_len;
+        void *name = call->argument_count > 1 ? (void *)options.source : NULL;
+        if (!stk_model_load(engine, &options, queue, name, err))
             return false;
     } while (--index > 0);
     return true;
@@ -46,8 +50,10 @@ static bool wait_for_signal(stk_queue *queue, int signals, stk_error *err)
                 continue;
             }
             progress_end();
-            if (event->status != STK_OK)
-                return FAIL(err, event->status, "%s", event->message);
+            if (event->status == STK_OK)
+                continue;
+            error_set(err, event->status, "%s", event->message);
+            return event->tag ? FAIL_WITHIN(err, "%s", (const char *)event->tag) : false;
         }
     }
 }
