@@ -32,6 +32,11 @@ static const model_family *const families[] = {
     &qwen2_moe_family,
     &qwen3_family,
     &qwen3_moe_family,
+    &qwen3_next_family,
+    &qwen3_5_family,
+    &qwen3_5_text_family,
+    &qwen3_5_moe_family,
+    &qwen3_5_moe_text_family,
     /* Encoders. */
     &bert_family,
     &distilbert_family,

@@ -74,12 +74,14 @@ def until_preempted(server: Server, crowd: Callable[[], Result]) -> Result:
     raise AssertionError("no request was preempted")
 
 
-def exercise(server: Server, vocabulary_size: int) -> dict[str, list[Scored]]:
+def exercise(
+    server: Server, vocabulary_size: int, least_cached: int = PROMPT_LENGTHS[0]
+) -> dict[str, list[Scored]]:
     """Takes a server with SMALL_ENGINE through chunked, cached and preempted batches."""
     prompts = random_prompts(vocabulary_size)
     chunked, _ = generate(server, prompts[:2], prompt_logprobs=ALTERNATIVES)
     cached, cached_count = generate(server, [chunked[0].tokens + prompts[4]])
-    assert cached_count >= len(prompts[0])
+    assert cached_count >= least_cached
     preempted = until_preempted(server, lambda: generate(server, prompts[1:])[0])
     return {"chunked": chunked, "cached": cached, "preempted": preempted}
 
@@ -145,9 +147,9 @@ def assert_rows_agree(
 
 
 def check_parity(
-    folder: Path, *flags: object, reference: Path | None = None, dtype: str = "bfloat16"
+    folder: Path, *flags: object, reference: Path | None = None, dtype: str = "bfloat16", **exercising: int
 ) -> None:
     """transformers reads `reference`, or else the same folder."""
     with Server(folder, *device_flags(dtype), *SMALL_ENGINE, *flags) as server:
-        runs = exercise(server, 300)
+        runs = exercise(server, 300, **exercising)
     assert_agreement(reference or folder, runs, dtype)

@@ -80,10 +80,11 @@ def check_rounded_parity(
     exact: Path | None = None,
     rounded: Path | None = None,
     rounding: AbstractContextManager[Any] | None = None,
+    **exercising: int,
 ) -> None:
     """The truth is `exact` or else `folder`. The yardstick is `rounded` or else that, under `rounding`."""
     with Server(folder, *device_flags(), *SMALL_ENGINE, *flags) as server:
-        runs = exercise(server, 300)
+        runs = exercise(server, 300, **exercising)
     exact_model = load(exact or folder, torch.float32)
     rounded_model = load(rounded or exact or folder, torch.bfloat16 if ON_GPU else torch.float32)
     truths = {name: reference_logprobs(exact_model, sequences) for name, sequences in runs.items()}

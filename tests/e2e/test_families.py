@@ -1,8 +1,13 @@
-"""Each dense family, and each kind of RoPE, against transformers."""
+"""Each dense family, each with gated delta networks, and each kind of RoPE, against transformers."""
 
 import pytest
+import torch
 from checkpoints import edit_config, write_checkpoint
-from parity import ON_GPU, check_parity
+from hybrid_families import HYBRIDS, write_hybrid, write_with_tower
+from loading import refusal
+from packers import edit_tensors
+from parity import ON_GPU, PROMPT_LENGTHS, check_parity
+from rounded_parity import check_rounded_parity
 
 WINDOWS = {"use_sliding_window": True, "sliding_window": 21, "max_window_layers": 1}
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 24, "sliding_window": 19}
@@ -61,12 +66,43 @@ ROPES = {
         "mscale_all_dim": 0.5,
     },
 }
+# A state's snapshot is taken at the end of the prompt's last whole block.
+SNAPSHOT_POSITION = PROMPT_LENGTHS[0] // 16 * 16
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_family(name, tmp_path):
     model_type, settings = FAMILIES[name]
     check_parity(write_checkpoint(tmp_path, model_type, **settings))
+
+
+def check_hybrid(folder):
+    (check_rounded_parity if ON_GPU else check_parity)(folder, least_cached=SNAPSHOT_POSITION)
+
+
+@pytest.mark.parametrize("model_type", HYBRIDS)
+def test_hybrid(model_type, tmp_path):
+    check_hybrid(write_hybrid(tmp_path, model_type))
+
+
+@pytest.mark.parametrize(("model_type", "tied"), [("qwen3_5", True), ("qwen3_5_moe", False)])
+def test_a_hybrids_tower_and_predicting_layer_are_left_out(model_type, tied, tmp_path):
+    write_with_tower(tmp_path, model_type, tied)
+    edit_tensors(tmp_path, lambda tensors: tensors.update({"mtp.norm.weight": torch.ones(96)}))
+    check_hybrid(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ('{"num_hidden_layers": 3}', "at least one layer must have full attention"),
+        ('{"linear_num_key_heads": 5}', "must be a multiple of linear_num_key_heads"),
+        ('{"linear_key_head_dim": 256}', "multiples of 8, up to 128"),
+        ('{"linear_conv_kernel_dim": 5}', "linear_conv_kernel_dim must be from 2 to 4"),
+    ],
+)
+def test_a_hybrids_wrong_config_is_explained(overrides, message):
+    assert message in refusal("qwen3-next-80b-a3b", "--load-format", "dummy", "--hf-overrides", overrides)
 
 
 @pytest.mark.parametrize("name", ROPES)

@@ -25,23 +25,42 @@ enum {
     TILE_TOKENS = 8,
 };
 
-static const char config_text[] =
+static const char with_images[] =
     "{\"model_type\": \"qwen2_vl\", \"vocab_size\": 50, \"hidden_size\": 16, \"intermediate_size\": 16,"
     " \"num_hidden_layers\": 1, \"num_attention_heads\": 1, \"num_key_value_heads\": 1,"
     " \"rope_scaling\": {\"type\": \"mrope\", \"mrope_section\": [2, 3, 3]},"
     " \"vision_config\": {\"depth\": 1, \"embed_dim\": 16, \"num_heads\": 1, \"patch_size\": 2}}";
+
+#define TWO_LAYERS                                                                                           \
+    "\"vocab_size\": 50, \"hidden_size\": 16, \"intermediate_size\": 16, \"num_hidden_layers\": 2,"          \
+    " \"num_attention_heads\": 1, \"num_key_value_heads\": 1, \"head_dim\": 16,"
+static const char with_latents[] =
+    "{\"model_type\": \"deepseek_v3\"," TWO_LAYERS "\"kv_lora_rank\": 16, \"q_lora_rank\": 8}";
+static const char with_chunks[] =
+    "{\"model_type\": \"llama4_text\"," TWO_LAYERS "\"moe_layers\": [], \"intermediate_size_mlp\": 16,"
+    " \"no_rope_layer_interval\": 2, \"attention_chunk_size\": 12, \"floor_scale\": 5}";
+static const char with_states[] =
+    "{\"model_type\": \"qwen3_5_text\"," TWO_LAYERS
+    "\"full_attention_interval\": 2, \"linear_num_key_heads\": 1,"
+    " \"linear_num_value_heads\": 2, \"linear_key_head_dim\": 8, \"linear_value_head_dim\": 8}";
 
 typedef struct {
     enum {
         OP_EMBED,
         OP_LINEAR,
         OP_ROPE_TABLE,
+        OP_MULTIPLY,
+        OP_LATENT,
+        OP_DELTA,
         OP_ATTENTION
     } kind;
     union {
         embed_args embed;
         linear_args linear;
         rope_table_args rope_table;
+        multiply_args multiply;
+        latent_args latent;
+        delta_args delta;
         attention_args attention;
     };
 } kept_op;
@@ -72,6 +91,12 @@ static void run_or_keep(device *dev, const kept_op *op)
         ops->linear(dev, &op->linear);
     } else if (op->kind == OP_ROPE_TABLE) {
         ops->rope_table(dev, &op->rope_table);
+    } else if (op->kind == OP_MULTIPLY) {
+        ops->multiply(dev, &op->multiply);
+    } else if (op->kind == OP_LATENT) {
+        ops->latent_attention(dev, &op->latent);
+    } else if (op->kind == OP_DELTA) {
+        ops->gated_delta(dev, &op->delta);
     } else {
         recorder.last_batch = op->attention.batch;
         ops->attention(dev, &op->attention);
@@ -96,6 +121,21 @@ static void rope_table(device *dev, const rope_table_args *args)
 static void attention(device *dev, const attention_args *args)
 {
     run_or_keep(dev, &(kept_op){.kind = OP_ATTENTION, .attention = *args});
+}
+
+static void multiply(device *dev, const multiply_args *args)
+{
+    run_or_keep(dev, &(kept_op){.kind = OP_MULTIPLY, .multiply = *args});
+}
+
+static void latent_attention(device *dev, const latent_args *args)
+{
+    run_or_keep(dev, &(kept_op){.kind = OP_LATENT, .latent = *args});
+}
+
+static void gated_delta(device *dev, const delta_args *args)
+{
+    run_or_keep(dev, &(kept_op){.kind = OP_DELTA, .delta = *args});
 }
 
 static void graph_begin(device *dev)
@@ -130,10 +170,12 @@ static void graph_free(device *dev, graph *recorded)
     free(recorded);
 }
 
-/* Two models with the same weights, of which the second replays. Each sequence starts with an image. */
+/* Two models with the same weights, of which the second replays. If they take images, each sequence starts
+ * with one. */
 typedef struct {
     op_table ops;
     model *models[2];
+    bool takes_images;
     int32_t blocks[SEQUENCES][BLOCKS_EACH];
     int lengths[SEQUENCES];
     model_adapter *adapters[2][1 + ADAPTERS]; /* for each model, after NULL for none */
@@ -141,7 +183,7 @@ typedef struct {
     float logprobs[SEQUENCES * MOST_TOKENS];  /* of the last step */
 } rig;
 
-static model *open_model(rig *self, bool eager)
+static model *open_model(rig *self, const char *config_text, bool eager)
 {
     json_t *config = json_parse(config_text, strlen(config_text), NULL);
     model_options options = {
@@ -149,10 +191,9 @@ static model *open_model(rig *self, bool eager)
     stk_error err;
     model *opened = model_create(&(backend){&self->ops, recorder.cpu.dev}, config, &options, &err);
     json_decref(config);
-    require(opened && model_load(opened, NULL, NULL, NULL, &err) &&
-                model_resize_cache(opened, 0, SEQUENCES * BLOCKS_EACH, &err) &&
-                model_resize_features(opened, TILE_TOKENS, &err),
-            "%s", err.message);
+    require(opened && model_load(opened, NULL, NULL, NULL, &err), "%s", err.message);
+    for (int group = 0; group < model_describe(opened)->group_count; group++)
+        assert_true(model_resize_cache(opened, group, SEQUENCES * BLOCKS_EACH, NULL));
     return opened;
 }
 
@@ -165,6 +206,7 @@ static void encode_tile(model *used)
         levels.values[i % IMAGE_CHANNELS][pixels[i]] = (float)pixels[i] / UINT8_MAX;
     }
     image_tile tile = {{TILE_WIDTH, TILE_HEIGHT, pixels}, &levels, TILE_TOKENS};
+    assert_true(model_resize_features(used, TILE_TOKENS, NULL));
     assert_true(model_encode(used, &(encoder_item){&tile, 0}, 1, NULL));
 }
 
@@ -189,19 +231,24 @@ static bool step(rig *self, int sequence_count, int first_count, int token_count
 {
     static const image_span span = {0, TILE_TOKENS, TILE_WIDTH, TILE_HEIGHT, 0};
     int32_t tokens[SEQUENCES][MOST_TOKENS];
-    step_sequence sequences[SEQUENCES];
+    step_sequence sequences[SEQUENCES] = {0};
+    state_save saves[SEQUENCES];
     int row_count = 0;
     for (int i = 0; i < sequence_count; i++) {
         int count = i == 0 ? first_count : token_count;
         for (int j = 0; j < count; j++)
             tokens[i][j] = (i + 7 * (self->lengths[i] + j)) % VOCABULARY;
+        saves[i] = (state_save){count, i};
         sequences[i] = (step_sequence){.tokens = tokens[i],
                                        .token_count = count,
                                        .computed_count = self->lengths[i],
                                        .output_count = count,
-                                       .blocks = {self->blocks[i]},
+                                       .blocks = {self->blocks[i], self->blocks[i]},
                                        .images = &span,
-                                       .image_count = 1};
+                                       .image_count = self->takes_images,
+                                       .initial_state = i,
+                                       .saves = &saves[i],
+                                       .save_count = 1};
         self->lengths[i] += count;
         require(self->lengths[i] <= BLOCKS_EACH * BLOCK_SIZE, "the sequence is too long");
         row_count += count;
@@ -222,6 +269,7 @@ static bool step(rig *self, int sequence_count, int first_count, int token_count
     return recorder.launch_count > launch_count;
 }
 
+/* The state starts as a config, or NULL for the one with images. */
 static int open_rig(void **state)
 {
     rig *self = calloc(1, sizeof *self);
@@ -233,6 +281,9 @@ static int open_rig(void **state)
     self->ops.linear = linear;
     self->ops.rope_table = rope_table;
     self->ops.attention = attention;
+    self->ops.multiply = multiply;
+    self->ops.latent_attention = latent_attention;
+    self->ops.gated_delta = gated_delta;
     self->ops.graph_begin = graph_begin;
     self->ops.graph_end = graph_end;
     self->ops.graph_launch = graph_launch;
@@ -240,8 +291,10 @@ static int open_rig(void **state)
     for (int i = 0; i < SEQUENCES * BLOCKS_EACH; i++)
         self->blocks[i % SEQUENCES][i / SEQUENCES] = i;
     for (int i = 0; i < 2; i++) {
-        self->models[i] = open_model(self, i == 0);
-        encode_tile(self->models[i]);
+        self->takes_images = !*state;
+        self->models[i] = open_model(self, *state ? *state : with_images, i == 0);
+        if (self->takes_images)
+            encode_tile(self->models[i]);
     }
     assert_false(step(self, SEQUENCES, MOST_TOKENS, TILE_TOKENS + 2));
     *state = self;
@@ -261,7 +314,7 @@ static int close_rig(void **state)
     return recorder.live_count;
 }
 
-static void decoding_after_an_image_replays_a_padded_graph(void **state)
+static void decoding_replays_a_padded_graph(void **state)
 {
     for (int i = 0; i < 2 * BLOCK_SIZE; i++)
         assert_true(step(*state, SEQUENCES - i % 3, 1, 1));
@@ -398,7 +451,10 @@ static void one_graph_serves_every_mix_of_the_same_adapters(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(decoding_after_an_image_replays_a_padded_graph, open_rig, close_rig),
+        cmocka_unit_test_setup_teardown(decoding_replays_a_padded_graph, open_rig, close_rig),
+        {"the same with latents", decoding_replays_a_padded_graph, open_rig, close_rig, (void *)with_latents},
+        {"the same with chunks", decoding_replays_a_padded_graph, open_rig, close_rig, (void *)with_chunks},
+        {"the same with states", decoding_replays_a_padded_graph, open_rig, close_rig, (void *)with_states},
         cmocka_unit_test_setup_teardown(verifying_replays_once_its_size_has_recurred, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(the_graphs_used_longest_ago_give_way, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(many_neighbours_with_one_long_prefix_are_hinted_at, open_rig,

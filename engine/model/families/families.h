@@ -30,6 +30,11 @@ extern const model_family qwen2_vl_family;
 extern const model_family qwen2_5_vl_family;
 extern const model_family qwen3_family;
 extern const model_family qwen3_moe_family;
+extern const model_family qwen3_next_family;
+extern const model_family qwen3_5_family;
+extern const model_family qwen3_5_text_family;
+extern const model_family qwen3_5_moe_family;
+extern const model_family qwen3_5_moe_text_family;
 extern const model_family roberta_family;
 extern const model_family smolvlm_family;
 extern const model_family xlm_roberta_family;
@@ -60,6 +65,8 @@ void qwen2_describe(model_config *config, model_spec *spec);
 void qwen_describe_windows(model_config *config, model_spec *spec);
 /* Makes some layers sparse. `shared_width` is 0 where they have no shared expert. */
 void qwen_describe_experts(model_config *config, model_spec *spec, int shared_width);
+/* Gated delta networks between layers of gated attention, all with dense MLPs. */
+void qwen_describe_hybrid(model_config *config, model_spec *spec);
 /* All but how the experts are chosen, which `routing` says. */
 void deepseek_describe(model_config *config, model_spec *spec, routing_rule routing);
 extern const tensor_name deepseek_tensor_names[];
