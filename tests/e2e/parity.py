@@ -20,7 +20,7 @@ ON_GPU = DEVICE != "cpu"
 TOLERANCE = 0.001
 ALTERNATIVES = 4
 OUTPUT_TOKENS = 40
-CROWDING_ATTEMPTS = 5
+CROWDING_ATTEMPTS = 20
 PROMPT_LENGTHS = (90, 1, 47, 64, 17, 75, 30, 9, 24)
 # A step cuts prompts into chunks, and the cache holds each request but not all of them.
 SMALL_ENGINE = ("--max-num-batched-tokens", 37, "--max-num-seqs", 8, "--kv-cache-tokens", 224)

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import packers
 import pytest
@@ -19,6 +20,7 @@ from parity import (
 )
 from pictures import noise
 from safetensors.torch import load_file, save_file
+from serving import TIMEOUT_S
 from transformers import AutoModelForImageTextToText, AutoTokenizer
 from vision_families import FAMILIES, FIRST_SPECIAL, image_processor, messages
 
@@ -33,18 +35,17 @@ CROWD = [
 SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
-def chat(server, family, conversation, max_tokens=12, **fields):
+def chat(server, family, conversation, max_tokens=12, barrier=None, **fields):
     """Samples a reply without special tokens. Also gives the number of cached tokens."""
     banned = {str(FIRST_SPECIAL + i): -100 for i in range(len(family.special))}
     request = {"temperature": 1, "seed": 1, "ignore_eos": True, "logprobs": True, "return_token_ids": True}
-    reply = server.post(
-        "/v1/chat/completions",
-        request | fields,
-        messages=messages(conversation),
-        max_tokens=max_tokens,
-        logit_bias=banned,
-    )
+    request |= {"messages": messages(conversation), "max_tokens": max_tokens, "logit_bias": banned}
     prompt, images = family.prompt(conversation)
+    if barrier:
+        barrier.wait()
+    reply = server.post("/v1/chat/completions", request | fields)
+    if barrier:
+        barrier.wait()
     assert reply["prompt_token_ids"] == prompt
     choice = reply["choices"][0]
     sampled = zip(choice["token_ids"], choice["logprobs"]["content"], strict=True)
@@ -57,10 +58,11 @@ def chat(server, family, conversation, max_tokens=12, **fields):
 
 
 def crowd(server, family):
-    with ThreadPoolExecutor(len(CROWD) + 1) as pool:
-        return list(
-            pool.map(lambda conversation: chat(server, family, conversation, 70)[0], [*CROWD, [["No image"]]])
-        )
+    """A reply takes less time than preparing a request, so nothing is prepared while they are being sent."""
+    conversations = [*CROWD, [["No image"]]]
+    barrier = Barrier(len(conversations), timeout=TIMEOUT_S)
+    with ThreadPoolExecutor(len(conversations)) as pool:
+        return list(pool.map(lambda turns: chat(server, family, turns, 70, barrier)[0], conversations))
 
 
 def check_family(name, serve, folder, *flags, dtype="bfloat16"):
