@@ -1,5 +1,4 @@
-"""LoRAs on the projections that a load stacks or reorders, against transformers with the changes merged into
-the weights; and the adapters' folders that are refused."""
+"""Adapters on each kind of base, against transformers with their changes merged in; and those refused."""
 
 import json
 import re
@@ -11,13 +10,26 @@ from checkpoints import write_checkpoint
 from expert_families import write_experts
 from hybrid_families import write_hybrid
 from loading import refusal
-from packers import edit_tensors
-from parity import ON_GPU, SMALL_ENGINE, assert_agreement, device_flags, generate, random_prompts
+from packers import WHOLE, edit_tensors, fp8, quantize_checkpoint
+from parity import (
+    ON_GPU,
+    SMALL_ENGINE,
+    Scored,
+    assert_agreement,
+    assert_rows_agree,
+    device_flags,
+    generate,
+    load_reference,
+    random_prompts,
+    run_reference,
+)
 from safetensors.torch import load_file, save_file
+from transformers import AutoModel
 
+PROMPTS = random_prompts(300, (50, 9))
 RANK = 5
 ALPHA = 4
-PROJECTIONS = r"^(?!.*(\.experts\.|kv_b_proj)).*(_proj\w*|c_attn|c_fc)\.weight$"
+PROJECTIONS = r"^(?!.*(\.experts\.|kv_b_proj|pooler)).*(_proj\w*|c_attn|c_fc|query|key|value|dense)\.weight$"
 WRITERS = {
     "phi3": write_checkpoint,
     "gpt2": write_checkpoint,
@@ -34,6 +46,12 @@ WITHOUT_EXPERTS = {
 }
 
 
+def write_folder(folder, tensors, **config):
+    folder.mkdir()
+    save_file(tensors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+
+
 def write_lora(folder, base, transposed=False):
     """Adapts every projection that can be. Gives the change to each weight."""
     torch.manual_seed(1)
@@ -46,25 +64,80 @@ def write_lora(folder, base, transposed=False):
             factors |= {f"{stem}.lora_A.weight": shrink, f"{stem}.lora_B.weight": expand}
             change = ALPHA / RANK * expand @ shrink
             changes[name] = change.T if transposed else change
-    folder.mkdir()
-    save_file(factors, folder / "adapter_model.safetensors")
     targets = sorted({name.split(".")[-2] for name in changes})
-    config = {"peft_type": "LORA", "r": RANK, "lora_alpha": ALPHA, "target_modules": targets}
-    (folder / "adapter_config.json").write_text(json.dumps(config))
+    write_folder(folder, factors, peft_type="LORA", r=RANK, lora_alpha=ALPHA, target_modules=targets)
     return changes
 
 
-@pytest.mark.parametrize("model_type", WRITERS)
-def test_a_lora_equals_its_merge(model_type, serve, tmp_path):
-    settings = WITHOUT_EXPERTS.get(model_type, {}) if ON_GPU else {}
-    base = WRITERS[model_type](tmp_path / "base", model_type, **settings)
-    changes = write_lora(tmp_path / "lora", base, transposed=model_type == "gpt2")
-    merged = shutil.copytree(base, tmp_path / "merged")
+def write_merge(root, base, transposed=False):
+    """Writes a LoRA for `serve_tuned`, and gives a copy of the base with that merged into it."""
+    changes = write_lora(root / "adapter", base, transposed)
+    merged = shutil.copytree(base, root / "merged")
     edit_tensors(
         merged, lambda tensors: tensors.update({name: tensors[name] + changes[name] for name in changes})
     )
-    server = serve(base, *device_flags(), *SMALL_ENGINE, "--lora-modules", f"tuned={tmp_path / 'lora'}")
-    assert_agreement(merged, {"adapted": generate(server, random_prompts(300, (50, 9)), model="tuned")[0]})
+    return merged
+
+
+@pytest.fixture
+def serve_tuned(serve, tmp_path):
+    return lambda base: serve(
+        base, *device_flags(), *SMALL_ENGINE, "--lora-modules", f"tuned={tmp_path / 'adapter'}"
+    )
+
+
+@pytest.mark.parametrize("model_type", WRITERS)
+def test_a_lora_equals_its_merge(model_type, serve_tuned, tmp_path):
+    settings = WITHOUT_EXPERTS.get(model_type, {}) if ON_GPU else {}
+    base = WRITERS[model_type](tmp_path / "base", model_type, **settings)
+    merged = write_merge(tmp_path, base, transposed=model_type == "gpt2")
+    assert_agreement(merged, {"adapted": generate(serve_tuned(base), PROMPTS, model="tuned")[0]})
+
+
+def test_a_quantised_base(serve_tuned, tmp_path):
+    plain = write_checkpoint(tmp_path / "plain", "llama")
+    groups = {"all": {"weights": {"type": "float", "num_bits": 8}}}
+    scheme = {"quant_method": "compressed-tensors", "config_groups": groups}
+    quantize_checkpoint(plain, tmp_path / "packed", {"_proj": fp8(1, WHOLE)}, scheme)
+    merged = write_merge(tmp_path, plain)
+    assert_agreement(
+        merged, {"adapted": generate(serve_tuned(tmp_path / "packed"), PROMPTS, model="tuned")[0]}
+    )
+
+
+def test_an_encoder(serve_tuned, tmp_path):
+    base = write_checkpoint(tmp_path / "base", "bert", AutoModel)
+    merged = write_merge(tmp_path, base)
+    reply = serve_tuned(base).post("/v1/embeddings", input=PROMPTS, model="tuned")
+
+    def embed(model):
+        rows = [run_reference(model, prompt).last_hidden_state[0, 0].float() for prompt in PROMPTS]
+        return [row / row.norm() for row in rows]
+
+    assert_rows_agree(merged, AutoModel, [item["embedding"] for item in reply["data"]], embed)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings"), [("granite", {"embedding_multiplier": 6.0}), ("gemma2", {"head_dim": 32})]
+)
+def test_a_tuned_prompt_is_scaled_as_given_embeddings_are(model_type, settings, serve_tuned, tmp_path):
+    """The prompt is what the model's embedding module makes of some tokens, and spans two steps."""
+    base = write_checkpoint(tmp_path / "base", model_type, **settings)
+    prefix = list(range(10, 50))
+    rows = load_reference(base).cpu().get_input_embeddings()(torch.tensor(prefix)).detach()
+    write_folder(
+        tmp_path / "adapter",
+        {"prompt_embeddings": rows},
+        peft_type="PROMPT_TUNING",
+        num_virtual_tokens=len(prefix),
+    )
+    sequences = [
+        Scored(
+            prefix + tuned.tokens, [(len(prefix) + at, token, value) for at, token, value in tuned.logprobs]
+        )
+        for tuned in generate(serve_tuned(base), PROMPTS, model="tuned")[0]
+    ]
+    assert_agreement(base, {"tuned": sequences})
 
 
 @pytest.fixture(scope="module")
