@@ -60,18 +60,23 @@ static __device__ ranked block_best(ranked entry)
     return lanes_max(exchange_warps(lanes_max(entry)));
 }
 
-/* Calls visit(token, logit) for this thread's share of the row, in rising order of tokens. */
+/* Calls visit(token, logit) for this thread's share of the row, in rising order of tokens. The shares do not
+ * depend on where the row lies, so nor do sums over them. */
 template <class Visit>
 static __device__ void scan(const float *logits, int count, Visit visit)
 {
     constexpr int LOADS = 4;
-    int vector_end = reinterpret_cast<uintptr_t>(logits) % sizeof(float4) == 0 ? count / 4 * 4 : 0;
+    int vector_end = count / 4 * 4;
+    bool aligned = reinterpret_cast<uintptr_t>(logits) % sizeof(float4) == 0;
+    auto read = [=](const float *at) {
+        return aligned ? load4(at) : float4{__ldcg(at), __ldcg(at + 1), __ldcg(at + 2), __ldcg(at + 3)};
+    };
     for (int first = threadIdx.x * 4; first < vector_end; first += LOADS * THREADS * 4) {
         float4 values[LOADS];
 #pragma unroll
         for (int i = 0; i < LOADS; i++)
             if (first + i * THREADS * 4 < vector_end)
-                values[i] = load4(logits + first + i * THREADS * 4);
+                values[i] = read(logits + first + i * THREADS * 4);
 #pragma unroll
         for (int i = 0; i < LOADS; i++) {
             int token = first + i * THREADS * 4;
@@ -83,8 +88,7 @@ static __device__ void scan(const float *logits, int count, Visit visit)
             }
         }
     }
-#pragma unroll 4
-    for (int token = vector_end + threadIdx.x; token < count; token += THREADS)
+    if (int token = vector_end + threadIdx.x; token < count)
         visit(token, __ldcg(logits + token));
 }
 
