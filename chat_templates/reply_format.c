@@ -279,12 +279,13 @@ const char *reply_format_reasoning_name(reply_format format)
     return format.reasoning ? format.reasoning->name : "none";
 }
 
-const char *reply_format_reasoning_end(reply_format format)
+const char *reply_format_reasoning_end(reply_format format, bool has_grammar)
 {
     if (!format.reasoning)
         return NULL;
-    return format.reasoning->uses_channels ? "<|end|><|start|>assistant<|channel|>final<|message|>"
-                                           : format.reasoning->closing;
+    return format.reasoning->uses_channels && !has_grammar
+               ? "<|end|><|start|>assistant<|channel|>final<|message|>"
+               : format.reasoning->closing;
 }
 
 void reply_format_markers(reply_format format, const char *markers[REPLY_MAX_MARKERS])

@@ -25,8 +25,9 @@ bool reply_format_override(reply_format *self, const char *tools_name, const cha
                            stk_error *err);
 const char *reply_format_tools_name(reply_format format);
 const char *reply_format_reasoning_name(reply_format format);
-/* The text that ends the reasoning and leads to the answer, for enforcing a budget; or NULL. */
-const char *reply_format_reasoning_end(reply_format format);
+/* The text that ends the reasoning and leads to the answer, for enforcing a budget; or NULL. A grammar leads
+ * there by itself. */
+const char *reply_format_reasoning_end(reply_format format, bool has_grammar);
 
 /* Lists, ended by NULL, the static texts that the parser must see even where they are special tokens: the
  * detokenizer's kept_tokens. */

@@ -2,6 +2,7 @@
 #include "kernels/backend.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,10 +21,14 @@ static bool card_is_present(void)
 
 static bool find_plugin(char path[PATH_MAX], stk_error *err)
 {
-    /* From the program's folder: a build tree, its tests, an installation. */
+    /* From the folder of the program or the library that has this code: a build tree, its tests, an
+     * installation. */
     static const char *const places[] = {PLUGIN_NAME, "../" PLUGIN_NAME, "../lib/stoker/" PLUGIN_NAME};
     char folder[PATH_MAX];
-    if (!realpath("/proc/self/exe", folder))
+    Dl_info symbol;
+    struct link_map *object = NULL;
+    bool in_library = dladdr1(places, &symbol, (void **)&object, RTLD_DL_LINKMAP) && object->l_name[0];
+    if (!realpath(in_library ? object->l_name : "/proc/self/exe", folder))
         return FAIL(err, STK_IO, "cannot find the program's own folder, where the CUDA plug-in is");
     *strrchr(folder, '/') = '\0';
     for (size_t i = 0; i < COUNT_OF(places); i++)

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 UNIT_TIMEOUT_S = 900
 ON_GPU = environ.get("STOKER_TEST_DEVICE") == "cuda"
 GPU_TESTS = (
+    "adapter_folders",
     "adapters",
     "deterministic",
     "families",

@@ -62,10 +62,10 @@ static bool compile(request *self, const prompt *source, stk_error *err)
     return self->grammar != NULL;
 }
 
-static bool set_budget(const request *self, constraint *limits, stk_error *err)
+static bool set_budget(const request *self, bool has_grammar, constraint *limits, stk_error *err)
 {
     const served_model *served = self->model;
-    const char *ending = reply_format_reasoning_end(served->format);
+    const char *ending = reply_format_reasoning_end(served->format, has_grammar);
     token_list tokens = {0};
     bool ok = !ending ||
               tokenizer_encode(served->tokenizer,
@@ -101,7 +101,7 @@ bool guidance_prepare(request *self, const prompt *source, stk_error *err)
     bool has_grammar = params->format != STK_FORMAT_TEXT || params->tool_choice == STK_TOOLS_REQUIRED;
     bool has_budget = params->reasoning_budget >= 0 && params->messages && self->model->format.reasoning;
     constraint limits = {0};
-    if (!check_tools(self, source, err) || (has_budget && !set_budget(self, &limits, err)) ||
+    if (!check_tools(self, source, err) || (has_budget && !set_budget(self, has_grammar, &limits, err)) ||
         (has_grammar && !compile(self, source, err)))
         return false;
     for (int i = 0; i < self->choice_count; i++) {

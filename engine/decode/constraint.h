@@ -6,7 +6,7 @@
 #include "engine/decode/grammar/grammar.h"
 
 enum {
-    MAX_CLOSING_TOKENS = 16
+    MAX_CLOSING_TOKENS = 64
 };
 
 typedef struct {

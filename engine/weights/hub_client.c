@@ -2,7 +2,6 @@
  * leads to, and reads the proxy variables. */
 #include <curl/curl.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -11,6 +10,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/user_folder.h"
+#include "base/web.h"
 #include "engine/stoker.h"
 #include "engine/weights/hub_private.h"
 
@@ -103,21 +103,11 @@ static bool add_token(hub_client *client, stk_error *err)
 
 static void configure(hub_client *client)
 {
-    static const char *const bundle_variables[] = {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"};
     CURL *easy = client->easy;
-    for (size_t i = 0; i < COUNT_OF(bundle_variables); i++) {
-        const char *bundle = getenv(bundle_variables[i]);
-        if (bundle && *bundle)
-            curl_easy_setopt(easy, CURLOPT_CAINFO, bundle);
-    }
-    const char *folder = getenv("SSL_CERT_DIR");
-    if (folder && *folder)
-        curl_easy_setopt(easy, CURLOPT_CAPATH, folder);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "stoker/" STK_VERSION);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, client->headers);
     curl_easy_setopt(easy, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
-    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
     const char *timeout = getenv("HF_HUB_DOWNLOAD_TIMEOUT");
@@ -131,22 +121,14 @@ static void configure(hub_client *client)
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, client);
 }
 
-static void start_curl(void)
-{
-    curl_global_init(CURL_GLOBAL_DEFAULT);
-}
-
 hub_client *hub_client_open(const hub_repository *repository, hub_tick *tick, void *context, stk_error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_curl);
     hub_client *client = calloc(1, sizeof *client);
-    if (client)
-        *client = (hub_client){.repository = repository,
-                               .tick = tick,
-                               .context = context,
-                               .easy = curl_easy_init(),
-                               .multi = curl_multi_init()};
+    if (client) {
+        *client =
+            (hub_client){.repository = repository, .tick = tick, .context = context, .easy = web_open()};
+        client->multi = curl_multi_init();
+    }
     bool ok = (client && client->easy && client->multi) || FAIL_NO_MEMORY(err);
     if (!ok || !add_token(client, err)) {
         hub_client_close(client);

@@ -109,3 +109,16 @@ def test_noise_is_made_into_a_valid_call(caller, choice):
     made = [call for one in reply.choices for call in calls_of(one)]
     assert len(made) == 16 and all(call in VALID for call in made), made
     assert {name for name, _ in made} == ({"paint", "count"} if choice == "required" else {"count"})
+
+
+@pytest.mark.parametrize("caller", ["gpt_oss"], indirect=True)
+def test_a_budget_leads_from_one_channel_to_the_next(caller):
+    server, _ = caller
+    request = {"messages": HELLO, "temperature": 0, "thinking_token_budget": 0, "max_tokens": 300}
+    plain = server.post("/v1/chat/completions", request)["choices"][0]["message"]
+    assert plain["content"] and not plain.get("tool_calls")
+    forced = server.post(
+        "/v1/chat/completions", request, tools=STRICT_TOOLS, tool_choice="required", parallel_tool_calls=False
+    )
+    (call,) = forced["choices"][0]["message"]["tool_calls"]
+    assert (call["function"]["name"], json.loads(call["function"]["arguments"])) in VALID

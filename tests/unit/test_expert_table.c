@@ -59,8 +59,28 @@ static void test_user_files(void **state)
     }
 }
 
+static void test_shipped_tables(void **state)
+{
+    (void)state;
+    setenv("XDG_CONFIG_HOME", "/nonexistent", 1);
+    const matrix shapes[] = {
+        {.rows = 2 * 768, .expert_count = 128},
+        {.rows = 2 * 768, .expert_count = 128, .quantized = {CODES_FP8, 128, true}},
+        {.rows = 2 * 512, .expert_count = 512},
+    };
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        char name[NAME_MAX];
+        expert_table table;
+        stk_error err;
+        expert_table_name(name, &shapes[i], "NVIDIA H100 80GB HBM3");
+        assert_true(expert_table_read(&table, name, &err));
+        assert_true(expert_table_find(&table, 4096).block_m > expert_table_find(&table, 16).block_m);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_names), cmocka_unit_test(test_user_files)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_names), cmocka_unit_test(test_user_files),
+                                       cmocka_unit_test(test_shipped_tables)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
