@@ -80,7 +80,7 @@ typedef struct {
 typedef struct {
     size_t feature_row_bytes; /* what the encoder leaves for one token */
     int max_encoded_tokens;   /* in one model_encode; a single tile may have more */
-    bool attends_both_ways;   /* among a tile's tokens, so that no step may begin or end within them */
+    bool attends_both_ways;   /* among a tile's tokens, so that no step may end within them */
 } vision_info;
 
 typedef struct {
