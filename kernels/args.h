@@ -48,8 +48,8 @@ typedef enum {
 /* A token that has been sampled and has not reached the host yet stands in a batch as this. */
 #define PENDING_TOKEN(slot) (-1 - (slot))
 
-/* output[i] = scale * table[tokens[i]] + position_table[positions[i]]. Ids from table->rows on name the rows
- * of `features`, which are not scaled. */
+/* output[i] = scale * table[tokens[i]] + position_table[positions[i]]. Ids past the table's name the rows of
+ * `features`, which are not scaled. An id that has no row in either gives zeros. */
 typedef struct {
     int token_count;
     const int32_t *tokens;      /* an id, or PENDING_TOKEN(slot) for last_tokens[slot] */
@@ -61,7 +61,36 @@ typedef struct {
     const float *features;        /* as wide as the table; or NULL */
     bool accumulate;              /* add to the output */
     float *output;
+    int ids_before; /* this and the next: rows of the whole table that other ranks have */
+    int ids_after;
 } embed_args;
+
+/* Copies rows that do not overlap, or without a source clears them. */
+typedef struct {
+    int row_count;
+    size_t row_bytes;
+    const void *source;
+    size_t source_stride_bytes;
+    void *target;
+    size_t target_stride_bytes;
+} move_args;
+
+typedef enum {
+    EXCHANGE_SUM,         /* each member's target becomes the sum of all members' */
+    EXCHANGE_GATHER,      /* each target gets all the sources, one after another */
+    EXCHANGE_SCATTER_SUM, /* the sources are summed, and each target gets its own run of that */
+    EXCHANGE_PASS_ON,     /* the source goes to the next member */
+    EXCHANGE_TAKE_OVER,   /* the target comes from the one before */
+} exchange_kind;
+
+/* Floats that move among the ranks of a team, each of which makes the same exchanges in the same order. */
+typedef struct {
+    exchange_kind kind;
+    const float *source;
+    float *target;
+    size_t count;         /* unless it gathers or scatters */
+    const size_t *counts; /* if it does: each member's, on the host; some may be 0 */
+} exchange_args;
 
 /* Row i of the output is the mean of counts[i] rows of the input, from starts[i] on. The two do not overlap.
  */
@@ -180,6 +209,9 @@ typedef struct {
     routing_rule routing;
     bool weighs_input; /* weight(e) multiplies x on its way into up[e], and not the result; only without
                           biases */
+    /* `up` and `down` may hold only some of the router's experts, from this one on. The others add nothing.
+     */
+    int first_expert;
     const matrix *up;
     const float *up_bias; /* one for each row of each expert, or NULL */
     activation_kind activation;

@@ -12,11 +12,13 @@ typedef struct device device;
 typedef struct uploader uploader;
 typedef struct fence fence;
 typedef struct graph graph;
+typedef struct team team;
 
 typedef struct {
     int thread_count;    /* for the CPU; 0 is one for each core that the process may use */
     const char *kernels; /* forces a kernel set ("portable", "avx2", "avx512"; "sm80", "sm90"), or NULL */
     bool deterministic; /* a row's results do not depend on the rest of its batch; on the CPU they never do */
+    int card;           /* which of the visible ones, counting round again past the last */
 } device_options;
 
 typedef struct {
@@ -25,6 +27,7 @@ typedef struct {
     int thread_count;
     size_t total_bytes;
     size_t free_bytes;
+    uint8_t identity[16]; /* a card's UUID; zeros for the CPU */
 } device_info;
 
 /* Addresses that stay fixed while the memory behind them grows and shrinks. */
@@ -38,6 +41,10 @@ typedef struct {
 enum {
     UPLOAD_BYTES = 4 << 20
 };
+
+typedef struct {
+    char bytes[128];
+} team_name;
 
 typedef struct {
     const char *build_id; /* of the headers that the back end was compiled against */
@@ -96,6 +103,7 @@ typedef struct {
     /* Compute. What is launched depends on the arguments, never on the memory that they point to. */
     void (*embed)(device *dev, const embed_args *args);
     void (*pool)(device *dev, const pool_args *args);
+    void (*move)(device *dev, const move_args *args);
     void (*norm)(device *dev, const norm_args *args);
     void (*linear)(device *dev, const linear_args *args);
     void (*multiply)(device *dev, const multiply_args *args);
@@ -115,6 +123,16 @@ typedef struct {
     graph *(*graph_end)(device *dev, stk_error *err);
     void (*graph_launch)(device *dev, graph *recorded);
     void (*graph_free)(device *dev, graph *recorded);
+
+    /* Teams: devices of several processes that exchange directly, in order with the other ops. One member
+     * makes a name, and all join with it at once. All NULL on a back end without them. */
+    const char *(*team_library)(stk_error *err); /* its name and version, or NULL if it is not to be had */
+    bool (*team_name_make)(team_name *name, stk_error *err);
+    team *(*team_join)(device *dev, const team_name *name, int index, int count, stk_error *err);
+    void (*exchange)(device *dev, team *members, const exchange_args *args);
+    bool (*team_check)(team *members, stk_error *err); /* false once an exchange can never end */
+    /* After the graphs that use it are freed. `abruptly` ends the exchanges under way. Accepts NULL. */
+    void (*team_leave)(device *dev, team *members, bool abruptly);
 
     fence *(*fence_create)(device *dev, stk_error *err);
     void (*fence_record)(device *dev, fence *mark);

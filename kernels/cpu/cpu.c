@@ -165,6 +165,7 @@ const op_table cpu_ops = {
     .attention_plan = cpu_attention_plan,
     .embed = cpu_embed,
     .pool = cpu_pool,
+    .move = cpu_move,
     .norm = cpu_norm,
     .linear = cpu_linear,
     .multiply = cpu_multiply,

@@ -46,6 +46,7 @@ void cpu_run_products(device *dev, const linear_args *list, int count, bool scal
 /* rows.c */
 void cpu_norm(device *dev, const norm_args *args);
 void cpu_pool(device *dev, const pool_args *args);
+void cpu_move(device *dev, const move_args *args);
 void cpu_multiply(device *dev, const multiply_args *args);
 
 /* adapters.c */

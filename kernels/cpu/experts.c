@@ -12,7 +12,7 @@ enum {
 /* A pair is one row with one of its chosen experts. */
 typedef struct {
     int32_t expert;
-    int32_t place; /* among the pairs, once they are sorted by expert */
+    int32_t place; /* among the pairs, once they are sorted by expert; NO_INDEX if its expert is elsewhere */
     float weight;
 } choice;
 
@@ -44,7 +44,7 @@ static experts_job lay_out(const device *dev, const experts_args *args)
     experts_job job = {.kernels = dev->kernels, .args = args};
     size_t experts = (size_t)args->up->expert_count;
     int pairs = args->row_count * args->routing.chosen_count;
-    job.logits = take(&job, args->row_count * experts * sizeof(float));
+    job.logits = take(&job, sizeof(float) * args->row_count * args->router->rows);
     job.choices = take(&job, pairs * sizeof(choice));
     job.pair_rows = take(&job, pairs * sizeof(int32_t));
     job.pair_weights = take(&job, pairs * sizeof(float));
@@ -103,7 +103,7 @@ static void keep_best_groups(const routing_rule *rule, float *merits, int expert
 static void route_row(const experts_job *job, int row)
 {
     const routing_rule *rule = &job->args->routing;
-    int count = job->args->up->expert_count;
+    int count = job->args->router->rows;
     const float *logits = job->logits + (size_t)row * count;
     float scores[MAX_EXPERTS] = {0};
     float merits[MAX_EXPERTS] = {0};
@@ -144,14 +144,18 @@ static void sort_pairs(const experts_job *job)
     int counts[MAX_EXPERTS] = {0};
     for (choice *pair = job->choices; pair < job->choices + pairs; pair++)
         pair->place = counts[pair->expert]++;
+    for (int expert = 0; args->loads && expert < args->router->rows; expert++)
+        args->loads[expert] += (uint32_t)counts[expert];
     job->starts[0] = 0;
-    for (int expert = 0; expert < args->up->expert_count; expert++) {
-        job->starts[expert + 1] = job->starts[expert] + counts[expert];
-        if (args->loads)
-            args->loads[expert] += (uint32_t)counts[expert];
-    }
+    for (int held = 0; held < args->up->expert_count; held++)
+        job->starts[held + 1] = job->starts[held] + counts[args->first_expert + held];
     for (int i = 0; i < pairs; i++) {
-        job->choices[i].place += job->starts[job->choices[i].expert];
+        int held = job->choices[i].expert - args->first_expert;
+        if (held < 0 || held >= args->up->expert_count) {
+            job->choices[i].place = NO_INDEX;
+            continue;
+        }
+        job->choices[i].place += job->starts[held];
         job->pair_rows[job->choices[i].place] = i / args->routing.chosen_count;
         job->pair_weights[job->choices[i].place] = job->choices[i].weight;
     }
@@ -186,7 +190,8 @@ static void run_grouped(device *dev, const experts_job *job, const linear_args *
         own->scratch = packed;
         packed += cpu_linear_scratch_bytes(dev, weight, row_count);
     }
-    cpu_run_products(dev, job->products, count, true);
+    if (count > 0)
+        cpu_run_products(dev, job->products, count, true);
 }
 
 static void combine_rows(const void *context, int task, int thread)
@@ -198,9 +203,10 @@ static void combine_rows(const void *context, int task, int thread)
     for (int row = task * TASK_ROWS; row < MIN((task + 1) * TASK_ROWS, args->row_count); row++) {
         const choice *choices = job->choices + (size_t)row * args->routing.chosen_count;
         for (int rank = 0; rank < args->routing.chosen_count; rank++)
-            job->kernels->blend(args->output + (size_t)row * width, 1,
-                                job->results + (size_t)choices[rank].place * width,
-                                args->weighs_input ? 1 : choices[rank].weight, width);
+            if (choices[rank].place != NO_INDEX)
+                job->kernels->blend(args->output + (size_t)row * width, 1,
+                                    job->results + (size_t)choices[rank].place * width,
+                                    args->weighs_input ? 1 : choices[rank].weight, width);
     }
 }
 

@@ -1,4 +1,4 @@
-/* The small ops on whole rows: norms, pooling and multiplying. */
+/* The small ops on whole rows: norms, pooling, moving and multiplying. */
 #include <string.h>
 
 #include "kernels/cpu/device.h"
@@ -51,6 +51,18 @@ static void pool_row(const void *context, int row, int thread)
 void cpu_pool(device *dev, const pool_args *args)
 {
     thread_pool_run(dev->pool, pool_row, &(pool_job){dev->kernels, args}, args->row_count);
+}
+
+void cpu_move(device *dev, const move_args *args)
+{
+    (void)dev;
+    for (size_t row = 0; row < (size_t)args->row_count; row++) {
+        char *target = (char *)args->target + row * args->target_stride_bytes;
+        if (args->source)
+            memcpy(target, (const char *)args->source + row * args->source_stride_bytes, args->row_bytes);
+        else
+            memset(target, 0, args->row_bytes);
+    }
 }
 
 void cpu_multiply(device *dev, const multiply_args *args)

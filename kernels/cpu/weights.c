@@ -165,11 +165,12 @@ static void embed_token(const void *context, int index, int thread)
     float *output = args->output + (size_t)index * width;
     if (!args->accumulate)
         memset(output, 0, (size_t)width * sizeof *output);
-    if (token < args->table->rows)
-        add_row(job->dev, args->table, token, args->scale, output);
-    else
-        job->dev->kernels->blend(output, 1, args->features + (size_t)(token - args->table->rows) * width, 1,
-                                 width);
+    int row = token - args->ids_before;
+    int feature = row - args->table->rows - args->ids_after;
+    if (row >= 0 && row < args->table->rows)
+        add_row(job->dev, args->table, row, args->scale, output);
+    else if (feature >= 0 && args->features)
+        job->dev->kernels->blend(output, 1, args->features + (size_t)feature * width, 1, width);
     if (args->position_table)
         add_row(job->dev, args->position_table, args->positions[index], 1, output);
 }

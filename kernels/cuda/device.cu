@@ -1,4 +1,4 @@
-/* Opens the first visible card and chooses its kernel set. */
+/* Opens a card and chooses its kernel set. */
 #include <cstdio>
 
 #include <cstring>
@@ -14,6 +14,11 @@ bool cuda_succeeded(cudaError_t status, const char *action, stk_error *err)
     cudaGetLastError();
     return FAIL(err, status == cudaErrorMemoryAllocation ? STK_NO_MEMORY : STK_DEVICE,
                 "CUDA failed to %s: %s", action, cudaGetErrorString(status));
+}
+
+bool use_card(const device *dev, stk_error *err)
+{
+    return cuda_succeeded(cudaSetDevice(dev->card), "use the GPU", err);
 }
 
 template <class Function>
@@ -58,8 +63,12 @@ static bool choose_kernels(device *dev, const char *forced, stk_error *err)
 static bool start(device *dev, const device_options *options, stk_error *err)
 {
     dev->deterministic = options->deterministic;
-    if (!cuda_succeeded(cudaSetDevice(0), "open the GPU", err) ||
-        !cuda_succeeded(cudaGetDeviceProperties(&dev->properties, 0), "describe the GPU", err) ||
+    int card_count = 0;
+    if (!cuda_succeeded(cudaGetDeviceCount(&card_count), "open the GPU", err))
+        return false;
+    dev->card = options->card % std::max(card_count, 1);
+    if (!use_card(dev, err) ||
+        !cuda_succeeded(cudaGetDeviceProperties(&dev->properties, dev->card), "describe the GPU", err) ||
         !choose_kernels(dev, options->kernels, err) || !find_driver(&dev->driver, err) ||
         !cuda_succeeded(cudaStreamCreateWithFlags(&dev->stream, cudaStreamNonBlocking), "create a stream",
                         err))
@@ -103,6 +112,7 @@ void cuda_describe(device *dev, device_info *info)
     snprintf(info->name, sizeof info->name, "%.*s", static_cast<int>(sizeof info->name - 1),
              dev->properties.name);
     info->kernels = dev->hopper ? "sm90" : "sm80";
-    if (cudaMemGetInfo(&info->free_bytes, &info->total_bytes) != cudaSuccess)
+    memcpy(info->identity, dev->properties.uuid.bytes, sizeof info->identity);
+    if (!use_card(dev, nullptr) || cudaMemGetInfo(&info->free_bytes, &info->total_bytes) != cudaSuccess)
         info->total_bytes = dev->properties.totalGlobalMem;
 }

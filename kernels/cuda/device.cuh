@@ -29,6 +29,7 @@ constexpr size_t SPLIT_SUM_BYTES = 32 << 20;
 constexpr size_t SPLIT_ARRIVAL_BYTES = SPLIT_SUM_BYTES / 256;
 
 struct device {
+    int card;
     cudaDeviceProp properties;
     driver_functions driver;
     bool hopper;        /* the sm90 kernel set is in use */
@@ -46,6 +47,8 @@ struct device {
 };
 
 bool cuda_succeeded(cudaError_t status, const char *action, stk_error *err);
+/* Each thread has its own current card, so whatever any thread may call starts with this. */
+bool use_card(const device *dev, stk_error *err);
 /* For queued work: keeps a failure for the next fence. */
 void note_status(device *dev, cudaError_t status, const char *action);
 

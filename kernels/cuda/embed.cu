@@ -42,9 +42,14 @@ static __global__ void embed_kernel(embed_params params)
     if (token < 0)
         token = __ldcg(args.last_tokens + PENDING_TOKEN(token));
     size_t width = table.width;
+    int row = token - args.ids_before;
+    int feature = row - table.rows - args.ids_after;
     for (int i = threadIdx.x * 4; i < table.width; i += blockDim.x * 4) {
-        float4 value = token < table.rows ? table.load<T>(token, i) * splat(args.scale)
-                                          : load4(args.features + (token - table.rows) * width + i);
+        float4 value = splat(0);
+        if (row >= 0 && row < table.rows)
+            value = table.load<T>(row, i) * splat(args.scale);
+        else if (feature >= 0 && args.features)
+            value = load4(args.features + feature * width + i);
         if (args.accumulate)
             value = value + load4(args.output + blockIdx.x * width + i);
         if (args.position_table)

@@ -11,6 +11,7 @@ void cuda_describe(device *dev, device_info *info);
 /* queue.cu */
 void cuda_copy_to_device(device *dev, void *target, const void *source, size_t bytes);
 void cuda_copy_to_host(device *dev, void *target, const void *source, size_t bytes);
+void cuda_move(device *dev, const move_args *args);
 void cuda_graph_begin(device *dev);
 graph *cuda_graph_end(device *dev, stk_error *err);
 void cuda_graph_launch(device *dev, graph *recorded);
@@ -20,6 +21,14 @@ void cuda_fence_record(device *dev, fence *mark);
 bool cuda_fence_reached(device *dev, fence *mark);
 bool cuda_fence_wait(device *dev, fence *mark, stk_error *err);
 void cuda_fence_free(device *dev, fence *mark);
+
+/* team.cu */
+const char *cuda_team_library(stk_error *err);
+bool cuda_team_name_make(team_name *name, stk_error *err);
+team *cuda_team_join(device *dev, const team_name *name, int index, int count, stk_error *err);
+void cuda_exchange(device *dev, team *members, const exchange_args *args);
+bool cuda_team_check(team *members, stk_error *err);
+void cuda_team_leave(device *dev, team *members, bool abruptly);
 
 /* memory.cu */
 bool cuda_region_reserve(device *dev, region *memory, size_t bytes, stk_error *err);

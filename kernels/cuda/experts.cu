@@ -30,7 +30,7 @@ struct experts_scratch {
     float *sorted_weights;
     row_block *blocks;
     int32_t *block_count;
-    int32_t *places; /* of each pair among the sorted */
+    int32_t *places; /* of each pair among the sorted; NO_INDEX if its expert is elsewhere */
     void *inner;
     void *results; /* of each sorted pair, if they are summed apart */
     void *rounded; /* the input of one product, and then of the other */
@@ -70,6 +70,13 @@ struct sort_params {
     int expert_count;
     int block_rows;
     uint32_t *loads;
+    int first_expert;
+    int held_count;
+
+    __device__ bool holds(int expert) const
+    {
+        return expert >= first_expert && expert < first_expert + held_count;
+    }
 };
 
 static __global__ void __launch_bounds__(ROUTE_WARPS *WARP) route_kernel(sort_params params)
@@ -129,24 +136,30 @@ static __global__ void __launch_bounds__(SORT_THREADS) sort_kernel(sort_params p
     __syncthreads();
 
     int expert = threadIdx.x;
-    int count = places[expert];
+    int chooser_count = places[expert];
+    int count = params.holds(expert) ? chooser_count : 0;
     int block_count = ceil_div(count, params.block_rows);
     int first_row = sum_before(count);
     int first_block = sum_before(block_count);
     places[expert] = first_row;
     if (blockIdx.x == 0) {
         for (int i = 0; i < block_count; i++)
-            scratch.blocks[first_block + i] = {expert, first_row + i * params.block_rows,
+            scratch.blocks[first_block + i] = {expert - params.first_expert,
+                                               first_row + i * params.block_rows,
                                                min(count - i * params.block_rows, params.block_rows)};
         if (expert == SORT_THREADS - 1)
             *scratch.block_count = first_block;
-        if (params.loads && count > 0)
-            atomicAdd(params.loads + expert, count);
+        if (params.loads && chooser_count > 0)
+            atomicAdd(params.loads + expert, chooser_count);
     }
     __syncthreads();
     for_each_pair([&](int pair, int chosen, float weight) {
         if ((chosen & (gridDim.x - 1)) != blockIdx.x)
             return;
+        if (!params.holds(chosen)) {
+            scratch.places[pair] = NO_INDEX;
+            return;
+        }
         int place = atomicAdd(&places[chosen], 1);
         scratch.sorted_rows[place] = pair / params.routing.chosen_count;
         scratch.sorted_weights[place] = weight;
@@ -178,7 +191,8 @@ static __global__ void combine_kernel(combine_params params)
         float4 sum = load4(output);
 #pragma unroll 8
         for (int i = 0; i < params.chosen_count; i++)
-            sum = sum + load4(static_cast<const T *>(params.results) + places[i] * width + column);
+            if (places[i] != NO_INDEX)
+                sum = sum + load4(static_cast<const T *>(params.results) + places[i] * width + column);
         store4(output, sum);
     }
 }
@@ -201,7 +215,8 @@ static void run_grouped(device *dev, const experts_args *args, const experts_scr
     int expert_count = args->router->rows;
     expert_tiling tiling =
         settle_gemm_tiling(dev, args->up, args->tiling, ceil_div(pair_count, expert_count));
-    sort_params params = {scratch, args->routing, args->row_count, expert_count, tiling.block_m, args->loads};
+    sort_params params = {scratch,        args->routing, args->row_count,    expert_count,
+                          tiling.block_m, args->loads,   args->first_expert, args->up->expert_count};
     launch(dev, route_kernel, {dim3(ceil_div(args->row_count, ROUTE_WARPS)), ROUTE_WARPS * WARP}, params);
     launch(dev, sort_kernel, {dim3(pair_count > MANY_PAIRS ? 16 : 1), SORT_THREADS}, params);
 
@@ -233,7 +248,8 @@ void cuda_experts(device *dev, const experts_args *args)
     /* Beyond this, rows share enough experts that reading each once is worth the sorting. */
     bool shares_little = args->row_count <= GEMV_MAX_ROWS &&
                          2 * args->row_count * args->routing.chosen_count <= args->router->rows;
-    bool few = !dev->deterministic && (args->row_count == 1 || shares_little);
+    bool holds_all = args->up->expert_count == args->router->rows;
+    bool few = !dev->deterministic && holds_all && (args->row_count == 1 || shares_little);
     linear_args router = {
         .row_count = args->row_count,
         .input = {const_cast<float *>(args->input), DTYPE_F32},

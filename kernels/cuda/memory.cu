@@ -35,7 +35,7 @@ bool cuda_region_reserve(device *dev, region *memory, size_t bytes, stk_error *e
     *memory = {};
     CUdeviceptr base = 0;
     bytes = round_up(std::max<size_t>(bytes, 1), PAGE_BYTES);
-    if (!cuda_succeeded(cudaSetDevice(0), "use the GPU", err) ||
+    if (!use_card(dev, err) ||
         !driver_succeeded(dev, dev->driver.reserve(&base, bytes, PAGE_BYTES, 0, 0), bytes, err))
         return false;
     memory->base = reinterpret_cast<char *>(base);
@@ -47,6 +47,7 @@ static CUresult map_chunk(device *dev, region *memory, size_t bytes)
 {
     CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED};
     kind.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    kind.location.id = dev->card;
     CUmemGenericAllocationHandle handle;
     CUresult status = dev->driver.create(&handle, bytes, &kind, 0);
     if (status != CUDA_SUCCESS)
@@ -86,7 +87,7 @@ bool cuda_region_resize(device *dev, region *memory, size_t bytes, stk_error *er
     if (bytes > memory->reserved_bytes)
         return FAIL(err, STK_NO_MEMORY, "%zu bytes do not fit in a region of %zu", bytes,
                     memory->reserved_bytes);
-    if (!cuda_succeeded(cudaSetDevice(0), "use the GPU", err))
+    if (!use_card(dev, err))
         return false;
     shrink(dev, memory, bytes);
     size_t before = memory->committed_bytes;
@@ -105,14 +106,16 @@ void cuda_region_release(device *dev, region *memory)
 {
     if (!memory->base)
         return;
-    cudaSetDevice(0);
+    use_card(dev, nullptr);
     shrink(dev, memory, 0);
     dev->driver.unreserve(address_at(memory, 0), memory->reserved_bytes);
     *memory = {};
 }
 
-void *cuda_host_allocate(device *, size_t bytes, stk_error *err)
+void *cuda_host_allocate(device *dev, size_t bytes, stk_error *err)
 {
+    if (!use_card(dev, err))
+        return nullptr;
     void *memory = nullptr;
     cudaError_t status = cudaHostAlloc(&memory, std::max<size_t>(bytes, 1), cudaHostAllocMapped);
     return cuda_succeeded(status, "pin host memory", err) ? memory : nullptr;

@@ -86,6 +86,20 @@ void cuda_copy_to_host(device *dev, void *target, const void *source, size_t byt
     dev->may_overlap = false;
 }
 
+void cuda_move(device *dev, const move_args *args)
+{
+    if (args->row_count == 0 || args->row_bytes == 0)
+        return;
+    note_status(dev,
+                args->source ? cudaMemcpy2DAsync(args->target, args->target_stride_bytes, args->source,
+                                                 args->source_stride_bytes, args->row_bytes, args->row_count,
+                                                 cudaMemcpyDeviceToDevice, dev->stream)
+                             : cudaMemset2DAsync(args->target, args->target_stride_bytes, 0, args->row_bytes,
+                                                 args->row_count, dev->stream),
+                "move rows");
+    dev->may_overlap = false;
+}
+
 void cuda_graph_begin(device *dev)
 {
     note_status(dev, cudaStreamBeginCapture(dev->stream, cudaStreamCaptureModeThreadLocal), "record a graph");
@@ -117,8 +131,10 @@ void cuda_graph_free(device *, graph *recorded)
     cudaGraphExecDestroy(reinterpret_cast<cudaGraphExec_t>(recorded));
 }
 
-fence *cuda_fence_create(device *, stk_error *err)
+fence *cuda_fence_create(device *dev, stk_error *err)
 {
+    if (!use_card(dev, err))
+        return nullptr;
     cudaEvent_t event = nullptr;
     cudaError_t status = cudaEventCreateWithFlags(&event, cudaEventBlockingSync | cudaEventDisableTiming);
     return cuda_succeeded(status, "create an event", err) ? reinterpret_cast<fence *>(event) : nullptr;

@@ -43,6 +43,7 @@ extern "C" __attribute__((visibility("default"))) const op_table stoker_cuda_ops
     .attention_plan = cuda_attention_plan,
     .embed = cuda_embed,
     .pool = cuda_pool,
+    .move = cuda_move,
     .norm = cuda_norm,
     .linear = cuda_linear,
     .multiply = cuda_multiply,
@@ -57,6 +58,14 @@ extern "C" __attribute__((visibility("default"))) const op_table stoker_cuda_ops
     .graph_end = cuda_graph_end,
     .graph_launch = cuda_graph_launch,
     .graph_free = cuda_graph_free,
+#if __has_include(<nccl.h>)
+    .team_library = cuda_team_library,
+    .team_name_make = cuda_team_name_make,
+    .team_join = cuda_team_join,
+    .exchange = cuda_exchange,
+    .team_check = cuda_team_check,
+    .team_leave = cuda_team_leave,
+#endif
     .fence_create = cuda_fence_create,
     .fence_record = cuda_fence_record,
     .fence_reached = cuda_fence_reached,

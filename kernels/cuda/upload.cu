@@ -38,6 +38,7 @@ uploader *cuda_uploader_open(device *dev, stk_error *err)
         return nullptr;
     }
     up->dev = dev;
+    up->note(cudaSetDevice(dev->card));
     up->note(cudaStreamCreateWithFlags(&up->stream, cudaStreamNonBlocking));
     up->note(cudaHostAlloc(&up->buffers, BUFFER_COUNT * UPLOAD_BYTES, cudaHostAllocDefault));
     for (cudaEvent_t &event : up->sent)

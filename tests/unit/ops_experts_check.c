@@ -143,7 +143,9 @@ static void work_out_rows(ops_rig *rig, expert_layer *self)
         }
         estimate *result = self->results + (size_t)row * hidden_size;
         for (int rank = 0; rank < cases->routing.chosen_count; rank++) {
-            int expert = routed->experts[rank];
+            int expert = routed->experts[rank] - cases->first_held;
+            if (expert < 0 || expert >= self->up.weight.expert_count)
+                continue;
             for (int i = 0; i < hidden_size; i++)
                 weighed[i] = normed[i] * (cases->weighs_input ? routed->weights[rank] : 1);
             test_input_prepare(rig, &self->up, &up_input, weighed, false);
@@ -192,6 +194,7 @@ static void load_layer(ops_rig *rig, expert_layer *self)
                            .router = &self->router.weight,
                            .routing = cases->routing,
                            .weighs_input = cases->weighs_input,
+                           .first_expert = cases->first_held,
                            .up = &self->up.weight,
                            .activation = cases->activation,
                            .down = &self->down.weight};
@@ -292,7 +295,7 @@ bool check_experts(ops_rig *rig, const experts_cases *cases)
     matrix down = {.rows = cases->hidden_size,
                    .columns = cases->width,
                    .type = cases->type,
-                   .expert_count = cases->expert_count,
+                   .expert_count = cases->held_count ? cases->held_count : cases->expert_count,
                    .quantized = cases->quantized};
     matrix up = down;
     up.rows = 2 * cases->width;

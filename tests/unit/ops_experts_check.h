@@ -6,6 +6,8 @@
 
 typedef struct {
     int expert_count;
+    int first_held;
+    int held_count; /* of the experts whose weights the op is given; 0 is all */
     int hidden_size;
     int width;
     routing_rule routing; /* without its bias */

@@ -64,6 +64,68 @@ static void embed_cases(ops_rig *rig)
             check_embed(rig, type, widths[i], (i + type) % 2, i == 2 || i == 3);
 }
 
+/* As a rank that has the ids from 3 to 6 of 10, and no features. */
+static void check_embed_share(ops_rig *rig)
+{
+    enum {
+        WIDTH = 16,
+        FIRST = 3,
+        IDS = 12
+    };
+    static const int32_t tokens[IDS] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+    rig_level level = rig_begin(rig, "embed from a share of the table");
+    matrix table = {.rows = 4, .columns = WIDTH, .type = DTYPE_BF16};
+    const float *rows = rig_put_matrix(rig, &table, 1);
+    embed_args args = {.token_count = IDS,
+                       .tokens = rig_put(rig, tokens, sizeof tokens),
+                       .table = &table,
+                       .scale = 1,
+                       .output = rig_filled(rig, sizeof(float) * IDS * WIDTH, RIG_POISON),
+                       .ids_before = FIRST,
+                       .ids_after = 3};
+    rig->ops->embed(rig->dev, &args);
+    const float *output = rig_get_floats(rig, args.output, (size_t)IDS * WIDTH, DTYPE_F32);
+    for (int i = 0; i < IDS * WIDTH; i++) {
+        int place = i - FIRST * WIDTH;
+        rig_expect_near(rig, output[i], place >= 0 && place < table.rows * WIDTH ? rows[place] : 0, 0,
+                        i / WIDTH, i % WIDTH);
+    }
+    rig_end(rig, level);
+}
+
+static void check_move(ops_rig *rig, bool clears)
+{
+    enum {
+        ROWS = 5,
+        WIDTH = 7,
+        STRIDE = 11,
+        COUNT = ROWS * STRIDE
+    };
+    rig_level level = rig_begin(rig, "moving rows, clearing %d", clears);
+    const float *source = rig_random(rig, COUNT, 1, DTYPE_F32);
+    const float *before = rig_random(rig, COUNT, 1, DTYPE_F32);
+    move_args args = {.row_count = ROWS,
+                      .row_bytes = WIDTH * sizeof(float),
+                      .source = clears ? NULL : rig_put(rig, source, COUNT * sizeof(float)),
+                      .source_stride_bytes = WIDTH * sizeof(float),
+                      .target = rig_put(rig, before, COUNT * sizeof(float)),
+                      .target_stride_bytes = STRIDE * sizeof(float)};
+    rig->ops->move(rig->dev, &args);
+    const float *output = rig_get_floats(rig, args.target, COUNT, DTYPE_F32);
+    for (int i = 0; i < COUNT; i++) {
+        float moved = clears ? 0 : source[i / STRIDE * WIDTH + i % STRIDE];
+        rig_expect_near(rig, output[i], i % STRIDE < WIDTH ? moved : before[i], 0, i / STRIDE, i % STRIDE);
+    }
+    rig_end(rig, level);
+}
+
+static void share_cases(ops_rig *rig)
+{
+    check_embed_share(rig);
+    check_move(rig, false);
+    check_move(rig, true);
+}
+
 static void check_pool(ops_rig *rig, int width, bool has_counts)
 {
     enum {
@@ -312,8 +374,8 @@ static void test_an_unknown_kernel_set_is_named(void **state)
 
 int main(void)
 {
-    void (*cases[])(ops_rig *) = {embed_cases,  norm_cases, rope_cases,    loading_cases,
-                                  region_cases, pool_cases, multiply_cases};
+    void (*cases[])(ops_rig *) = {embed_cases,  norm_cases, rope_cases,     loading_cases,
+                                  region_cases, pool_cases, multiply_cases, share_cases};
     const struct CMUnitTest tests[] = {
         {.name = "test_embed", .test_func = test_cases, .initial_state = &cases[0]},
         {.name = "test_norm", .test_func = test_cases, .initial_state = &cases[1]},
@@ -322,6 +384,7 @@ int main(void)
         {.name = "test_regions", .test_func = test_cases, .initial_state = &cases[4]},
         {.name = "test_pool", .test_func = test_cases, .initial_state = &cases[5]},
         {.name = "test_multiply", .test_func = test_cases, .initial_state = &cases[6]},
+        {.name = "test_shares", .test_func = test_cases, .initial_state = &cases[7]},
         cmocka_unit_test(test_graphs),
         cmocka_unit_test(test_an_unknown_kernel_set_is_named),
     };
