@@ -142,6 +142,15 @@ void block_pool_resize(block_pool *self, int count)
     list_free_blocks(self);
 }
 
+void block_pool_drop(block_pool *self, int32_t block, uint64_t key)
+{
+    if (block >= self->count || block_pool_state(self, block) != STK_BLOCK_CACHED ||
+        self->blocks[block].key != key)
+        return;
+    drop_if_cached(self, block);
+    push_free(self, block);
+}
+
 void block_pool_forget(block_pool *self)
 {
     for (int32_t block = 0; block < self->count; block++)

@@ -49,6 +49,8 @@ void block_pool_release(block_pool *self, int32_t block);
 void block_pool_index(block_pool *self, int32_t block, uint64_t key, const int32_t *tokens);
 /* The block with this key and these tokens, or NO_BLOCK. */
 int32_t block_pool_find(const block_pool *self, uint64_t key, const int32_t *tokens);
+/* Frees a block that is cached under this key, if it still is. */
+void block_pool_drop(block_pool *self, int32_t block, uint64_t key);
 /* Empties the index. */
 void block_pool_forget(block_pool *self);
 

@@ -8,6 +8,7 @@
 #include "engine/cache/block_pool.h"
 #include "engine/cache/layout.h"
 #include "engine/cache/tile_list.h"
+#include "engine/decode/speculation.h"
 
 /* Asks the owner to resize the cache to `size` or more. It may give less, or nothing. */
 typedef void cache_grow(void *context, int size);
@@ -20,6 +21,10 @@ typedef struct {
     void *context;
 } kv_cache;
 
+enum {
+    TRAIL_SNAPSHOTS = 2 /* the next turn may differ from a reply in its last tokens */
+};
+
 /* A sequence's part of a recurrent group. A snapshot is its state at the end of a block, which the prefix
  * index finds as it finds the block. Each of these is held, or NO_BLOCK. */
 typedef struct {
@@ -28,7 +33,16 @@ typedef struct {
     int32_t snapshot;   /* that its latest step writes, and that nobody may start from in that step */
     int snapshot_index; /* of the block that it ends */
     bool has_begun;
-    state_save saves[2];
+    int own_position; /* the tokens that `own` has seen once the latest step has run */
+    int draft_count;  /* of that step, until its verdict; so many of its first saves are held */
+    /* The latest snapshots of its reply, newest first, which it gives up as it makes more. They are not held.
+     */
+    struct {
+        int32_t state;
+        uint64_t key;
+    } trail[TRAIL_SNAPSHOTS];
+    int trail_count;
+    state_save saves[MAX_DRAFT_TOKENS + 1];
 } held_states;
 
 /* One sequence's blocks. In group g it holds blocks[g][first[g]] to blocks[g][end[g] - 1]. */
@@ -51,6 +65,7 @@ typedef struct {
     int start;
     int end;
     int known_end;
+    int draft_count; /* of the last of those positions, which may be taken back */
 } cache_span;
 
 /* Any thread. */
@@ -72,6 +87,11 @@ bool kv_cache_extend(kv_cache *self, cache_tables *tables, cache_span span);
  * `known_end` is that of the tokens on the host. */
 void kv_cache_plan_states(kv_cache *self, cache_tables *tables, const int32_t *tokens, cache_span span,
                           step_sequence *input);
+/* With a recurrent group, each drafted token takes a state. Returns how many of them the sequence can have.
+ */
+int kv_cache_draft_room(kv_cache *self, int draft_count);
+/* After a step with a draft: goes on from the state behind the tokens that stand. */
+void kv_cache_accept_draft(kv_cache *self, cache_tables *tables, const int32_t *tokens, int accepted_count);
 /* Makes the full blocks of these tokens findable. A step that computes them is queued, or about to be. */
 void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count);
 /* For a cache whose last group is a draft model's. Notes that it has computed so many positions, and then

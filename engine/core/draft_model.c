@@ -1,8 +1,12 @@
-/* Runs a draft model. It samples with the rows that the model will, seeds included, so a draft that equals
- * the model is always accepted. */
+/* Runs a draft model or a draft head. It samples with the rows that the model will, seeds included, so a
+ * draft that equals the model is always accepted. */
 #include "engine/core/draft_model.h"
 
+#include <inttypes.h>
+
 #include "base/array.h"
+#include "base/log.h"
+#include "engine/core/draft_head.h"
 
 enum {
     /* The last of a wholly accepted draft, and the token drawn after it. */
@@ -44,13 +48,19 @@ static void add_chunk(runner *self, sequence *item, int start, int end, int outp
 
 static bool add_guesses(runner *self, const step_plan *plan, int depth, stk_error *err)
 {
+    const speculation *settings = &self->served->speculation;
+    bool is_head = speculation_has_head(settings);
+    step_plan *step = &self->draft_step;
     for (const plan_entry *entry = plan->entries; entry < plan->entries + plan->count; entry++) {
         if (entry->draft_count <= depth)
             continue;
         sequence *item = entry->source;
         int end = item->known_count + depth;
-        add_chunk(self, item, depth == 0 ? MIN(item->tables.mirrored_count, end - 1) : end - 1, end, 1);
-        if (!step_rows_add_guess(&self->rows, choice_of(item), depth, err))
+        bool lags = depth == 0 && !is_head;
+        add_chunk(self, item, lags ? MIN(item->tables.mirrored_count, end - 1) : end - 1, end, 1);
+        if (is_head)
+            draft_head_adapt(choice_of(item), depth, step->count - 1, &step->inputs[step->count - 1]);
+        if (!step_rows_add_guess(&self->rows, choice_of(item), depth, settings->logs_guesses, err))
             return false;
     }
     return true;
@@ -74,20 +84,23 @@ static void add_laggards(runner *self, const step_plan *plan)
 }
 
 /* A mask that cannot be made, or a row without a token, only spoils a guess. */
-static bool run_step(runner *self, stk_error *err)
+static bool run_step(runner *self, int depth, stk_error *err)
 {
     const step_plan *step = &self->draft_step;
     const sample_result *results;
-    if (!model_forward(self->draft_weights, step->inputs, step->count, err))
+    if (!draft_head_wait(self, 0, err) || !model_forward(self->draft_weights, step->inputs, step->count, err))
         return false;
     step_rows_fill_masks(&self->rows, self->engine->mask_crew);
     if (!model_sample(self->draft_weights, &self->rows.sampling, err) ||
         !model_collect(self->draft_weights, &results, err))
         return false;
     for (int i = 0; i < self->rows.sampling.row_count; i++) {
-        const step_sequence *input = &step->inputs[i];
-        step->entries[i].source->tokens[input->computed_count + input->token_count] =
-            MAX(results[i].token, 0);
+        sequence *item = step->entries[i].source;
+        item->tokens[item->known_count + depth] = MAX(results[i].token, 0);
+        if (self->served->speculation.logs_guesses)
+            log_line(LOG_LEVEL_INFO, "request %" PRIu64 ".%d guesses %d at %d+%d, logprob %.6f",
+                     choice_of(item)->owner->report.id, choice_of(item)->index, results[i].token,
+                     item->known_count, depth, results[i].logprob);
     }
     return true;
 }
@@ -104,7 +117,7 @@ bool draft_model_run(runner *self, const step_plan *plan, stk_error *err)
             add_laggards(self, plan);
         if (self->draft_step.count == 0)
             break;
-        if (!run_step(self, err))
+        if (!run_step(self, depth, err))
             return FAIL_WITHIN(err, "the draft model");
     }
     return true;

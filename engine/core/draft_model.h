@@ -11,7 +11,7 @@ bool draft_model_can_read(const request *item);
 /* Before the plan. A sequence that the draft model has fallen behind loses its draft, and is caught up with.
  */
 void draft_model_admit(runner *self, choice *part);
-/* Writes the plan's drafted tokens, and waits for them. Does nothing without a draft model. */
+/* Writes the plan's drafted tokens, and waits for them. Does nothing without a draft model or a head. */
 bool draft_model_run(runner *self, const step_plan *plan, stk_error *err);
 
 #endif

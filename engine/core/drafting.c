@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "engine/core/draft_head.h"
 #include "engine/core/draft_model.h"
 
 typedef struct {
@@ -35,7 +36,7 @@ bool drafting_prepare(request *self, stk_error *err)
 {
     const served_model *served = self->model;
     if (served->draft)
-        self->speculates = draft_model_can_read(self);
+        self->speculates = speculation_has_head(&served->speculation) || draft_model_can_read(self);
     if (served->speculation.method != SPECULATION_NGRAM)
         return true;
     self->speculates = true;
@@ -51,18 +52,25 @@ bool drafting_prepare(request *self, stk_error *err)
 static prices current_prices(const runner *self)
 {
     const served_model *served = self->served;
+    if (served->speculation.fixed_length)
+        return (prices){0};
     const device_costs *costs =
         strcmp(self->engine->target.ops->name, "cpu") == 0 ? &host_costs : &card_costs;
     float batch = (float)self->scheduler.running_count;
     float arithmetic = batch / (batch + costs->ridge);
+    float read_bytes = (float)MAX(served->info.step_read_bytes, 1);
+    float saving = 0; /* of a recurrent state, in tokens */
+    for (int group = 0; group < served->info.group_count; group++)
+        if (served->info.groups[group].recurrent)
+            saving = costs->ridge * (float)served->info.groups[group].block_bytes / read_bytes;
     float share = 0;
     if (served->draft) {
-        share = (float)served->draft->info.step_read_bytes / (float)MAX(served->info.step_read_bytes, 1);
+        share = (float)served->draft->info.step_read_bytes / read_bytes;
         share = MIN(MAX(share, least_draft_share), most_draft_share);
     }
     return (prices){.step = costs->sync_cost * batch,
                     .round = share * (1 - arithmetic) * batch,
-                    .token = (1 + share) * arithmetic};
+                    .token = (1 + share + saving) * arithmetic};
 }
 
 /* The chance that a draft of this length is accepted whole, or 0 if the sequence cannot have one. */
@@ -70,12 +78,16 @@ static float odds_of(const runner *self, const choice *part, int length)
 {
     const sequence *item = &part->sequence;
     const served_model *draft = self->served->draft;
+    const speculation *settings = &self->served->speculation;
     if (!part->owner->speculates || item->known_count == item->prompt_count ||
         item->token_count + length >= item->max_count || length > constraint_draft_room(&part->constraint))
         return 0;
-    if (!draft)
-        return lookup_odds(&part->lookup, length);
-    return item->token_count + length <= draft->info.max_length ? powf(self->draft_odds, (float)length) : 0;
+    if (draft && (item->token_count + length > draft->info.max_length ||
+                  (speculation_has_head(settings) && !draft_head_can_guess(self, part))))
+        return 0;
+    if (settings->fixed_length)
+        return draft || part->lookup.source > 0;
+    return draft ? powf(self->draft_odds, (float)length) : lookup_odds(&part->lookup, length);
 }
 
 static void limit_drafts(scheduler *queue, int length)
@@ -139,7 +151,8 @@ static bool choose_lengths(runner *self)
 void drafting_propose(runner *self)
 {
     scheduler *queue = &self->scheduler;
-    if (self->served->speculation.method == SPECULATION_NONE)
+    speculation_method method = self->served->speculation.method;
+    if (method == SPECULATION_NONE)
         return;
     bool pays = choose_lengths(self);
     if (pays && self->steps_in_flight > 0) {
@@ -151,9 +164,9 @@ void drafting_propose(runner *self)
         self->draft_odds += retry_weight * (retry_odds - self->draft_odds);
     for (int i = 0; pays && i < queue->running_count; i++) {
         sequence *item = queue->running[i];
-        if (item->draft_count > 0 && self->served->draft)
+        if (item->draft_count > 0 && method == SPECULATION_DRAFT_MODEL)
             draft_model_admit(self, choice_of(item));
-        else if (item->draft_count > 0)
+        else if (item->draft_count > 0 && method == SPECULATION_NGRAM)
             item->draft_count = lookup_draft(&choice_of(item)->lookup, item->tokens, item->draft_count,
                                              self->served->sampled_vocabulary_size);
     }
@@ -164,6 +177,7 @@ int drafting_verify(runner *self, const plan_entry *entry, const sample_result *
     sequence *item = entry->source;
     request *owner = choice_of(item)->owner;
     int accepted_count = sequence_verify(item, entry->draft_count, results);
+    kv_cache_accept_draft(&self->cache, &item->tables, item->tokens, accepted_count);
     owner->drafted_count += entry->draft_count;
     owner->accepted_count += accepted_count;
     self->counters.drafts++;
@@ -173,7 +187,8 @@ int drafting_verify(runner *self, const plan_entry *entry, const sample_result *
         return accepted_count;
     /* The draft model has read all but the last of its tokens, and those after a wrong one prove nothing. */
     int judged_count = MIN(accepted_count + 1, entry->draft_count);
-    kv_cache_mirror(&self->cache, &item->tables, entry->first_output + judged_count);
+    if (self->served->speculation.method == SPECULATION_DRAFT_MODEL)
+        kv_cache_mirror(&self->cache, &item->tables, entry->first_output + judged_count);
     for (int i = 0; i < judged_count; i++)
         self->draft_odds += verdict_weight * ((float)(i < accepted_count) - self->draft_odds);
     return accepted_count;

@@ -80,9 +80,11 @@ static bool wait_for_room(change *self, placement *place, stk_error *err)
     return false;
 }
 
-static model *read_model(change *self, const served_model *served, stk_error *err)
+static model *read_model(change *self, const served_model *served, model *base, stk_error *err)
 {
-    model *made = model_create(&self->engine->target, served->folder.config, &served->sizes, err);
+    model_options sizes = served->sizes;
+    sizes.base = sizes.head != DRAFT_HEAD_NONE ? base : NULL;
+    model *made = model_create(&self->engine->target, served->folder.config, &sizes, err);
     if (!made || model_load(made, served->dummy ? NULL : served->location.folder, on_load, self, err))
         return made;
     model_free(made);
@@ -102,14 +104,14 @@ static bool read_weights(change *self, placement *place, stk_error *err)
 {
     const served_model *draft = place->served->draft;
     place->problem = err;
-    place->weights = read_model(self, place->served, err);
+    place->weights = read_model(self, place->served, NULL, err);
     for (served_adapter *one = place->served->adapters; one && place->weights; one = one->next) {
         if (!adapter_read(one, place->weights, err))
             drop_weights(place);
     }
     if (!place->weights || !draft)
         return place->weights != NULL;
-    place->draft_weights = read_model(self, draft, err);
+    place->draft_weights = read_model(self, draft, place->weights, err);
     if (place->draft_weights)
         return true;
     drop_weights(place);

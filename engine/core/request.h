@@ -50,8 +50,11 @@ typedef struct {
     constraint constraint;
     score_list scores; /* of the tokens not yet sent */
     reply reply;
-    lookup lookup;        /* under n-gram speculation */
-    bool wants_mirroring; /* the draft model is to catch up with it in this step */
+    lookup lookup;          /* under n-gram speculation */
+    bool wants_mirroring;   /* the draft model is to catch up with it in this step */
+    uint64_t followed_step; /* the runner's followed_count, when a draft head last followed it */
+    int hidden_origin;      /* the row that position 0 would have had in that step */
+    int guess_row;          /* its row in the head's latest step of guesses */
 } choice;
 
 struct request {

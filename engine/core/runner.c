@@ -7,6 +7,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/core/draft_head.h"
 #include "engine/core/draft_model.h"
 #include "engine/core/drafting.h"
 #include "engine/core/memory.h"
@@ -206,6 +207,10 @@ static void collect(runner *self)
     note_device(self, false);
     time_step(self, step, now);
     results_take(self, plan, results, now);
+    if (plan->draft_count > 0 && !draft_head_follow(self, plan, &problem)) {
+        fail_running(self, plan, &problem);
+        return;
+    }
     for (int i = 0; i < plan->count; i++)
         let_go(choice_of(plan->entries[i].source)->owner);
 }
@@ -214,6 +219,9 @@ void runner_drain(runner *self)
 {
     while (self->steps_in_flight > 0)
         collect(self);
+    stk_error problem;
+    if (!draft_head_wait(self, 0, &problem))
+        fail_running(self, &(step_plan){0}, &problem);
 }
 
 /* ---- Launching a step ---- */
@@ -308,14 +316,18 @@ static bool launch(runner *self)
         write_rows(self, plan);
         ok = model_sample(self->weights, &self->rows.sampling, &problem);
     }
-    if (ok) {
-        self->steps_in_flight++;
-        if (plan->draft_count > 0)
-            runner_drain(self);
+    if (!ok) {
+        runner_drain(self);
+        fail_running(self, plan, &problem);
         return true;
     }
-    runner_drain(self);
-    fail_running(self, plan, &problem);
+    self->steps_in_flight++;
+    if (plan->draft_count > 0) {
+        runner_drain(self);
+    } else if (!draft_head_follow(self, plan, &problem)) {
+        runner_drain(self);
+        fail_running(self, &(step_plan){0}, &problem);
+    }
     return true;
 }
 

@@ -29,7 +29,9 @@ struct runner {
     int steps_in_flight;
     step_rows rows;
     step_plan draft_step;
-    float draft_odds; /* that a draft model's next token is accepted */
+    float draft_odds;        /* that a draft model's next token is accepted */
+    uint64_t followed_count; /* of the steps that a draft head has followed */
+    int head_steps_in_flight;
 
     double used_time;         /* for choosing whom to evict */
     double collect_time;      /* of the last step */

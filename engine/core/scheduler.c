@@ -252,6 +252,7 @@ static int affordable_end(const scheduler *self, const step_plan *plan, const se
 /* Takes what the sequence's next chunk needs, and sets where that ends. */
 static chunk_outcome reserve_chunk(scheduler *self, const step_plan *plan, sequence *item, int *end)
 {
+    item->draft_count = kv_cache_draft_room(self->cache, item->draft_count);
     *end = affordable_end(self, plan, item);
     if (*end == item->computed_count)
         return CHUNK_DEFERRED;
@@ -285,10 +286,10 @@ static void plan_chunk(scheduler *self, step_plan *plan, sequence *item, int end
     input->image_count = item->tables.images.count;
     input->second_segment = item->second_segment;
     input->adapter = item->adapter ? *item->adapter : NULL;
-    kv_cache_plan_states(self->cache, &item->tables, item->tokens,
-                         (cache_span){item->computed_count, end, item->known_count}, input);
-    memcpy(input->blocks, item->tables.blocks, sizeof input->blocks);
     int draft_count = MAX(0, end - item->token_count);
+    kv_cache_plan_states(self->cache, &item->tables, item->tokens,
+                         (cache_span){item->computed_count, end, item->known_count, draft_count}, input);
+    memcpy(input->blocks, item->tables.blocks, sizeof input->blocks);
     plan->entries[plan->count++] =
         (plan_entry){.source = item, .first_output = item->next_output, .draft_count = draft_count};
     plan->draft_count += draft_count;

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/utf8.h"
+#include "engine/core/served_draft.h"
 
 enum {
     DEFAULT_BLOCK_SIZE = 16,
@@ -242,48 +243,6 @@ static void choose_layout(served_model *self, bool on_host)
                             cache_layout_size_for(layout, self->info.max_length));
 }
 
-static bool is_recurrent(const served_model *self)
-{
-    bool found = false;
-    for (int group = 0; group < self->info.group_count; group++)
-        found |= self->info.groups[group].recurrent;
-    return found;
-}
-
-static bool read_draft(served_model *self, const backend *target, const hub_options *hub, stk_error *err)
-{
-    const stk_model_options *own = self->options;
-    if (self->speculation.method != SPECULATION_NONE && self->info.task != MODEL_GENERATES) {
-        log_line(LOG_LEVEL_INFO, "%s does not generate, so it makes no drafts", own->served_name);
-        self->speculation.method = SPECULATION_NONE; /* the flag may be meant for the models beside it */
-    }
-    if (self->speculation.method != SPECULATION_NONE && is_recurrent(self))
-        return FAIL(err, STK_UNSUPPORTED,
-                    "%s has recurrent layers, which cannot take back a draft; leave out --speculative-config",
-                    own->served_name);
-    if (self->speculation.method != SPECULATION_DRAFT_MODEL)
-        return true;
-    if (self->info.group_count == MAX_CACHE_GROUPS)
-        return FAIL(err, STK_UNSUPPORTED, "%s has too many kinds of attention layer to take a draft model",
-                    own->served_name);
-    stk_model_options options = {.size = sizeof options,
-                                 .source = self->speculation.model,
-                                 .quantization = self->speculation.quantization,
-                                 .runner = "generate",
-                                 .dtype = own->dtype,
-                                 .kv_cache_dtype = own->kv_cache_dtype,
-                                 .load_format = own->load_format,
-                                 .enforce_eager = own->enforce_eager,
-                                 .max_num_seqs = self->sizes.max_sequences,
-                                 .max_num_batched_tokens = self->sizes.max_batch_tokens,
-                                 .block_size = self->sizes.block_size};
-    self->draft = served_create(&options, err);
-    if (!self->draft || !served_read_config(self->draft, target, self->budget_bytes, hub, err))
-        return FAIL_WITHIN(err, "the draft model");
-    return !is_recurrent(self->draft) ||
-           FAIL(err, STK_UNSUPPORTED, "a model with recurrent layers cannot be the draft model");
-}
-
 bool served_read_config(served_model *self, const backend *target, size_t budget_bytes,
                         const hub_options *hub, stk_error *err)
 {
@@ -301,14 +260,17 @@ bool served_read_config(served_model *self, const backend *target, size_t budget
     if (!folder_read(&self->folder, &source, err))
         return false;
     bool on_host = strcmp(target->ops->name, "cpu") == 0;
+    model_options given = self->sizes;
     self->sizes = choose_sizes(options, on_host);
+    self->sizes.head = given.head;
+    self->sizes.base = given.base;
     self->sizes.folder = self->location.folder[0] ? self->location.folder : NULL;
     self->sizes.find_token = find_token;
     self->sizes.find_context = self;
     self->budget_bytes = budget_bytes;
     if (!probe(self, target, err))
         return false;
-    if (!read_draft(self, target, hub, err))
+    if (!served_read_draft(self, target, hub, err))
         return FAIL_WITHIN(err, "--speculative-config");
     self->sampled_vocabulary_size = self->info.vocabulary_size;
     choose_layout(self, on_host);
@@ -366,22 +328,9 @@ static bool read_text(served_model *self, stk_error *err)
            read_template(self, err) && read_processor(self, err);
 }
 
-/* Their output matrices may be padded differently. */
-static bool check_draft_vocabulary(const served_model *self, stk_error *err)
-{
-    const int most_padding = 1024;
-    int size = self->draft->info.vocabulary_size;
-    if (size >= self->sampled_vocabulary_size && size <= self->info.vocabulary_size + most_padding)
-        return true;
-    return FAIL(err, STK_INVALID,
-                "--speculative-config: the draft model has %d tokens and %s has %d; choose one with the same "
-                "tokenizer",
-                size, self->options->served_name, self->info.vocabulary_size);
-}
-
 bool served_read_text(served_model *self, stk_error *err)
 {
-    return read_text(self, err) && (!self->draft || check_draft_vocabulary(self, err));
+    return read_text(self, err) && served_check_draft_vocabulary(self, err);
 }
 
 int served_feature_rows(const served_model *self)

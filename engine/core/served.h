@@ -31,8 +31,8 @@ typedef struct served_model {
 
     hub_location location; /* its folder is empty for a compiled-in shape */
     model_folder folder;
-    model_options sizes;
-    model_info info; /* with its own copy of the labels */
+    model_options sizes; /* a draft head's `head` and `base` are set before its config is read */
+    model_info info;     /* with its own copy of the labels */
     speculation speculation;
     struct served_model *draft; /* or NULL; of it, only the config is read */
     cache_layout layout;        /* after the model's groups, one for all of a draft model's layers */

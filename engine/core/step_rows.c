@@ -149,10 +149,10 @@ bool step_rows_add(step_rows *self, const plan_entry *entry, int count, stk_erro
     return ok;
 }
 
-bool step_rows_add_guess(step_rows *self, choice *part, int depth, stk_error *err)
+bool step_rows_add_guess(step_rows *self, choice *part, int depth, bool scores, stk_error *err)
 {
     sample_row *row = add_row(self, NO_INDEX, NO_INDEX);
     bool ok = fill_drafted_row(self, part, depth, row, err);
-    row->logprob_count = NO_INDEX;
+    row->logprob_count = scores ? 0 : NO_INDEX;
     return ok;
 }

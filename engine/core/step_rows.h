@@ -33,7 +33,7 @@ void step_rows_clear(step_rows *self);
 /* Adds the entry's `count` rows, even if it fails. */
 bool step_rows_add(step_rows *self, const plan_entry *entry, int count, stk_error *err);
 /* Adds the row with which a draft model guesses the token after `depth` drafted ones, even if it fails. */
-bool step_rows_add_guess(step_rows *self, choice *part, int depth, stk_error *err);
+bool step_rows_add_guess(step_rows *self, choice *part, int depth, bool scores, stk_error *err);
 /* Computes the masks that the rows refer to. One whose job fails allows every token. */
 void step_rows_fill_masks(step_rows *self, crew *helpers);
 

@@ -13,7 +13,8 @@ enum {
 };
 
 static const char *const method_names[] = {
-    [SPECULATION_NONE] = "none", [SPECULATION_NGRAM] = "ngram", [SPECULATION_DRAFT_MODEL] = "draft_model"};
+    [SPECULATION_NONE] = "none",   [SPECULATION_NGRAM] = "ngram",   [SPECULATION_DRAFT_MODEL] = "draft_model",
+    [SPECULATION_EAGLE] = "eagle", [SPECULATION_EAGLE3] = "eagle3", [SPECULATION_MTP] = "mtp"};
 
 static bool read_count(const json_t *fields, const char *key, int most, int *out, stk_error *err)
 {
@@ -33,6 +34,16 @@ static bool read_text(const json_t *fields, const char *key, const char **out, s
     return !value || *out || FAIL(err, STK_INVALID, "%s must be a string", key);
 }
 
+static bool read_flags(speculation *self, stk_error *err)
+{
+    const json_t *adaptive = json_member(self->fields, "adaptive");
+    const json_t *logs = json_member(self->fields, "log_guesses");
+    self->fixed_length = json_is_false(adaptive);
+    self->logs_guesses = json_is_true(logs);
+    return ((!adaptive || json_is_boolean(adaptive)) && (!logs || json_is_boolean(logs))) ||
+           FAIL(err, STK_INVALID, "adaptive and log_guesses must be true or false");
+}
+
 static bool check_keys(json_t *fields, stk_error *err)
 {
     static const char *const known[] = {"method",
@@ -41,6 +52,8 @@ static bool check_keys(json_t *fields, stk_error *err)
                                         "prompt_lookup_min",
                                         "prompt_lookup_max",
                                         "quantization",
+                                        "adaptive",
+                                        "log_guesses",
                                         "draft_tensor_parallel_size"};
     const char *key;
     json_t *value;
@@ -52,7 +65,7 @@ static bool check_keys(json_t *fields, stk_error *err)
             return FAIL(
                 err, STK_UNSUPPORTED,
                 "the key %.100s is not supported; the keys are method, model, num_speculative_tokens, "
-                "prompt_lookup_min, prompt_lookup_max and quantization",
+                "prompt_lookup_min, prompt_lookup_max, quantization, adaptive and log_guesses",
                 key);
     }
     int rank_count = 1;
@@ -66,7 +79,21 @@ static const char *implied_method(const char *model)
         return NULL;
     if (strcmp(model, "ngram") == 0 || strcmp(model, "[ngram]") == 0)
         return "ngram";
+    if (strcasestr(model, "eagle3") || strcasestr(model, "eagle-3"))
+        return "eagle3";
     return strcasestr(model, "eagle") ? "eagle" : "draft_model";
+}
+
+static speculation_method method_named(const char *name)
+{
+    static const char *const older_names[] = {"deepseek_mtp", "qwen3_next_mtp", "qwen3_5_mtp"};
+    for (size_t i = 0; i < COUNT_OF(older_names); i++)
+        if (strcmp(name, older_names[i]) == 0)
+            return SPECULATION_MTP;
+    speculation_method method = SPECULATION_MTP;
+    while (method != SPECULATION_NONE && strcmp(name, method_names[method]) != 0)
+        method--;
+    return method;
 }
 
 static bool read_method(speculation *self, stk_error *err)
@@ -77,17 +104,15 @@ static bool read_method(speculation *self, stk_error *err)
         return false;
     name = name ? name : implied_method(self->model);
     if (!name)
-        return FAIL(err, STK_INVALID, "give a method, \"ngram\", or a draft model as \"model\"");
-    if (strcmp(name, method_names[SPECULATION_NGRAM]) == 0) {
-        self->method = SPECULATION_NGRAM;
-        return !self->model || strcmp(implied_method(self->model), name) == 0 ||
-               FAIL(err, STK_INVALID, "the method ngram takes no model");
-    }
-    if (strcmp(name, method_names[SPECULATION_DRAFT_MODEL]) != 0)
-        return FAIL(err, STK_UNSUPPORTED, "the method %.100s is not supported; use ngram or draft_model",
-                    name);
-    self->method = SPECULATION_DRAFT_MODEL;
-    return self->model || FAIL(err, STK_INVALID, "the method draft_model needs a model");
+        return FAIL(err, STK_INVALID, "give a method, such as \"ngram\", or a draft model as \"model\"");
+    self->method = method_named(name);
+    if (self->method == SPECULATION_NONE)
+        return FAIL(err, STK_UNSUPPORTED,
+                    "the method %.100s is not supported; use ngram, draft_model, eagle, eagle3 or mtp", name);
+    if (self->method != SPECULATION_NGRAM && self->method != SPECULATION_MTP)
+        return self->model || FAIL(err, STK_INVALID, "the method %s needs a model", name);
+    return !self->model || strcmp(implied_method(self->model), name) == 0 ||
+           FAIL(err, STK_INVALID, "the method %s takes no model", name);
 }
 
 static bool read_lengths(speculation *self, stk_error *err)
@@ -114,7 +139,7 @@ bool speculation_read(speculation *self, const char *text, stk_error *err)
     bool ok = self->fields &&
               (json_is_object(self->fields) || FAIL(err, STK_INVALID, "it must be a JSON object")) &&
               read_method(self, err) && check_keys(self->fields, err) && read_lengths(self, err) &&
-              read_text(self->fields, "quantization", &self->quantization, err);
+              read_flags(self, err) && read_text(self->fields, "quantization", &self->quantization, err);
     return ok || FAIL_WITHIN(err, "--speculative-config");
 }
 

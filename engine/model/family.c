@@ -246,9 +246,10 @@ const char *family_tensor_name(const model_family *family, weight_role role, int
 {
     bool inherits = !family->prefixes && family != &llama_family;
     const tensor_name *tables[] = {family->tensors, inherits ? llama_family.tensors : family->shared_tensors};
+    int count = 0;
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const tensor_name *entry = tables[i]; entry && entry->role != ROLE_NONE; entry++)
-            if (entry->role == role && index-- == 0)
+            if (entry->role == role && count++ == index)
                 return entry->name;
-    return NULL;
+    return count == 0 && family->parent ? family_tensor_name(family->parent, role, index) : NULL;
 }

@@ -29,6 +29,8 @@ struct model_family {
     const char *const *prefixes;
     const tensor_name *tensors;        /* ended by ROLE_NONE; or NULL */
     const tensor_name *shared_tensors; /* more, which other families have too; or NULL */
+    const model_family *parent;        /* whose names serve for the roles that those lack; or NULL */
+    int first_layer;                   /* the number that its names give to the first */
     const char *const *unused; /* patterns of tensors that are rightly left out, ended by NULL; or NULL */
     uint64_t transposed; /* the roles whose plain matrices are stored with one column for each output; of
                             experts, only if they are stacked */
@@ -47,6 +49,8 @@ typedef struct {
     const model_family *text_family; /* the same, unless it takes images */
     model_spec text;
     vision_spec vision; /* zeros if it takes none */
+    draft_head_spec head;
+    model_family head_family; /* a draft head's family, which depends on its base's */
 } architecture;
 
 /* Finds the config's family and describes the model. `requested_length` is the user's limit, or 0. */

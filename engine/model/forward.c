@@ -7,6 +7,11 @@ workspace workspace_lay_out(const model *self, const step_shape *shape, char *ba
     arena memory = {.base = base};
     workspace space = {0};
     size_t head_scratch = stack_scratch_bytes(&self->text, &self->weights.head, shape->output_count);
+    if (self->base) {
+        size_t bytes = stack_scratch_bytes(&self->text, &self->weights.connector[0], shape->token_count);
+        head_scratch = MAX(head_scratch, bytes);
+        space.draft = draft_space_lay_out(self, shape->token_count, &memory);
+    }
     space.layers = stack_lay_out(&self->text, shape->token_count, head_scratch, &memory);
     space.adapter_scratch = arena_take(&memory, adapters_scratch_bytes(self, shape));
     if (spec->bidirectional)
@@ -120,12 +125,17 @@ float *forward(const model *self, const step_inputs *inputs, const workspace *sp
                      .weights = self->adapter_table,
                      .scratch = space->adapter_scratch},
         .adapter_ranks = inputs->shape.adapters.ranks,
+        .taps = self->taps,
+        .tapped = (float *)self->tap_memory.base,
     };
     for (int group = 0; group < self->info.group_count; group++)
         pass.sites[group] = cached_site(self, inputs, group);
     if (self->design.text.bidirectional)
         pass.sites[0] = whole_site(&self->encoder_attention, &inputs->whole, space->passing_cache);
-    run_embedding(self, inputs, space->layers.residual);
+    if (self->base)
+        draft_pass_begin(self, &pass, &inputs->shape, inputs->tokens, &inputs->draft, &space->draft);
+    else
+        run_embedding(self, inputs, space->layers.residual);
     bool has_outputs = inputs->shape.output_count > 0;
     if (has_outputs && self->info.task != MODEL_GENERATES)
         return run_pooler(self, &pass, inputs, space);

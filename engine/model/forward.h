@@ -10,7 +10,8 @@ typedef struct {
     void *adapter_scratch;
     char *passing_cache; /* an encoder's */
     float *outputs;      /* logits, or pooled rows on their way to the head */
-    dense_pass head;     /* a pooler's */
+    draft_space draft;
+    dense_pass head; /* a pooler's */
     size_t bytes;
 } workspace;
 

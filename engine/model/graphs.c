@@ -8,6 +8,7 @@ static bool same_shape(const step_shape *left, const step_shape *right)
     return left->token_count == right->token_count && left->sequence_count == right->sequence_count &&
            left->output_count == right->output_count && left->independent == right->independent &&
            left->shares_prefixes == right->shares_prefixes && left->looks_ahead == right->looks_ahead &&
+           left->follows_itself == right->follows_itself &&
            memcmp(&left->adapters, &right->adapters, sizeof left->adapters) == 0;
 }
 

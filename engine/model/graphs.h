@@ -24,6 +24,7 @@ typedef struct {
     bool independent;     /* as in attention_batch */
     bool shares_prefixes; /* the same */
     bool looks_ahead;     /* some of its tokens see later ones, as those of an image may */
+    bool follows_itself;  /* as in step_sequence */
     adapter_shape adapters;
 } step_shape;
 

@@ -60,6 +60,8 @@ step_inputs inputs_lay_out(const model *self, const step_shape *shape, size_t bl
         inputs.whole =
             whole_lay_out(&self->encoder_attention, shape->token_count, shape->sequence_count, &memory);
     inputs.adapters = adapters_lay_out(self, shape, &memory);
+    if (self->base)
+        inputs.draft = draft_inputs_lay_out(shape, &memory);
     inputs.output_rows = arena_take_integers(&memory, shape->output_count);
     inputs.query_starts = arena_take_integers(&memory, shape->sequence_count + 1);
     inputs.context_lengths = arena_take_integers(&memory, shape->sequence_count);
@@ -199,6 +201,8 @@ void inputs_fill(const model *self, const step_inputs *inputs, const step_sequen
 {
     fill_rows(self, inputs, sequences, sequence_count);
     adapters_fill(self, &inputs->shape, &inputs->adapters, sequences, sequence_count, inputs->tokens);
+    if (self->base)
+        draft_inputs_fill(self, &inputs->shape, &inputs->draft, sequences, sequence_count);
     if (self->design.text.bidirectional) {
         memcpy(inputs->whole.query_starts, inputs->query_starts, (sequence_count + 1) * sizeof(int32_t));
         whole_fill(&self->encoder_attention, &inputs->whole);

@@ -3,6 +3,7 @@
 #define STOKER_ENGINE_MODEL_INPUTS_H
 
 #include "engine/model/adapter.h"
+#include "engine/model/draft_pass.h"
 
 typedef struct {
     step_shape shape;
@@ -16,6 +17,7 @@ typedef struct {
     int32_t *averaged_counts; /* of rows, from each of output_rows on */
     int32_t *output_rows;
     adapter_inputs adapters;
+    draft_inputs draft;
     whole_batch whole; /* an encoder's */
     int32_t *query_starts;
     int32_t *context_lengths;

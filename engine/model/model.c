@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "engine/model/draft_head.h"
 #include "engine/model/forward.h"
 #include "engine/model/loader.h"
 
@@ -167,7 +168,9 @@ bool model_load(model *self, const char *folder, model_progress *progress, void 
 {
     binding found = {0};
     bool bound = !folder || open_checkpoint(self, &found, folder, err);
-    if (folder && bound)
+    if (self->base)
+        bound = bound && draft_head_attach(self, found.stored, err);
+    else if (folder && bound)
         binding_report(&found);
     bool loaded = bound && read_tuned_table(self, err) &&
                   allocate(self, &self->weight_memory, self->weights.bytes, err) &&
@@ -200,7 +203,7 @@ bool model_resize_features(model *self, int row_count, stk_error *err)
 size_t model_workspace_bytes(const model *self)
 {
     return self->lasting_memory.committed_bytes + self->input_memory.committed_bytes +
-           self->workspace.committed_bytes;
+           self->workspace.committed_bytes + self->tap_memory.committed_bytes;
 }
 
 const uint32_t *model_expert_loads(const model *self)
@@ -225,12 +228,14 @@ void model_free(model *self)
     }
     for (int group = 0; group < self->info.group_count; group++)
         ops->region_release(dev, &self->groups[group].blocks);
+    ops->region_release(dev, &self->tap_memory);
     ops->region_release(dev, &self->features);
     ops->region_release(dev, &self->workspace);
     ops->region_release(dev, &self->input_memory);
     ops->region_release(dev, &self->lasting_memory);
     ops->region_release(dev, &self->weight_memory);
     weights_free(&self->weights);
+    draft_vocabulary_free(&self->vocabulary);
     pooler_free(&self->pooler);
     free(self->collected_loads);
     free(self);

@@ -16,6 +16,13 @@ typedef struct model model;
 /* The id of a token of the vocabulary, or -1. */
 typedef int32_t token_lookup(const void *context, const char *token);
 
+typedef enum {
+    DRAFT_HEAD_NONE,
+    DRAFT_HEAD_EAGLE,
+    DRAFT_HEAD_EAGLE3,
+    DRAFT_HEAD_MTP, /* the base's own checkpoint has it, and the config is the base's */
+} draft_head_kind;
+
 typedef struct {
     const char *dtype;        /* "auto" or NULL, "bfloat16", "float16", "half", "float32", "float" */
     const char *quantization; /* NULL, or "fp8", "int8" or "int4" to quantise plain weights as they load */
@@ -25,6 +32,10 @@ typedef struct {
     int max_batch_tokens;     /* in a step */
     int block_size;
     bool eager; /* no graphs */
+    /* For a draft head, which takes its base's type. It loads after the base and before the base's first
+     * step, and runs no step once the base is freed. PENDING_TOKEN names the base's slots. */
+    draft_head_kind head;
+    model *base;
     /* The rest decide the task, and are read only during model_create. Each may be NULL. */
     const char *folder;        /* for sentence-transformers' modules */
     const char *runner;        /* "auto", "generate" or "pooling" */
@@ -205,6 +216,10 @@ typedef struct {
     int32_t initial_state;   /* read only if computed_count is not 0 */
     const state_save *saves; /* at most one for each count */
     int save_count;
+    /* For a draft head. Each token comes with a row of the base's latest step, from this one on; or if the
+     * step's sequences follow themselves, of the head's own latest step with outputs. */
+    int hidden_row;
+    bool follows_itself;
 } step_sequence;
 
 typedef struct {

@@ -1,6 +1,7 @@
 /* From a config and the user's options to a model's types, cache groups and sizes. */
 #include <string.h>
 
+#include "engine/model/draft_head.h"
 #include "engine/model/forward.h"
 #include "engine/model/tower.h"
 #include "kernels/codes.h"
@@ -45,7 +46,9 @@ static bool choose_dtype(model *self, const json_t *config, const char *name, st
 {
     const op_table *ops = self->target.ops;
     dtype *type = &self->info.type;
-    if (!name || strcmp(name, "auto") == 0) {
+    if (self->base) {
+        *type = self->base->info.type;
+    } else if (!name || strcmp(name, "auto") == 0) {
         *type = stored_dtype(config);
         if (!ops->activation_type(*type, &self->text.activation_type, NULL))
             *type = DTYPE_BF16;
@@ -174,6 +177,8 @@ bool model_measure(model *self, stk_error *err)
     size_t tower_bytes = self->design.vision.patch_size ? tower_workspace_bytes(self) : 0;
     info->workspace_bytes = MAX(text_bytes, tower_bytes) + inputs_lay_out(self, &largest, 0, NULL).bytes +
                             model_lay_out_lasting(self, NULL);
+    if (self->base)
+        draft_head_measure(self);
     return true;
 }
 
@@ -214,7 +219,7 @@ static bool size_text(model *self, stk_error *err)
 static bool choose_task(model *self, const json_t *config, stk_error *err)
 {
     const pooler_spec *pooler = &self->pooler;
-    if (!pooler_describe(&self->pooler, config, &self->design.text, &self->options, err))
+    if (!self->base && !pooler_describe(&self->pooler, config, &self->design.text, &self->options, err))
         return false;
     self->info.task = pooler->task;
     self->info.pooling = (pooling_info){
@@ -231,6 +236,7 @@ static bool plan_weights(model *self, const json_t *config, stk_error *err)
 {
     self->plan = (weights_plan){
         .target = &self->target, .design = &self->design, .pooler = &self->pooler, .type = self->info.type};
+    self->plan.base = self->base ? &self->base->weights : NULL;
     if (!scheme_choose(config, self->options.quantization, &self->plan.scheme, err))
         return false;
     if (strcmp(self->target.ops->name, "cpu") != 0) /* elsewhere, embed reads only plain tables */
@@ -242,7 +248,9 @@ static bool plan_weights(model *self, const json_t *config, stk_error *err)
 bool model_size(model *self, const json_t *config, stk_error *err)
 {
     const model_options *options = &self->options;
-    if (!family_describe(config, options->max_length, &self->design, err))
+    self->base = options->base;
+    if (!(self->base ? draft_head_describe(self, config, err)
+                     : family_describe(config, options->max_length, &self->design, err)))
         return false;
     self->info.family = self->design.family->model_type;
     self->text.target = &self->target;

@@ -11,7 +11,8 @@ enum {
     MAX_LAYERS = 256,
     MAX_ROPES = 2,
     MAX_ROPE_PAIRS = 256,
-    MAX_DENSE_LAYERS = 4
+    MAX_DENSE_LAYERS = 4,
+    MAX_TAPS = 3
 };
 
 typedef struct {
@@ -40,6 +41,7 @@ typedef struct {
     bool gated;           /* each query head is stored with a gate, whose sigmoid multiplies its result */
     bool qkv_bias;
     bool output_bias;
+    int input_width; /* unless 0, it reads the pass's wide_input in place of the residual stream */
 } attention_spec;
 
 /* Latent attention has an attention_spec too, of one key head: the latent, and then the rotated elements. */
@@ -85,6 +87,7 @@ typedef struct {
     delta_shape delta;
     mlp_spec mlp; /* beside experts, it is the one that all tokens share */
     experts_spec experts;
+    bool bare_input;   /* the mixer's is not normed */
     bool output_norms; /* each block's result is normed before it is added */
 } layer_spec;
 
@@ -121,7 +124,30 @@ typedef struct {
     int layer_count;
     layer_spec layers[MAX_LAYERS];
     int spare_layer_count; /* which a checkpoint may have after those, to predict further tokens */
+    const struct model_family *next_token_layer; /* the names in the layer that does so; or NULL */
 } model_spec;
+
+/* Copies of the residual stream that a step keeps, for a draft head to read. */
+typedef struct {
+    int count;
+    int layers[MAX_TAPS]; /* before which each is made; the layer count stands for the end */
+    bool normed;          /* by the final norm */
+} tap_spec;
+
+/* What a draft head has before its layers. */
+typedef struct {
+    int base_width;  /* 0 in any other model */
+    int token_count; /* that it reads; its vocabulary is what it scores */
+    tap_spec base_taps;
+    tap_spec own_taps;
+    /* As in EAGLE-3: only the base's rows go through the connector, the layer reads them beside the token's,
+     * and the output matrix is the head's own. Otherwise the connector joins the two. */
+    bool joins_in_layer;
+    bool norms_inputs;
+    bool norms_residual; /* it starts as the normed hidden row */
+    bool bias;           /* on the connector */
+    bool own_embedding;
+} draft_head_spec;
 
 typedef struct {
     weight_role role;

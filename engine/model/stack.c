@@ -123,6 +123,28 @@ void stack_norm(const stack_pass *self, norm_weights norm, float *rows, int row_
                                        });
 }
 
+void stack_copy_residual(const stack_pass *self, norm_weights norm, float *output)
+{
+    const backend *target = self->stack->target;
+    target->ops->norm(target->dev, &(norm_args){
+                                       .row_count = self->token_count,
+                                       .width = self->stack->spec->hidden_size,
+                                       .input = self->space.residual,
+                                       .norm = norm,
+                                       .output = output,
+                                   });
+}
+
+static void tap_before(const stack_pass *self, int layer)
+{
+    size_t tap_size = (size_t)self->token_count * self->stack->spec->hidden_size;
+    for (int i = 0; i < self->taps.count; i++)
+        if (self->taps.layers[i] == layer)
+            stack_copy_residual(self,
+                                self->taps.normed ? self->stack->weights->final_norm : (norm_weights){0},
+                                self->tapped + i * tap_size);
+}
+
 static linear_adapters adapters_of(const stack_pass *self, const projection *used)
 {
     linear_adapters adapters = self->adapters;
@@ -260,7 +282,10 @@ void stack_run(const stack_pass *self)
     int sparse_index = 0;
     for (int i = 0; i < spec->layer_count; i++) {
         const layer_weights *layer = &weights->layers[i];
+        tap_before(self, i);
         mixer_of(&spec->layers[i])->run(self, i);
+        if (self->only_caches && i == spec->layer_count - 1)
+            return;
         into_residual(self, self->space.attended, &layer->attention_output, NULL,
                       layer->attention_output_norm);
         if (spec->post_norms)
@@ -271,4 +296,5 @@ void stack_run(const stack_pass *self)
             finish_layer(self, i, sparse_index);
         sparse_index += spec->layers[i].experts.count > 0;
     }
+    tap_before(self, spec->layer_count);
 }

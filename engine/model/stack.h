@@ -58,6 +58,10 @@ typedef struct {
     const int *adapter_ranks; /* by adapted_kind, if there are segments */
     /* If it has rows, only those of the residual stream are wanted, and they end in its output. */
     pool_args picked;
+    float *wide_input; /* as attention_spec says */
+    bool only_caches;  /* nothing is wanted of the pass but its keys and values */
+    tap_spec taps;
+    float *tapped; /* all of the first tap's rows, then the next's */
 } stack_pass;
 
 /* The shape of a layer's attention, with no window. */
@@ -75,6 +79,8 @@ void stack_run(const stack_pass *self);
 /* A block's first projection. */
 linear_args stack_from_residual(const stack_pass *self, norm_weights norm, const projection *used,
                                 activations output);
+/* Through the norm, unless that is NORM_NONE. */
+void stack_copy_residual(const stack_pass *self, norm_weights norm, float *output);
 /* In place. Does nothing for NORM_NONE. */
 void stack_norm(const stack_pass *self, norm_weights norm, float *rows, int row_count);
 

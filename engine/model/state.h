@@ -2,6 +2,7 @@
 #ifndef STOKER_ENGINE_MODEL_STATE_H
 #define STOKER_ENGINE_MODEL_STATE_H
 
+#include "engine/model/draft_vocabulary.h"
 #include "engine/model/graphs.h"
 #include "engine/model/whole_attention.h"
 
@@ -28,6 +29,7 @@ typedef struct {
     host_buffer sampling;
     sample_result *results; /* inside `sampling` */
     uint32_t *expert_loads; /* from host_allocate() */
+    int result_count;
     bool copies_loads;
     fence *finished;
 } step_slot;
@@ -59,6 +61,12 @@ struct model {
     uint32_t *collected_loads;         /* on the host */
     adapter_weights *adapter_table;    /* [adaptable projection][adapter's place] */
     bool adapter_places[MAX_ADAPTERS]; /* those taken; the loading thread's */
+
+    model *base; /* a draft head's, or NULL */
+    draft_vocabulary vocabulary;
+    tap_spec taps;
+    region tap_memory;
+    int tapped_count; /* of the rows that each tap has from the latest step */
 
     step_slot slots[MAX_STEPS_IN_FLIGHT];
     uint64_t launched_count;

@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "engine/model/draft_head.h"
 #include "engine/model/forward.h"
 
 enum {
@@ -73,6 +74,7 @@ static int padded_count(const model *self, int sequence_count)
 static step_shape measure_step(const model *self, const step_sequence *sequences, int sequence_count)
 {
     step_shape shape = {.sequence_count = sequence_count,
+                        .follows_itself = sequences[0].follows_itself,
                         .adapters = adapters_measure(sequences, sequence_count)};
     for (int i = 0; i < sequence_count; i++) {
         shape.token_count += sequences[i].token_count;
@@ -161,13 +163,15 @@ bool model_forward(model *self, const step_sequence *sequences, int sequence_cou
     if (!model_grow_host_buffer(self, &slot->inputs, inputs.bytes, err) ||
         (pooled_bytes && !model_grow_host_buffer(self, &slot->pooled, pooled_bytes, err)) ||
         !model_grow_region(self, &self->input_memory, inputs.bytes, err) ||
-        !model_grow_region(self, &self->workspace, space.bytes, err))
+        !model_grow_region(self, &self->workspace, space.bytes, err) ||
+        !model_grow_region(self, &self->tap_memory, tap_bytes(self, &self->taps, shape.token_count), err))
         return abandon_step(self);
 
     step_inputs staged = inputs_lay_out(self, &shape, block_count, slot->inputs.data);
     inputs_fill(self, &staged, sequences, sequence_count);
     target->ops->copy_to_device(target->dev, self->input_memory.base, slot->inputs.data, inputs.bytes);
     self->logits = space.outputs;
+    self->tapped_count = shape.token_count;
     if (entry)
         return replay(self, entry, &inputs, &space, err);
     const float *outputs = forward(self, &inputs, &space);
@@ -209,9 +213,11 @@ bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
     if (!model_grow_host_buffer(self, &slot->sampling, memory.used_bytes, err))
         return abandon_step(self);
     sample_args args = stage_sampling(self, sampling, &(arena){.base = slot->sampling.data});
+    draft_vocabulary_enter(&self->vocabulary, sampling, &args);
     if (args.row_count > 0)
         target->ops->sample(target->dev, &args);
     slot->results = args.results;
+    slot->result_count = args.row_count;
     slot->copies_loads = slot->expert_loads && (self->launched_count == self->collected_count ||
                                                 self->launched_count % STEPS_PER_LOAD_COPY == 0);
     if (slot->copies_loads)
@@ -237,6 +243,7 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
         return false;
     if (slot->copies_loads)
         memcpy(self->collected_loads, slot->expert_loads, expert_load_bytes(self));
+    draft_vocabulary_leave(&self->vocabulary, slot->results, slot->result_count);
     pooler_finish(&self->pooler, (float *)slot->pooled.data, slot->pooled_count);
     return true;
 }

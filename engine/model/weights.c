@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/model/draft_head.h"
 #include "engine/model/mixers/mixer.h"
 
 enum {
@@ -16,7 +17,8 @@ void part_name(char name[PART_NAME_BYTES], const char *prefix, const char *patte
     char *end = stpcpy(name, prefix);
     for (; *pattern && end < name + PART_NAME_BYTES - NUMBER_BYTES; pattern++) {
         if (*pattern == '#' || *pattern == '*')
-            end += snprintf(end, NUMBER_BYTES, "%d", *pattern == '#' ? part->layer : part->expert);
+            end += snprintf(end, NUMBER_BYTES, "%d",
+                            *pattern == '#' ? part->family->first_layer + part->layer : part->expert);
         else
             *end++ = *pattern;
     }
@@ -92,7 +94,8 @@ static void add_experts(layout *self, const experts_spec *spec, layer_weights *l
 
 static void add_layer(layout *self, const layer_spec *spec, layer_weights *layer)
 {
-    layer->attention_norm = layout_norm(self, ROLE_ATTENTION_NORM, self->spec->hidden_size);
+    if (!spec->bare_input)
+        layer->attention_norm = layout_norm(self, ROLE_ATTENTION_NORM, self->spec->hidden_size);
     mixer_of(spec)->add_weights(self, spec, layer);
     layer->mlp_norm = layout_norm(self, ROLE_MLP_NORM, self->spec->hidden_size);
     if (spec->mlp.width)
@@ -215,7 +218,12 @@ bool weights_lay_out(model_weights *self, const weights_plan *plan, char *base, 
     self->adaptable_count = 0;
     self->part_count = 0;
     self->parameter_count = 0;
-    add_text(&state, self);
+    if (plan->base) {
+        draft_head_add_weights(&state, self);
+        add_stack(&state, &self->text);
+    } else {
+        add_text(&state, self);
+    }
     if (plan->design->vision.patch_size)
         add_vision(&state, self);
     self->bytes = state.memory.used_bytes;

@@ -102,7 +102,9 @@ typedef struct {
     projection pooler[MAX_DENSE_LAYERS];
     projection patches;
     stack_weights tower;
-    norm_weights connector_norm;
+    norm_weights token_norm; /* a draft head's */
+    norm_weights
+        connector_norm; /* this and the next take a tower's rows in, or those of a draft head's base */
     projection connector[MAX_DENSE_LAYERS];
 
     const projection *adaptable[MAX_LAYERS * ADAPTED_KINDS];
@@ -124,6 +126,7 @@ typedef struct {
     const backend *target;
     const architecture *design;
     const pooler_spec *pooler;
+    const model_weights *base; /* a draft head's, or NULL */
     dtype type;
     weight_scheme scheme;
     /* For each part, what a checkpoint calls for in place of the scheme's format; or NULL. The parts are the

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 import torch
 from checkpoints import write_checkpoint
+from draft_heads import write_eagle3
 from loading import describe, refusal
 from parity import ON_GPU, SMALL_ENGINE, assert_agreement, device_flags, generate, load_reference
 from puppet import say
@@ -32,11 +33,14 @@ def speculating(config):
 def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("speculation")
     other = write_checkpoint(root / "other", "llama", vocab_size=TINY["vocab_size"], num_hidden_layers=1)
-    return {"same": write_checkpoint(root / "same", "gemma2", **TINY), "other": other}
+    same = write_checkpoint(root / "same", "gemma2", **TINY)
+    return {"same": same, "other": other, "eagle3": write_eagle3(root / "eagle3", same, [0, 1, 2])}
 
 
 def config_of(method, folders):
-    return NGRAM if method == "ngram" else {"model": str(folders[method]), "num_speculative_tokens": 3}
+    if method == "ngram":
+        return NGRAM
+    return {"model": str(folders[method]), "num_speculative_tokens": 3, "adaptive": method != "eagle3"}
 
 
 def generate_all(server):
@@ -63,7 +67,7 @@ def test_the_output_is_that_of_plain_decoding(method, folders, serve):
         assert (stats["accepted_tokens"] == stats["drafted_tokens"]) == (method == "same")
 
 
-@pytest.mark.parametrize("method", ["ngram", "same"])
+@pytest.mark.parametrize("method", ["ngram", "same", "eagle3"])
 def test_samples_follow_the_distribution_of_transformers(method, folders, serve):
     """Pearson's test on the fifth token, whose distribution sums over every way to it."""
     kept, length, draws = 2, 5, 600

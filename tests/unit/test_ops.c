@@ -213,7 +213,7 @@ static void check_norm(ops_rig *rig, norm_kind kind, int width, bool accumulate,
 static void norm_cases(ops_rig *rig)
 {
     static const int widths[] = {1, 8, 35, 136, 5376};
-    for (norm_kind kind = NORM_RMS; kind <= NORM_LAYER; kind++)
+    for (norm_kind kind = NORM_NONE; kind <= NORM_LAYER; kind++)
         for (size_t i = 0; i < COUNT_OF(widths); i++)
             for (int mode = 0; mode < 4; mode++)
                 check_norm(rig, kind, widths[i], mode & 1, mode & 2);

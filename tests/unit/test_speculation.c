@@ -132,9 +132,11 @@ static void a_draft_model_is_evicted_with_its_model(void **state)
 static void a_config_that_cannot_be_honoured_is_refused(void **state)
 {
     static const char *const cases[][2] = {
-        {"{\"method\": \"eagle3\", \"model\": \"x\"}", "the method eagle3 is not supported"},
-        {"{\"model\": \"someone/EAGLE-LLaMA3\"}", "the method eagle is not supported"},
-        {"{\"method\": \"mtp\"}", "the method mtp is not supported"},
+        {"{\"method\": \"medusa\", \"model\": \"x\"}", "the method medusa is not supported"},
+        {"{\"method\": \"none\"}", "the method none is not supported"},
+        {"{\"method\": \"eagle3\"}", "the method eagle3 needs a model"},
+        {"{\"method\": \"deepseek_mtp\", \"model\": \"x\"}", "takes no model"},
+        {"{\"method\": \"ngram\", \"adaptive\": 0}", "true or false"},
         {"{\"method\": \"draft_model\"}", "needs a model"},
         {"{\"method\": \"ngram\", \"num_speculative_tokens\": 0}", "from 1 to 32"},
         {"{\"method\": \"ngram\", \"prompt_lookup_min\": 4, \"prompt_lookup_max\": 3}", "must not be more"},

@@ -1,6 +1,20 @@
 /* DeepSeek-V3 and R1: V2, with experts chosen by sigmoids that a bias corrects. */
 #include "engine/model/families/families.h"
 
+static const tensor_name next_token_names[] = {
+    {ROLE_EMBEDDING_NORM, "layers.#.enorm"},
+    {ROLE_CONNECTOR_NORM, "layers.#.hnorm"},
+    {ROLE_CONNECTOR, "layers.#.eh_proj"},
+    {ROLE_FINAL_NORM, "layers.#.shared_head.norm"},
+    {ROLE_NONE, NULL},
+};
+
+static const model_family next_token_layer = {
+    .model_type = "deepseek_mtp",
+    .prefixes = (const char *const[]){"model.", NULL},
+    .tensors = next_token_names,
+};
+
 static void describe(model_config *config, model_spec *spec)
 {
     if (!config_is(config, "scoring_func", "sigmoid") || !config_is(config, "topk_method", "noaux_tc"))
@@ -15,6 +29,7 @@ static void describe(model_config *config, model_spec *spec)
                       });
     spec->spare_layer_count =
         config_count_or(config, "num_nextn_predict_layers", config_count_or(config, "num_mtp_layers", 1));
+    spec->next_token_layer = spec->spare_layer_count ? &next_token_layer : NULL;
 }
 
 static const config_default defaults[] = {

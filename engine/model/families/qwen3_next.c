@@ -31,10 +31,24 @@ static delta_shape describe_delta(model_config *config)
     return shape;
 }
 
+static const tensor_name next_token_names[] = {
+    {ROLE_EMBEDDING_NORM, "pre_fc_norm_embedding"},
+    {ROLE_CONNECTOR_NORM, "pre_fc_norm_hidden"},
+    {ROLE_CONNECTOR, "fc"},
+    {ROLE_NONE, NULL},
+};
+
+static const model_family next_token_layer = {
+    .model_type = "qwen3_next_mtp",
+    .prefixes = (const char *const[]){"mtp.", NULL},
+    .tensors = next_token_names,
+};
+
 void qwen_describe_hybrid(model_config *config, model_spec *spec)
 {
     llama_describe(config, spec);
     spec->norm_weight_offset = 1;
+    spec->next_token_layer = &next_token_layer;
     if (spec->layers[0].attention.head_size % SIZE_UNIT != 0)
         config_fail(config, STK_UNSUPPORTED, "head_dim must be a multiple of %d", SIZE_UNIT);
     delta_shape delta = describe_delta(config);

@@ -8,7 +8,7 @@ static void add_inputs(layout *self, const attention_spec *spec, layer_weights *
     int kv_width = spec->kv_head_count * size;
     int paired_count = spec->pairs_neighbours ? size : 0;
     projection_shape qkv = {
-        .columns = self->spec->hidden_size,
+        .columns = spec->input_width ? spec->input_width : self->spec->hidden_size,
         .bias = spec->qkv_bias,
         .adapted = ADAPTS_ATTENTION_INPUT,
         .fused = ROLE_QKV,
@@ -84,6 +84,8 @@ static void run(const stack_pass *self, int index)
 
     linear_args qkv = stack_from_residual(self, layer->attention_norm, &layer->qkv, self->space.expanded);
     qkv.clip = spec->clip;
+    if (spec->input_width)
+        qkv.input.data = self->wide_input;
     target->ops->linear(target->dev, &qkv);
     target->ops->attention(
         target->dev, &(attention_args){
