@@ -55,6 +55,10 @@ typedef struct {
     /* A request's tokens and log-probabilities are the same to the bit, whatever else runs, however its
      * prompt is chunked, and whether it is cached or preempted. On the CPU they always are. */
     bool deterministic;
+    /* Cache blocks are kept beyond the device, so that a prefix that has left it is not computed again. */
+    double kv_offloading_size;      /* GiB of host memory; none, or 2 with a path */
+    const char *kv_offloading_path; /* a folder, in which they outlast the process */
+    double kv_offloading_disk_size; /* GiB of that; 16 */
 } stk_engine_options;
 #define STK_ENGINE_OPTIONS_INIT                                                                              \
     {                                                                                                        \
@@ -276,7 +280,7 @@ stk_id stk_adapter_unload(stk_engine *engine, const char *name, stk_queue *queue
 /* Aborts all requests and frees the device's memory, until stk_wake. */
 stk_id stk_sleep(stk_engine *engine, stk_queue *queue, void *tag, stk_error *err);
 stk_id stk_wake(stk_engine *engine, stk_queue *queue, void *tag, stk_error *err);
-/* Makes every model forget the prefixes that it has cached. */
+/* Makes every model forget the prefixes that it has cached, those in host memory and on disk too. */
 stk_id stk_reset_prefix_cache(stk_engine *engine, stk_queue *queue, void *tag, stk_error *err);
 
 /* A model that has been loaded; NULL names the default. */
@@ -530,6 +534,8 @@ typedef struct {
     uint64_t accepted_tokens;
     const char *const *adapters; /* their names */
     int adapter_count;
+    uint64_t offloaded_blocks; /* copied off the device */
+    uint64_t restored_blocks;  /* copied back, from host memory or from disk */
 } stk_model_stats;
 
 typedef struct {

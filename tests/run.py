@@ -23,6 +23,7 @@ GPU_TESTS = (
     "families",
     "experts",
     "quantized",
+    "offloading",
     "pooling_models",
     "vision_models",
     "real_models",

@@ -40,6 +40,8 @@ static void put_counts(api_call *call, json_t *object, const stk_model_stats *st
         {"preemptions", stats->preemptions},
         {"prefix_queried_tokens", stats->prefix_queried_tokens},
         {"prefix_hit_tokens", stats->prefix_hit_tokens},
+        {"offloaded_blocks", stats->offloaded_blocks},
+        {"restored_blocks", stats->restored_blocks},
         {"encoded_tiles", stats->encoded_tiles},
         {"reused_tiles", stats->reused_tiles},
         {"drafts", stats->drafts},

@@ -24,6 +24,7 @@ bool cache_tables_init(cache_tables *self, const cache_layout *layout, int max_t
 void cache_tables_free(cache_tables *self)
 {
     free(self->keys);
+    block_names_free(&self->names);
     *self = (cache_tables){0};
 }
 
@@ -76,8 +77,7 @@ static int recurrent_group(const kv_cache *self)
     return group;
 }
 
-/* The first block that a query at `position` reads. */
-static int first_visible_block(const kv_cache *self, int group, int position)
+int kv_cache_first_visible(const kv_cache *self, int group, int position)
 {
     int window = self->layout.groups[group].window;
     return window > 0 ? MAX(0, position - window + 1) / self->layout.block_size : 0;
@@ -100,9 +100,9 @@ static uint64_t key_of(const kv_cache *self, cache_tables *tables, const int32_t
     return tables->keys[index];
 }
 
-/* Fills the tables with what the index has, and returns how many blocks can be resumed from. A sliding group
- * needs only the blocks in the window there, so a miss in it does not end the search. */
-static int find_prefix(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int block_count)
+/* A sliding group needs only the blocks in the window, so a miss in it does not end the search. */
+int kv_cache_find_prefix(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int block_count,
+                         block_probe *is_elsewhere)
 {
     int block_size = self->layout.block_size;
     int found_from[MAX_CACHE_GROUPS] = {0};
@@ -113,15 +113,16 @@ static int find_prefix(const kv_cache *self, cache_tables *tables, const int32_t
         for (int group = 0; group < self->layout.group_count; group++) {
             int32_t block = block_pool_find(&self->pools[group], key, tokens + index * block_size);
             tables->blocks[group][index] = block;
+            bool found = block != NO_BLOCK || (is_elsewhere && is_elsewhere(self, tables, group, index));
             if (is_recurrent(self, group)) {
-                usable &= block != NO_BLOCK;
+                usable &= found;
                 continue;
             }
-            if (block == NO_BLOCK && self->layout.groups[group].window == 0)
+            if (!found && self->layout.groups[group].window == 0)
                 return best;
-            if (block == NO_BLOCK)
+            if (!found)
                 found_from[group] = index + 1;
-            usable &= found_from[group] <= first_visible_block(self, group, (index + 1) * block_size);
+            usable &= found_from[group] <= kv_cache_first_visible(self, group, (index + 1) * block_size);
         }
         if (usable)
             best = index + 1;
@@ -132,7 +133,8 @@ static int find_prefix(const kv_cache *self, cache_tables *tables, const int32_t
 int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count)
 {
     int block_size = self->layout.block_size;
-    int count = tables->shares ? find_prefix(self, tables, tokens, token_count / block_size) : 0;
+    int count =
+        tables->shares ? kv_cache_find_prefix(self, tables, tokens, token_count / block_size, NULL) : 0;
     for (int group = 0; group < self->layout.group_count; group++) {
         if (is_recurrent(self, group)) {
             tables->states.origin = count > 0 ? tables->blocks[group][count - 1] : NO_BLOCK;
@@ -140,7 +142,7 @@ int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, 
                 block_pool_retain(&self->pools[group], tables->states.origin);
             continue;
         }
-        tables->first[group] = first_visible_block(self, group, count * block_size);
+        tables->first[group] = kv_cache_first_visible(self, group, count * block_size);
         tables->end[group] = count;
         for (int index = tables->first[group]; index < count; index++)
             block_pool_retain(&self->pools[group], tables->blocks[group][index]);
@@ -150,7 +152,7 @@ int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, 
 }
 
 /* The cache grows before it reuses a block that a later prompt might have found. */
-static bool make_available(kv_cache *self, int group, int count)
+bool kv_cache_make_available(kv_cache *self, int group, int count)
 {
     const block_pool *pool = &self->pools[group];
     int lacking = count - pool->counts[STK_BLOCK_FREE];
@@ -167,11 +169,11 @@ bool kv_cache_extend(kv_cache *self, cache_tables *tables, cache_span span)
     int ends[MAX_CACHE_GROUPS] = {0};
     for (int group = 0; group < self->layout.group_count; group++) {
         if (is_recurrent(self, group)) {
-            if (tables->states.own == NO_BLOCK && !make_available(self, group, 1))
+            if (tables->states.own == NO_BLOCK && !kv_cache_make_available(self, group, 1))
                 return false;
             continue;
         }
-        int first = first_visible_block(self, group, span.start);
+        int first = kv_cache_first_visible(self, group, span.start);
         while (tables->first[group] < first)
             block_pool_release(&self->pools[group], tables->blocks[group][tables->first[group]++]);
         /* Taking room for the whole prompt keeps a prefill from starting where it cannot finish. */
@@ -179,7 +181,7 @@ bool kv_cache_extend(kv_cache *self, cache_tables *tables, cache_span span)
         if (end <= tables->end[group] * block_size)
             continue;
         ends[group] = CEIL_DIV(end, block_size);
-        if (!make_available(self, group, ends[group] - tables->end[group]))
+        if (!kv_cache_make_available(self, group, ends[group] - tables->end[group]))
             return false;
     }
     for (int group = 0; group < self->layout.group_count; group++) {
@@ -242,7 +244,7 @@ static void leave_own_state(kv_cache *self, int group, cache_tables *tables, con
     held_states *states = &tables->states;
     bool decodes = span.start == span.known_end || span.start + 1 == span.known_end;
     if (!decodes || !ends_block(self, tables, span.start) ||
-        !make_available(self, group, 1 + span.draft_count))
+        !kv_cache_make_available(self, group, 1 + span.draft_count))
         return;
     states->origin = states->own;
     states->own = block_pool_take(&self->pools[group]);
@@ -252,7 +254,7 @@ static void leave_own_state(kv_cache *self, int group, cache_tables *tables, con
 int kv_cache_draft_room(kv_cache *self, int draft_count)
 {
     int group = recurrent_group(self);
-    if (group == NO_INDEX || draft_count == 0 || make_available(self, group, draft_count))
+    if (group == NO_INDEX || draft_count == 0 || kv_cache_make_available(self, group, draft_count))
         return draft_count;
     return block_pool_available(&self->pools[group]);
 }
@@ -305,7 +307,7 @@ void kv_cache_plan_states(kv_cache *self, cache_tables *tables, const int32_t *t
         block_count--;
         position -= self->layout.block_size;
     }
-    if (tables->shares && position > span.start && make_available(self, group, 1)) {
+    if (tables->shares && position > span.start && kv_cache_make_available(self, group, 1)) {
         states->snapshot = block_pool_take(&self->pools[group]);
         states->snapshot_index = block_count - 1;
         states->saves[input->save_count++] = (state_save){position - span.start, states->snapshot};
@@ -344,20 +346,25 @@ void kv_cache_mirror(kv_cache *self, cache_tables *tables, int count)
     tables->mirrored_count = MAX(count, index * block_size);
 }
 
-void kv_cache_release(kv_cache *self, cache_tables *tables, const int32_t *tokens)
+void kv_cache_release_states(kv_cache *self, cache_tables *tables, const int32_t *tokens)
 {
     int recurrent = recurrent_group(self);
-    if (recurrent != NO_INDEX) {
-        settle_states(self, recurrent, tables, tokens);
-        held_states *states = &tables->states;
-        int position = states->own_position;
-        if (states->draft_count == 0 && ends_block(self, tables, position) &&
-            position <= tables->indexed_count * self->layout.block_size)
-            add_to_trail(self, tables, tokens, states->own, position);
-        release_draft_states(&self->pools[recurrent], states);
-        release_state(&self->pools[recurrent], &states->own);
-        *states = no_states;
-    }
+    if (recurrent == NO_INDEX)
+        return;
+    settle_states(self, recurrent, tables, tokens);
+    held_states *states = &tables->states;
+    int position = states->own_position;
+    if (states->draft_count == 0 && ends_block(self, tables, position) &&
+        position <= tables->indexed_count * self->layout.block_size)
+        add_to_trail(self, tables, tokens, states->own, position);
+    release_draft_states(&self->pools[recurrent], states);
+    release_state(&self->pools[recurrent], &states->own);
+    *states = no_states;
+}
+
+void kv_cache_release(kv_cache *self, cache_tables *tables, const int32_t *tokens)
+{
+    kv_cache_release_states(self, tables, tokens);
     /* Last first, so that the start of a prefix, without which the rest is no use, is reused last. */
     for (int group = 0; group < self->layout.group_count; group++) {
         for (int index = tables->end[group] - 1; index >= tables->first[group]; index--)

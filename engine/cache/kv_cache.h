@@ -5,7 +5,9 @@
 #ifndef STOKER_ENGINE_CACHE_KV_CACHE_H
 #define STOKER_ENGINE_CACHE_KV_CACHE_H
 
+#include "engine/cache/block_names.h"
 #include "engine/cache/block_pool.h"
+#include "engine/cache/connector.h"
 #include "engine/cache/layout.h"
 #include "engine/cache/tile_list.h"
 #include "engine/decode/speculation.h"
@@ -13,12 +15,22 @@
 /* Asks the owner to resize the cache to `size` or more. It may give less, or nothing. */
 typedef void cache_grow(void *context, int size);
 
+/* For offload.h. */
+typedef struct {
+    kv_connector *connector;                                  /* or NULL */
+    void *(*locate)(void *context, int group, int32_t block); /* in device memory */
+    int group_count;                                          /* that are saved: all but a draft model's */
+    uint64_t saved_count;
+    uint64_t restored_count;
+} cache_offload;
+
 typedef struct {
     cache_layout layout;
     int size;
     block_pool pools[MAX_CACHE_GROUPS];
     cache_grow *grow;
     void *context;
+    cache_offload offload;
 } kv_cache;
 
 enum {
@@ -58,6 +70,7 @@ typedef struct {
     int indexed_count;
     int mirrored_count; /* positions that the draft model has computed */
     held_states states;
+    block_names names;
 } cache_tables;
 
 /* Positions from `start` to `end` are about to be computed, of a sequence known up to `known_end`. */
@@ -100,5 +113,20 @@ void kv_cache_mirror(kv_cache *self, cache_tables *tables, int count);
 void kv_cache_release(kv_cache *self, cache_tables *tables, const int32_t *tokens);
 /* Whether the tables hold a block that a cache of this size lacks. */
 bool kv_cache_reaches_past(const kv_cache *self, const cache_tables *tables, int size);
+
+/* The rest is for offload.c. */
+
+typedef bool block_probe(const kv_cache *self, const cache_tables *tables, int group, int index);
+
+/* Fills the tables with what the index has, and returns how many blocks can be resumed from. A block that the
+ * index lacks counts if `is_elsewhere`, which may be NULL, says so. */
+int kv_cache_find_prefix(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int block_count,
+                         block_probe *is_elsewhere);
+/* The first block that a query at `position` reads. */
+int kv_cache_first_visible(const kv_cache *self, int group, int position);
+/* Whether so many blocks can be taken, once the cache has grown if it may. */
+bool kv_cache_make_available(kv_cache *self, int group, int count);
+/* The first part of kv_cache_release, which leaves the sequence's last snapshots in the index. */
+void kv_cache_release_states(kv_cache *self, cache_tables *tables, const int32_t *tokens);
 
 #endif

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool tile_list_add(tile_list *self, const image_tile *tile, uint64_t key)
+bool tile_list_add(tile_list *self, const image_tile *tile, uint64_t key, const digest *content)
 {
     size_t count = (size_t)self->count + 1;
     image_tile *tiles = realloc(self->tiles, count * sizeof *tiles);
@@ -13,8 +13,11 @@ bool tile_list_add(tile_list *self, const image_tile *tile, uint64_t key)
     self->spans = spans ? spans : self->spans;
     uint64_t *keys = realloc(self->keys, count * sizeof *keys);
     self->keys = keys ? keys : self->keys;
-    if (!tiles || !spans || !keys)
+    digest *contents = realloc(self->contents, count * sizeof *contents);
+    self->contents = contents ? contents : self->contents;
+    if (!tiles || !spans || !keys || !contents)
         return false;
+    contents[self->count] = *content;
     tiles[self->count] = *tile;
     spans[self->count] = (image_span){
         .token_count = tile->token_count, .width = tile->picture.width, .height = tile->picture.height};
@@ -32,6 +35,7 @@ void tile_list_remove(tile_list *self, int first, int end)
     memmove(self->tiles + first, self->tiles + end, later_count * sizeof *self->tiles);
     memmove(self->spans + first, self->spans + end, later_count * sizeof *self->spans);
     memmove(self->keys + first, self->keys + end, later_count * sizeof *self->keys);
+    memmove(self->contents + first, self->contents + end, later_count * sizeof *self->contents);
     self->count -= end - first;
 }
 
@@ -41,6 +45,7 @@ void tile_list_free(tile_list *self)
     free(self->tiles);
     free(self->spans);
     free(self->keys);
+    free(self->contents);
     *self = (tile_list){0};
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "base/utf8.h"
+#include "engine/weights/stamp.h"
 
 const stk_error adapter_unloaded = {STK_CANCELLED, "the adapter was unloaded"};
 
@@ -76,7 +77,9 @@ bool adapters_parse(const char *text, served_adapter **list, stk_error *err)
 
 bool adapter_read(served_adapter *self, model *base, stk_error *err)
 {
+    self->stamp = folder_stamp(self->folder);
     self->weights = model_adapter_load(base, self->folder, err);
+    folder_stamp_confirm(&self->stamp, self->folder);
     if (!self->weights)
         return FAIL_WITHIN(err, "the adapter %s", self->name);
     const adapter_info *info = model_adapter_describe(self->weights);

@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 
+#include "base/digest.h"
 #include "engine/model/model.h"
 
 typedef struct served_adapter {
@@ -17,6 +18,7 @@ typedef struct served_adapter {
 
     /* The step thread's while the model's weights are present, and otherwise the loader's. */
     model_adapter *weights;
+    digest stamp; /* of the files that they came from */
     bool unloaded;
 } served_adapter;
 

@@ -8,6 +8,7 @@
 #include "base/array.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "engine/core/offloading.h"
 
 enum {
     DEFAULT_QUEUED_REQUESTS = 16384,
@@ -84,6 +85,7 @@ static bool open_device(stk_engine *engine, const stk_engine_options *options, s
                              .deterministic = options->deterministic};
     if (!backend_open(&engine->target, options->device ? options->device : "auto", &wanted, err))
         return false;
+    engine->deterministic = options->deterministic;
     device_info *info = &engine->device;
     engine->target.ops->describe(engine->target.dev, info);
     engine->budget_bytes = (size_t)(utilization * (double)info->total_bytes);
@@ -114,7 +116,7 @@ stk_engine *stk_engine_open(const stk_engine_options *options, stk_error *err)
     thread_condition_init(&engine->step_work);
     thread_condition_init(&engine->call_done);
     thread_condition_init(&engine->loader_work);
-    if (start_threads(engine, err))
+    if (offloading_open(engine, &chosen, err) && start_threads(engine, err))
         return engine;
     stk_engine_close(engine);
     return NULL;
@@ -145,6 +147,7 @@ void stk_engine_close(stk_engine *engine)
     pthread_mutex_unlock(&engine->lock);
     if (engine->step_thread_started)
         pthread_join(engine->step_thread, NULL);
+    offloading_close(engine);
     crew_free(engine->mask_crew);
     while (engine->models) {
         served_model *served = engine->models;

@@ -25,6 +25,7 @@ typedef void step_function(stk_engine *engine, void *context);
 struct stk_engine {
     backend target;
     device_info device;
+    bool deterministic;
     size_t budget_bytes;
     int max_queued_requests;
     int worker_count;
@@ -49,6 +50,7 @@ struct stk_engine {
     size_t pixel_bytes;    /* of prepared requests that have not ended */
     request_list prepared;
     bool sweep_wanted;   /* a request was cancelled */
+    bool turn_wanted;    /* by the connector */
     step_function *call; /* for the step thread to run, or NULL */
     void *call_context;
     change *changes; /* the first is under way */
@@ -61,6 +63,7 @@ struct stk_engine {
 
     /* The step thread's. */
     runner *runners;
+    kv_connector *connector; /* or NULL */
     crew *mask_crew;
     size_t reserved_bytes; /* for the model being loaded */
     outbox outbox;

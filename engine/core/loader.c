@@ -6,7 +6,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "engine/core/offloading.h"
 #include "engine/core/residence.h"
+#include "engine/weights/stamp.h"
 
 static const double progress_seconds = 0.05;
 static const double claim_retry_seconds = 0.02;
@@ -104,7 +106,9 @@ static bool read_weights(change *self, placement *place, stk_error *err)
 {
     const served_model *draft = place->served->draft;
     place->problem = err;
+    digest stamp = folder_stamp(place->served->location.folder);
     place->weights = read_model(self, place->served, NULL, err);
+    offloading_identify(self->engine, place->served, stamp);
     for (served_adapter *one = place->served->adapters; one && place->weights; one = one->next) {
         if (!adapter_read(one, place->weights, err))
             drop_weights(place);

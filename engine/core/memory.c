@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/core/offloading.h"
 
 /* A cache doubles, by at least the first of these and at most the second: mapping memory stalls a step. */
 static const size_t least_growth_bytes = (size_t)128 << 20;
@@ -124,6 +125,7 @@ static void shrink(runner *self, int size)
 {
     runner_drain(self);
     scheduler_vacate(&self->scheduler, size);
+    offloading_wait(self->engine);
     kv_cache_resize(&self->cache, size);
     resize_groups(self, size, NULL);
     self->stats_stale = true;

@@ -1,12 +1,10 @@
 /* The images of a conversation. */
 #include "engine/core/prompt_images.h"
 
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
-#include "base/hash.h"
 #include "chat_templates/messages.h"
 #include "mm/source.h"
 
@@ -16,25 +14,22 @@ bool prompt_images_are_likely(const served_model *served, const stk_request *par
 }
 
 /* The root is secret, so nobody can make two files that share a key. */
-static bool hash_file(const buffer *file, uint64_t root_key, uint64_t *key, stk_error *err)
+static uint64_t key_of(digest content, uint64_t root_key)
 {
-    unsigned char digest[EVP_MAX_MD_SIZE];
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool ok = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL) &&
-              EVP_DigestUpdate(context, &root_key, sizeof root_key) &&
-              EVP_DigestUpdate(context, file->data, file->length) &&
-              EVP_DigestFinal_ex(context, digest, NULL);
-    EVP_MD_CTX_free(context);
-    if (!ok)
-        return FAIL_NO_MEMORY(err);
-    memcpy(key, digest, sizeof *key);
-    return true;
+    uint64_t key;
+    digest_add(&content, &root_key, sizeof root_key);
+    memcpy(&key, content.bytes, sizeof key);
+    return key;
 }
 
-static bool add_image(prompt_images *self, prepared_image *prepared, uint64_t key, stk_error *err)
+static bool add_image(prompt_images *self, prepared_image *prepared, const buffer *file, uint64_t root_key,
+                      stk_error *err)
 {
+    digest content = {0};
+    digest_add(&content, file->data, file->length);
     for (int i = 0; i < prepared->tile_count; i++) {
-        if (!tile_list_add(&self->tiles, &prepared->tiles[i], hash_mix(key, (uint64_t)i)))
+        digest_add(&content, &i, sizeof i);
+        if (!tile_list_add(&self->tiles, &prepared->tiles[i], key_of(content, root_key), &content))
             return FAIL_NO_MEMORY(err);
         prepared->tiles[i].picture = (image){0};
     }
@@ -70,11 +65,10 @@ static bool read_part(prompt_images *self, const served_model *served, const stk
     buffer file = {0};
     image decoded = {0};
     prepared_image prepared = {0};
-    uint64_t key = 0;
     bool ok = image_source_read(json_string_value(url), json_string_length(url), &policy, &file, err) &&
-              image_decode(file.data, file.length, &decoded, err) && hash_file(&file, root_key, &key, err) &&
+              image_decode(file.data, file.length, &decoded, err) &&
               image_prepare(served->processor, &decoded, &prepared, err) &&
-              add_image(self, &prepared, key, err);
+              add_image(self, &prepared, &file, root_key, err);
     prepared_image_free(&prepared);
     image_free(&decoded);
     buffer_free(&file);

@@ -175,6 +175,11 @@ bool choice_set_prompt(choice *self, const int32_t *tokens, int count, stk_error
         served->layout.group_count > 0 && (!served->options->no_prefix_caching || owner->choice_count > 1);
     item->tables.root_key = request_root_key(owner);
     item->tables.images = owner->tiles;
+    block_names *names = &item->tables.names;
+    names->weights = served->options->no_prefix_caching ? NULL : &served->stamp;
+    names->adapter = owner->adapter ? &owner->adapter->stamp : NULL;
+    if (owner->params->cache_salt && *owner->params->cache_salt)
+        digest_add_text(&names->salt, owner->params->cache_salt);
     return true;
 }
 

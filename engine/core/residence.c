@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "engine/core/memory.h"
+#include "engine/core/offloading.h"
 
 /* Each model's cache limit depends on which others are resident. */
 static void outdate_stats(stk_engine *engine)
@@ -122,6 +123,7 @@ void residence_set_asleep(stk_engine *engine, void *context)
 void residence_forget_prefixes(stk_engine *engine, void *context)
 {
     (void)context;
+    offloading_forget(engine);
     for (runner *one = engine->runners; one; one = one->next) {
         scheduler_forget(&one->scheduler);
         one->stats_stale = true;

@@ -11,6 +11,7 @@
 #include "engine/core/draft_model.h"
 #include "engine/core/drafting.h"
 #include "engine/core/memory.h"
+#include "engine/core/offloading.h"
 #include "engine/core/output.h"
 #include "engine/core/results.h"
 #include "engine/core/stats.h"
@@ -34,6 +35,7 @@ runner *runner_create(stk_engine *engine, served_model *served, stk_error *err)
                                .max_encoded_tokens = served->info.vision.max_encoded_tokens,
                                .feature_rows = served_feature_rows(served)};
     kv_cache_init(&self->cache, &served->layout, memory_grow_cache, self);
+    offloading_attach(self);
     bool ok = scheduler_init(&self->scheduler, &self->cache, limits) &&
               step_rows_init(&self->rows, limits.max_rows, served->sampled_vocabulary_size);
     ok = ok && step_plan_init(&self->draft_step, limits.max_sequences);
@@ -173,6 +175,7 @@ static void fail_running(runner *self, const step_plan *plan, const stk_error *p
     while (self->scheduler.running_count > 0)
         runner_end_request(self, choice_of(self->scheduler.running[0])->owner, problem);
     scheduler_forget(&self->scheduler);
+    offloading_discard(self->engine);
     for (int i = 0; i < plan->count; i++)
         let_go(choice_of(plan->entries[i].source)->owner);
 }

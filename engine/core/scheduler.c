@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "engine/cache/offload.h"
 
 bool sequence_init(sequence *self, const cache_layout *layout, const int32_t *prompt, int prompt_count,
                    int max_count)
@@ -150,6 +151,7 @@ static void stop_running(scheduler *self, int index)
 {
     sequence *item = self->running[index];
     publish(self, item);
+    offload_save(self->cache, &item->tables, item->tokens, item->prompt_count);
     kv_cache_release(self->cache, &item->tables, item->tokens);
     encoder_cache_release(&self->features, &item->tables.images, &item->held_tiles, item->max_count);
     self->free_slots[--self->running_count] = item->slot;
@@ -198,6 +200,7 @@ void scheduler_fork(scheduler *self, sequence *fork, const sequence *origin)
     fork->next_output = origin->known_count;
     fork->computed_count = 0;
     fork->tables.key_count = MIN(fork->tables.key_count, start / self->cache->layout.block_size);
+    fork->tables.names.count = MIN(fork->tables.names.count, fork->tables.key_count);
 }
 
 bool scheduler_release_idlers(scheduler *self)
@@ -229,7 +232,7 @@ void scheduler_vacate(scheduler *self, int size)
 typedef enum {
     CHUNK_REACHES_END,
     CHUNK_FALLS_SHORT,
-    CHUNK_DEFERRED,   /* what is left of this step cannot hold it */
+    CHUNK_DEFERRED,   /* what is left of this step cannot hold it, or its prefix is on its way */
     CHUNK_LACKS_ROOM, /* a slot or blocks, which another sequence could give up */
 } chunk_outcome;
 
@@ -309,6 +312,8 @@ static chunk_outcome try_admit(scheduler *self, step_plan *plan, sequence *item)
 {
     if (self->running_count == self->limits.max_sequences)
         return CHUNK_LACKS_ROOM;
+    if (!offload_restore(self->cache, &item->tables, item->tokens, item->next_output, item->token_count))
+        return CHUNK_DEFERRED;
     int hit = kv_cache_match(self->cache, &item->tables, item->tokens, item->next_output);
     item->computed_count = hit;
     int end;

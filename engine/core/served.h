@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/digest.h"
 #include "base/pack.h"
 #include "chat_templates/chat.h"
 #include "chat_templates/reply_format.h"
@@ -38,6 +39,7 @@ typedef struct served_model {
     cache_layout layout;        /* after the model's groups, one for all of a draft model's layers */
     size_t budget_bytes;
     uint64_t identity; /* the root of its prefix keys */
+    digest stamp;      /* the root of its blocks' names; the loader's while the weights are away */
 
     tokenizer *tokenizer;    /* or NULL */
     chat_template *template; /* or NULL */

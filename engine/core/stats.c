@@ -135,6 +135,8 @@ static stk_model_stats *take_snapshot(const runner *self, double now)
     stats.preemptions = queue->preemptions;
     stats.prefix_queried_tokens = queue->queried_tokens;
     stats.prefix_hit_tokens = queue->hit_tokens;
+    stats.offloaded_blocks = self->cache.offload.saved_count;
+    stats.restored_blocks = self->cache.offload.restored_count;
     stats.encoded_tiles = queue->features.encoded_count;
     stats.reused_tiles = queue->features.reused_count;
     stats.feature_bytes = (size_t)self->feature_rows * self->served->info.vision.feature_row_bytes;

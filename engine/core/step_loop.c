@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "engine/core/memory.h"
+#include "engine/core/offloading.h"
 #include "engine/core/output.h"
 #include "engine/core/stats.h"
 
@@ -42,7 +43,7 @@ static bool has_requests(const stk_engine *engine)
 static delivery receive(stk_engine *engine, bool busy)
 {
     pthread_mutex_lock(&engine->lock);
-    if (!busy && !engine->prepared.first && !engine->call && !engine->sweep_wanted &&
+    if (!busy && !engine->prepared.first && !engine->call && !engine->sweep_wanted && !engine->turn_wanted &&
         !engine->steps_closing) {
         if (has_requests(engine))
             thread_wait_for(&engine->step_work, &engine->lock, retry_seconds);
@@ -56,6 +57,7 @@ static delivery receive(stk_engine *engine, bool busy)
                          .closing = engine->steps_closing};
     engine->prepared = (request_list){0};
     engine->sweep_wanted = false;
+    engine->turn_wanted = false;
     pthread_mutex_unlock(&engine->lock);
     return received;
 }
@@ -163,6 +165,7 @@ void *step_loop_run(void *context)
             report(engine, false);
         }
         report(engine, !busy);
+        offloading_advance(engine);
     }
     close_runners(engine);
     return NULL;

@@ -190,6 +190,11 @@ bool model_resize_cache(model *self, int group, int block_count, stk_error *err)
     return self->target.ops->region_resize(self->target.dev, blocks, bytes, err);
 }
 
+void *model_cache_block(const model *self, int group, int32_t block)
+{
+    return self->groups[group].blocks.base + block * self->info.groups[group].block_bytes;
+}
+
 bool model_resize_features(model *self, int row_count, stk_error *err)
 {
     size_t bytes = row_count * self->info.vision.feature_row_bytes;

@@ -163,6 +163,8 @@ void model_adapter_free(model_adapter *adapter);
 /* Gives a cache group blocks 0 to block_count - 1. Blocks that remain keep their contents. Fails with
  * STK_NO_MEMORY and no change if the device is full. No step in flight may use a block that goes. */
 bool model_resize_cache(model *self, int group, int block_count, stk_error *err);
+/* Where a block's block_bytes lie on the device, for the op table's copies. */
+void *model_cache_block(const model *self, int group, int32_t block);
 /* The workspace taken so far. */
 size_t model_workspace_bytes(const model *self);
 /* How many rows have chosen each expert, as [sparse layer][expert], as of a few collected steps ago. The rows

@@ -256,6 +256,12 @@ bool model_resize_cache(model *self, int group, int block_count, stk_error *err)
     return true;
 }
 
+void *model_cache_block(const model *self, int group, int32_t block)
+{
+    fake_require(block >= 0 && block < self->block_counts[group]);
+    return &self->rows[group][block * self->options.block_size];
+}
+
 const uint32_t *model_expert_loads(const model *self)
 {
     (void)self;

@@ -1,11 +1,11 @@
 /* The real scheduler and cache under the fake model, on one thread, with everything drawn from a seed:
- * arrivals, shared prefixes, images, pooling, priorities, early stops, cancels, shrinking pools and late
- * completions. */
+ * arrivals, shared prefixes, images, pooling, priorities, early stops, cancels, shrinking pools, offloading
+ * and late completions. */
 #include "tests/unit/check.h"
 
 #include "engine/core/scheduler.h"
 #include "engine/decode/sampler.h"
-#include "tests/unit/fake_model.h"
+#include "tests/unit/fake_connector.h"
 
 enum {
     SEEDS = 600,
@@ -38,12 +38,15 @@ typedef struct {
     uint64_t encoded_tiles;
     uint64_t reused_tiles;
     uint64_t chunks_inside_tiles;
+    uint64_t restored_blocks;
+    uint64_t fetched_blocks;
 } coverage;
 
 typedef struct {
     uint64_t seed;
     uint64_t draws;
     model *fake;
+    fake_connector connector;
     kv_cache cache;
     scheduler scheduler;
     step_plan plans[MAX_STEPS_IN_FLIGHT];
@@ -95,6 +98,11 @@ static void open_world(world *self)
     const model_info *info = model_describe(self->fake);
     cache_layout layout = cache_layout_choose(info, &options, SIZE_MAX, CONTEXT + draw(self, 2 * CONTEXT));
     kv_cache_init(&self->cache, &layout, grow_sometimes, self);
+    fake_connector_init(&self->connector, self->fake, self->seed);
+    if (self->seed % 3 == 0)
+        self->cache.offload = (cache_offload){.connector = &self->connector.interface,
+                                              .locate = fake_locate,
+                                              .group_count = layout.group_count};
     scheduler_limits limits = {options.max_sequences, options.max_batch_tokens, info->max_output_rows,
                                info->vision.max_encoded_tokens,
                                MOST_TILE_TOKENS + draw(self, 4 * MOST_TILE_TOKENS)};
@@ -119,8 +127,8 @@ static void add_tiles(world *self, job *added, uint64_t stem)
             break;
         assert_true(image_allocate(&tile.picture, 1, 1, NULL));
         tile.picture.pixels[0] = draw(self, 8) == 0;
-        assert_true(
-            tile_list_add(images, &tile, hash_mix(tile.picture.pixels[0], (uint64_t)tile.token_count)));
+        digest content = {{tile.picture.pixels[0], (unsigned char)tile.token_count}};
+        assert_true(tile_list_add(images, &tile, hash_mix(content.bytes[0], content.bytes[1]), &content));
         images->spans[images->count - 1].start = start;
         start += tile.token_count;
     }
@@ -157,6 +165,9 @@ static void add_job(world *self)
     added->sequence.arrival = (uint64_t)self->job_count++;
     added->sequence.tables.shares = draw(self, 8) > 0;
     added->sequence.tables.root_key = draw(self, 8) == 0;
+    static const digest weights;
+    added->sequence.tables.names =
+        (block_names){.weights = &weights, .salt = {{(unsigned char)added->sequence.tables.root_key}}};
     assert_true(scheduler_add(&self->scheduler, &added->sequence));
 }
 
@@ -186,6 +197,7 @@ static void collect(world *self)
 {
     const step_plan *plan = &self->plans[self->collected++ % MAX_STEPS_IN_FLIGHT];
     const sample_result *result = NULL;
+    fake_connector_copy(&self->connector);
     require(model_collect(self->fake, &result, NULL), "the step failed");
     if (pools(self)) {
         collect_pooled(self, plan);
@@ -304,6 +316,7 @@ static void check_invariants(world *self)
 
 static void disturb(world *self)
 {
+    fake_connector_drift(&self->connector);
     if (self->job_count < JOBS && draw(self, 4) == 0)
         add_job(self);
     job *victim = self->job_count > 0 ? &self->jobs[draw(self, self->job_count)] : NULL;
@@ -318,6 +331,7 @@ static void disturb(world *self)
             collect(self);
         int size = draw(self, self->cache.size + 1);
         scheduler_vacate(&self->scheduler, size);
+        fake_connector_copy(&self->connector);
         resize(self, size);
     }
 }
@@ -359,6 +373,8 @@ static void close_world(world *self)
     self->seen->preemptions += self->scheduler.preemptions;
     self->seen->encoded_tiles += self->scheduler.features.encoded_count;
     self->seen->reused_tiles += self->scheduler.features.reused_count;
+    self->seen->restored_blocks += self->cache.offload.restored_count;
+    self->seen->fetched_blocks += self->connector.fetched_count;
     self->seen->hit_tokens += self->scheduler.hit_tokens;
     for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
         step_plan_free(&self->plans[i]);
@@ -393,6 +409,7 @@ static void every_token_is_right_and_nothing_is_left(void **state)
     assert_true(seen.finished > SEEDS * JOBS / 2);
     assert_true(seen.pooled > SEEDS && seen.chunks_inside_tiles > SEEDS);
     assert_true(seen.encoded_tiles > SEEDS && seen.reused_tiles > SEEDS);
+    assert_true(seen.restored_blocks > SEEDS && seen.fetched_blocks > SEEDS);
     assert_true(seen.preemptions > SEEDS && seen.hit_tokens > SEEDS);
     assert_true(seen.slid_tables > SEEDS && seen.shared_blocks > SEEDS && fake_overlapped_steps > SEEDS);
 }
