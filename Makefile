@@ -18,7 +18,7 @@ EMBEDDED_FILES := $(sort $(shell find configs chat_templates -name '*.json' -o -
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
 PACKAGES := jansson libpcre2-8 libutf8proc libevent_core libevent_extra libevent_pthreads libcurl libcrypto \
-            ncursesw readline md4c libpng libjpeg libwebp libwebpdemux
+            expat ncursesw readline md4c libpng libjpeg libwebp libwebpdemux
 # The plug-in and the program must agree on the op table.
 OPS_BUILD_ID := $(shell cat kernels/ops.h kernels/args.h kernels/matrix.h kernels/dtype.h base/status.h | cksum | cut -d' ' -f1)
 

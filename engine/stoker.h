@@ -183,7 +183,7 @@ const stk_event *stk_queue_next(stk_queue *queue, int timeout_ms);
 
 typedef struct {
     size_t size;
-    const char *source;      /* a folder, a hub id or an alias */
+    const char *source;      /* a folder, a hub id, an s3:// prefix or an alias */
     const char *served_name; /* what requests call it; the source */
     const char *dtype;
     const char *load_format;       /* "auto" or "dummy" */
@@ -291,7 +291,7 @@ stk_model_info *stk_model_inspect(stk_engine *engine, const stk_model_options *o
 /* ---- Models on this machine. These block, and need no engine. ---- */
 
 typedef struct {
-    const char *name;   /* the hub id */
+    const char *name;   /* the hub id, or the s3:// prefix */
     const char *alias;  /* or NULL */
     const char *folder; /* NULL for a suggestion that has not been downloaded */
     const char *task;

@@ -16,6 +16,7 @@ need_library libutf8proc libutf8proc-dev
 need_library libevent_extra libevent-dev
 need_library libcurl libcurl4-openssl-dev
 need_library libcrypto libssl-dev
+need_library expat libexpat1-dev
 need_library ncursesw libncurses-dev
 need_library readline libreadline-dev
 need_library md4c libmd4c-dev

@@ -81,8 +81,22 @@ static bool explain_name(const char *name, json_t *aliases, stk_error *err)
         return FAIL(err, STK_NOT_FOUND, "there is no model \"%s\"; did you mean %s?", name, search.nearest);
     return FAIL(
         err, STK_NOT_FOUND,
-        "\"%s\" is not a folder, an alias or a Hugging Face id (org/name); `stoker list` shows the aliases",
+        "\"%s\" is not a folder, an alias, a Hugging Face id (org/name) or an s3:// prefix; `stoker list` "
+        "shows the aliases",
         name);
+}
+
+static bool place_in_cache(hub_repository *repository, stk_error *err)
+{
+    repository->protocol = &hub_api;
+    if (!hub_cache_root(repository->root, err))
+        return false;
+    char folder[2 * HUB_ID_BYTES];
+    const char *slash = strchr(repository->id, '/');
+    snprintf(folder, sizeof folder, ".locks/" HUB_FOLDER_PREFIX "%.*s--%s", (int)(slash - repository->id),
+             repository->id, slash + 1);
+    return path_join(repository->lock_folder, repository->root, folder, err) &&
+           path_join(repository->folder, repository->root, strchr(folder, '/') + 1, err);
 }
 
 bool hub_repository_find(const char *name, hub_repository *repository, stk_error *err)
@@ -97,17 +111,11 @@ bool hub_repository_find(const char *name, hub_repository *repository, stk_error
         if (strcasecmp(alias, name) == 0)
             id = json_string_value(json_member(entry, "id"));
     }
-    bool ok = split_id(id, repository) || explain_name(id, aliases, err);
+    bool ok = strncmp(id, S3_SCHEME, strlen(S3_SCHEME)) == 0 ? s3_repository_find(id, repository, err)
+              : split_id(id, repository)                     ? place_in_cache(repository, err)
+                                                             : explain_name(id, aliases, err);
     json_decref(aliases);
-    char root[PATH_MAX];
-    if (!ok || !hub_cache_root(root, err))
-        return false;
-    char folder[2 * HUB_ID_BYTES];
-    const char *slash = strchr(repository->id, '/');
-    snprintf(folder, sizeof folder, ".locks/" HUB_FOLDER_PREFIX "%.*s--%s", (int)(slash - repository->id),
-             repository->id, slash + 1);
-    return path_join(repository->lock_folder, root, folder, err) &&
-           path_join(repository->folder, root, strchr(folder, '/') + 1, err);
+    return ok;
 }
 
 static bool is_offline(void)
@@ -128,9 +136,11 @@ bool hub_resolve(const char *name, const hub_options *options, hub_location *loc
     memcpy(location->id, repository.id, HUB_ID_BYTES);
 
     snapshot_state state = hub_snapshot_find(&repository, !options->without_weights, location->folder);
-    if (state == SNAPSHOT_COMPLETE && !options->refresh)
+    /* What a prefix holds can change under the same name, so a bucket is always asked. */
+    bool in_bucket = repository.protocol == &s3_api;
+    if (state == SNAPSHOT_COMPLETE && !options->refresh && !in_bucket)
         return true;
-    if (options->local_only || is_offline()) {
+    if (options->local_only || (is_offline() && !in_bucket)) {
         if (state != SNAPSHOT_UNUSABLE)
             return true;
         if (options->local_only)
@@ -146,10 +156,10 @@ bool hub_resolve(const char *name, const hub_options *options, hub_location *loc
         memcpy(location->folder, folder, PATH_MAX);
         return true;
     }
-    if (state == SNAPSHOT_UNUSABLE || options->refresh || cause.status == STK_CANCELLED)
+    if (state == SNAPSHOT_UNUSABLE || options->refresh || cause.status == STK_CANCELLED ||
+        (in_bucket && cause.status != STK_IO))
         return FAIL(err, cause.status, "%s", cause.message);
-    log_line(LOG_LEVEL_WARNING,
-             "using the cached files of %s, which may lack the tokenizer or other settings: %s",
-             repository.id, cause.message);
+    log_line(LOG_LEVEL_WARNING, "using the cached files of %s, which may %s: %s", repository.id,
+             in_bucket ? "be out of date" : "lack the tokenizer or other settings", cause.message);
     return true;
 }

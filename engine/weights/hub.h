@@ -1,4 +1,4 @@
-/* Finding a model's folder: on disk, in the Hugging Face cache, or by downloading it into that cache.
+/* Finding a model's folder: on disk, in a cache, or by downloading it from the hub or from a bucket.
  * Any thread. */
 #ifndef STOKER_ENGINE_WEIGHTS_HUB_H
 #define STOKER_ENGINE_WEIGHTS_HUB_H
@@ -27,11 +27,12 @@ enum {
 
 typedef struct {
     char folder[PATH_MAX];
-    char id[HUB_ID_BYTES]; /* "org/name", or empty for a folder that was named by its path */
+    char id[HUB_ID_BYTES]; /* "org/name", "s3://...", or empty for a folder that was named by its path */
 } hub_location;
 
-/* `name` is a folder, an alias from configs/aliases.json, or org/name[@revision], tried in that order.
- * A model that is complete in the cache is found without the network. Cancelling is STK_CANCELLED. */
+/* `name` is a folder, an alias from configs/aliases.json, org/name[@revision] or s3://bucket/prefix, tried
+ * in that order. A hub's model that is complete in the cache is found without the network. Cancelling is
+ * STK_CANCELLED. */
 bool hub_resolve(const char *name, const hub_options *options, hub_location *location, stk_error *err);
 
 #endif

@@ -13,7 +13,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/file.h"
-#include "engine/weights/hub_private.h"
+#include "engine/weights/hub_client.h"
 
 enum {
     SHA1_DIGITS = 40,
@@ -57,7 +57,7 @@ typedef struct {
 typedef struct {
     download *job;
     const char *name;
-    const char *hash; /* SHA-256 of the contents for a large file, otherwise git's SHA-1 of the blob */
+    const char *hash; /* as hub_protocol's list gives it */
     uint64_t size;
     char blob[PATH_MAX];
     char partial[PATH_MAX];
@@ -119,6 +119,8 @@ static bool digest_matches(cached_file *file)
     unsigned char bytes[EVP_MAX_MD_SIZE];
     unsigned length = 0;
     char digits[2 * EVP_MAX_MD_SIZE + 1] = "";
+    if (!file->job->repository->protocol->has_checksums)
+        return file->job->file_bytes == file->size;
     EVP_DigestFinal_ex(file->digest, bytes, &length);
     for (unsigned i = 0; i < length; i++)
         snprintf(digits + 2 * i, 3, "%02x", bytes[i]);
@@ -127,8 +129,8 @@ static bool digest_matches(cached_file *file)
 
 static bool cannot_write(const cached_file *file, stk_error *err)
 {
-    return FAIL(err, STK_IO, "cannot write %s to %s: %s; HF_HOME chooses another place", file->name,
-                file->partial, strerror(errno));
+    return FAIL(err, STK_IO, "cannot write %s to %s: %s; %s chooses another place", file->name, file->partial,
+                strerror(errno), file->job->repository->protocol->cache_variable);
 }
 
 static bool empty_partial(cached_file *file, stk_error *err)
@@ -142,7 +144,7 @@ static bool append(void *context, uint64_t offset, const char *bytes, size_t len
     if (offset < file->job->file_bytes && !empty_partial(file, err))
         return false;
     if (offset + length > file->size)
-        return FAIL(err, STK_IO, "the hub sent more of %s than the %" PRIu64 " bytes that it lists",
+        return FAIL(err, STK_IO, "the server sent more of %s than the %" PRIu64 " bytes that it lists",
                     file->name, file->size);
     EVP_DigestUpdate(file->digest, bytes, length);
     for (size_t done = 0; done < length;) {
@@ -172,12 +174,14 @@ static bool digest_partial(cached_file *file, stk_error *err)
 static bool complete_partial(cached_file *file, stk_error *err)
 {
     download *job = file->job;
-    if (!start_digest(file, err) || !digest_partial(file, err))
+    char url[URL_BYTES];
+    if (!job->repository->protocol->locate(job->client, job->commit, file->name, url, err) ||
+        !start_digest(file, err) || !digest_partial(file, err))
         return false;
     /* What an earlier attempt left may be at fault, so that gets a second try from nothing. */
     for (int tries = job->file_bytes > 0 ? 2 : 1; tries > 0; tries--) {
         if (job->file_bytes < file->size &&
-            !hub_client_get(job->client, job->commit, file->name, job->file_bytes, append, file, err))
+            !hub_client_fetch(job->client, url, file->name, job->file_bytes, append, file, err))
             return false;
         if (digest_matches(file))
             return (fsync(file->descriptor) == 0 && rename(file->partial, file->blob) == 0) ||
@@ -186,8 +190,8 @@ static bool complete_partial(cached_file *file, stk_error *err)
             return false;
     }
     unlink(file->partial);
-    return FAIL(err, STK_IO, "%s of %s does not match its checksum, and was discarded; try again", file->name,
-                job->repository->id);
+    return FAIL(err, STK_IO, "%s of %s does not match its %s, and was discarded; try again", file->name,
+                job->repository->id, job->repository->protocol->has_checksums ? "checksum" : "size");
 }
 
 static bool fetch_blob(cached_file *file, stk_error *err)
@@ -296,7 +300,7 @@ static bool choose_module_files(download *job, json_t *wanted, stk_error *err)
         if (!module_path_is_plain(folder) || !json_member(job->listing, folder))
             continue;
         char name[PATH_MAX];
-        ok = hub_client_list(job->client, job->commit, folder, job->listing, err) &&
+        ok = job->repository->protocol->list(job->client, job->commit, folder, job->listing, err) &&
              path_join(name, folder, HUB_CONFIG_FILE, err) && want_if_listed(job, wanted, name, err) &&
              path_join(name, folder, HUB_WEIGHTS_FILE, err) &&
              (job->options->without_weights || want_if_listed(job, wanted, name, err));
@@ -347,29 +351,28 @@ static bool measure_files(download *job, json_t *wanted, stk_error *err)
         if (!is_whole(&file, file.blob))
             needed += file.size - MIN(size_on_disk(file.partial), file.size);
     }
-    char root[PATH_MAX];
+    const char *root = job->repository->root;
     struct statvfs disk;
-    if (!hub_cache_root(root, err) || !folder_create(root, 0777, err))
-        return false;
     if (statvfs(root, &disk) != 0 || disk.f_blocks == 0 || needed <= (uint64_t)disk.f_bavail * disk.f_frsize)
         return true;
-    return FAIL(err, STK_IO,
-                "%s needs %.1f GB, and %s has %.1f GB free; make room, or set HF_HOME to another disk",
-                job->repository->id, (double)needed / GIGABYTE, root,
-                (double)disk.f_bavail * (double)disk.f_frsize / GIGABYTE);
+    return FAIL(
+        err, STK_IO, "%s needs %.1f GB, and %s has %.1f GB free; make room, or set %s to another disk",
+        job->repository->id, (double)needed / GIGABYTE, root,
+        (double)disk.f_bavail * (double)disk.f_frsize / GIGABYTE, job->repository->protocol->cache_variable);
 }
 
 static bool fetch_snapshot(download *job, json_t *wanted, stk_error *err)
 {
     char relative[HUB_COMMIT_DIGITS + 16];
-    if (!hub_client_commit(job->client, job->commit, err))
+    if (!job->repository->protocol->commit(job->client, job->commit, err))
         return false;
     snprintf(relative, sizeof relative, "snapshots/%s", job->commit);
     job->listing = json_object();
     if (!job->listing)
         return FAIL_NO_MEMORY(err);
-    if (!hub_client_list(job->client, job->commit, NULL, job->listing, err) ||
+    if (!job->repository->protocol->list(job->client, job->commit, NULL, job->listing, err) ||
         !path_join(job->snapshot, job->repository->folder, relative, err) ||
+        !folder_create(job->repository->root, job->repository->protocol->folder_mode, err) ||
         !choose_files(job, wanted, err) || !measure_files(job, wanted, err))
         return false;
     const char *name;

@@ -56,6 +56,8 @@ static bool find_snapshot(char name[2 * HUB_ID_BYTES], char folder[PATH_MAX])
         return false;
     if (hub_snapshot_find(&repository, true, folder) != SNAPSHOT_UNUSABLE)
         return true;
+    if (repository.protocol != &hub_api)
+        return false;
     DIR *listing = path_join(folder, repository.folder, "snapshots", NULL) ? opendir(folder) : NULL;
     bool found = false;
     for (const struct dirent *item; listing && !found && (item = readdir(listing));) {
@@ -68,15 +70,20 @@ static bool find_snapshot(char name[2 * HUB_ID_BYTES], char folder[PATH_MAX])
     return found;
 }
 
-static bool add_downloaded(json_t *models, const char *folder_name)
+static bool hub_name_of_folder(const char *folder_name, char name[HUB_ID_BYTES])
 {
+    if (strncmp(folder_name, HUB_FOLDER_PREFIX, strlen(HUB_FOLDER_PREFIX)) != 0)
+        return false;
     const char *owner = folder_name + strlen(HUB_FOLDER_PREFIX);
     const char *separator = strstr(owner, "--");
-    char name[2 * HUB_ID_BYTES];
+    if (separator)
+        snprintf(name, HUB_ID_BYTES, "%.*s/%s", (int)(separator - owner), owner, separator + 2);
+    return separator != NULL;
+}
+
+static bool add_downloaded(json_t *models, char name[2 * HUB_ID_BYTES])
+{
     char folder[PATH_MAX];
-    if (!separator)
-        return true;
-    snprintf(name, sizeof name, "%.*s/%s", (int)(separator - owner), owner, separator + 2);
     if (!find_snapshot(name, folder))
         return true;
     json_int_t bytes = 0;
@@ -87,22 +94,26 @@ static bool add_downloaded(json_t *models, const char *folder_name)
     return json_object_set_new(models, name, model) == 0;
 }
 
-static int is_model_folder(const struct dirent *item)
+static bool add_cache(json_t *models, const char *root, bool (*name_of_folder)(const char *, char *))
 {
-    return strncmp(item->d_name, HUB_FOLDER_PREFIX, strlen(HUB_FOLDER_PREFIX)) == 0;
+    struct dirent **items = NULL;
+    int count = scandir(root, &items, NULL, versionsort);
+    bool ok = true;
+    for (int i = 0; i < count; i++) {
+        char name[2 * HUB_ID_BYTES];
+        ok = ok && (!name_of_folder(items[i]->d_name, name) || add_downloaded(models, name));
+        free(items[i]);
+    }
+    free(items);
+    return ok;
 }
 
 /* Fills an object with each model's fields, by its name. */
 static bool gather(json_t *models, json_t *aliases, const char *root)
 {
-    struct dirent **items = NULL;
-    int count = scandir(root, &items, is_model_folder, versionsort);
-    bool ok = true;
-    for (int i = 0; i < count; i++) {
-        ok = ok && add_downloaded(models, items[i]->d_name);
-        free(items[i]);
-    }
-    free(items);
+    char s3_root[PATH_MAX];
+    bool ok = add_cache(models, root, hub_name_of_folder) &&
+              (!s3_cache_root(s3_root, NULL) || add_cache(models, s3_root, s3_name_of_folder));
     const char *alias;
     json_t *entry;
     json_object_foreach (aliases, alias, entry) {
@@ -194,7 +205,7 @@ bool stk_local_remove(const char *name, stk_error *err)
         return FAIL(err, STK_INVALID, "%s is a folder of your own; only downloaded models are removed", name);
     if (!hub_repository_find(name, &repository, err))
         return false;
-    if (strchr(name, '@'))
+    if (repository.protocol == &hub_api && strchr(name, '@'))
         return FAIL(err, STK_INVALID, "a model's revisions share files; name %s to remove them all",
                     repository.id);
     if (!path_is_folder(repository.folder))

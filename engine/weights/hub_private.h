@@ -1,5 +1,6 @@
 /* What the parts of the hub client share. The cache has huggingface_hub's layout:
- * models--ORG--NAME/{blobs/HASH, snapshots/COMMIT/FILE (a link to a blob), refs/REVISION}. */
+ * models--ORG--NAME/{blobs/HASH, snapshots/COMMIT/FILE (a link to a blob), refs/REVISION}.
+ * A prefix in a bucket is kept in the same way, in a cache of our own. */
 #ifndef STOKER_ENGINE_WEIGHTS_HUB_PRIVATE_H
 #define STOKER_ENGINE_WEIGHTS_HUB_PRIVATE_H
 
@@ -17,9 +18,16 @@ enum {
     HUB_COMMIT_DIGITS = 40
 };
 
+typedef struct hub_protocol hub_protocol;
+
+extern const hub_protocol hub_api;
+extern const hub_protocol s3_api;
+
 typedef struct {
+    const hub_protocol *protocol;
     char id[HUB_ID_BYTES];
     char revision[HUB_ID_BYTES];
+    char root[PATH_MAX];        /* of the cache that has it */
     char folder[PATH_MAX];      /* models--ORG--NAME */
     char lock_folder[PATH_MAX]; /* shared with huggingface_hub */
 } hub_repository;
@@ -29,7 +37,7 @@ typedef struct {
 /* Each alias's {id, gigabytes, description, task}: those compiled in, with the user's aliases.json over them.
  */
 json_t *hub_aliases(stk_error *err);
-/* Reads an alias or org/name[@revision]. */
+/* Reads an alias, org/name[@revision] or s3://bucket/prefix. */
 bool hub_repository_find(const char *name, hub_repository *repository, stk_error *err);
 
 /* ---- hub_cache.c ---- */
@@ -53,26 +61,15 @@ json_t *hub_snapshot_shards(const char *folder, stk_error *err);
 /* Notes which such files the snapshot rightly lacks, and points the revision at it. */
 bool hub_snapshot_publish(const hub_repository *repository, const char *commit, stk_error *err);
 
-/* ---- hub_client.c: HTTP ---- */
+/* ---- s3_cache.c ---- */
 
-typedef struct hub_client hub_client;
+#define S3_SCHEME "s3://"
 
-/* Takes the next bytes of a file, which start at `offset`: where the last ended, or 0 to start again. */
-typedef bool hub_sink(void *context, uint64_t offset, const char *bytes, size_t length, stk_error *err);
-/* Called several times a second. Returning false cancels. */
-typedef bool hub_tick(void *context);
-
-hub_client *hub_client_open(const hub_repository *repository, hub_tick *tick, void *context, stk_error *err);
-void hub_client_close(hub_client *client);
-/* Ticks for a while. Fails only if cancelled. */
-bool hub_client_pause(hub_client *client, double seconds, stk_error *err);
-bool hub_client_commit(hub_client *client, char commit[HUB_COMMIT_DIGITS + 1], stk_error *err);
-/* Adds to `files` the entries of one of the repository's folders, or with NULL of its top, by their paths. */
-bool hub_client_list(hub_client *client, const char *commit, const char *folder, json_t *files,
-                     stk_error *err);
-/* Gets a file from `offset` on, and goes on from where it was if the connection breaks. */
-bool hub_client_get(hub_client *client, const char *commit, const char *file, uint64_t offset, hub_sink *sink,
-                    void *context, stk_error *err);
+bool s3_cache_root(char out[PATH_MAX], stk_error *err);
+/* For a name that starts with the scheme. */
+bool s3_repository_find(const char *name, hub_repository *repository, stk_error *err);
+/* The name for which a folder of the root stands. */
+bool s3_name_of_folder(const char *folder_name, char name[HUB_ID_BYTES]);
 
 /* ---- hub_download.c ---- */
 

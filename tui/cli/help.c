@@ -62,9 +62,9 @@ int print_help(const command *self)
     if (self == command_table) {
         printf("stoker " STK_VERSION ": a chat console on a full inference engine.\n\n");
         print_commands("");
-        printf(
-            "\nMODEL is a folder, a Hugging Face id (org/name[@revision]) or an alias from `stoker list`.\n"
-            "Each command has its own --help. The flags below are the console's.\n");
+        printf("\nMODEL is a folder, a Hugging Face id (org/name[@revision]), s3://BUCKET/PREFIX\n"
+               "or an alias from `stoker list`.\n"
+               "Each command has its own --help. The flags below are the console's.\n");
     } else {
         printf("Usage: stoker %s%s\n\n%s.\n", synopsis(self).text, self->flag_groups ? " [FLAGS]" : "",
                self->summary);

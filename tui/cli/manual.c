@@ -24,7 +24,8 @@ static const char OPENING[] =
     "[COMMAND] [MODEL] [FLAGS]\n"
     ".SH DESCRIPTION\n"
     "stoker runs language models on an NVIDIA GPU or on the CPU.\n"
-    "MODEL is a folder, a Hugging Face id (org/name[@revision]), or an alias from \\fBstoker list\\fR.\n"
+    "MODEL is a folder, a Hugging Face id (org/name[@revision]), s3://BUCKET/PREFIX, or an alias from "
+    "\\fBstoker list\\fR.\n"
     "Results go to stdout, and progress and errors to stderr.\n"
     ".SH COMMANDS\n";
 
@@ -33,7 +34,9 @@ static const char CLOSING[] =
     ".TP\n.B HF_HOME, HF_HUB_CACHE\nWhere models are downloaded to.\n"
     ".TP\n.B HF_TOKEN\nThe token for gated and private models.\n"
     ".TP\n.B HF_ENDPOINT\nA mirror of the hub.\n"
-    ".TP\n.B HF_HUB_OFFLINE\nIf 1, nothing is downloaded.\n"
+    ".TP\n.B AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_PROFILE, AWS_REGION, AWS_ENDPOINT_URL\n"
+    "For a model named s3://BUCKET/PREFIX.\n"
+    ".TP\n.B HF_HUB_OFFLINE\nIf 1, nothing is downloaded from the hub.\n"
     ".TP\n.B STOKER_API_KEY\nThe key that HTTP clients must send.\n"
     ".SH FILES\n"
     ".TP\n.I $XDG_CONFIG_HOME/stoker/config.json\nDefaults for any flag.\n"
