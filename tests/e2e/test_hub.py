@@ -210,8 +210,8 @@ def test_a_pull_brings_a_model_up_to_date(client):
         ("org/modle", "check the spelling"),
         ("org/model@v2", 'no revision "v2"'),
         ("smolm2-135m", "did you mean smollm2-135m?"),
-        ("org/../model", "is not a folder, an alias or a Hugging Face id"),
-        ("org/model@../x", "is not a folder, an alias or a Hugging Face id"),
+        ("org/../model", "is not a folder, an alias, a Hugging Face id"),
+        ("org/model@../x", "is not a folder, an alias, a Hugging Face id"),
         ("./nowhere", "there is no folder ./nowhere"),
     ],
 )
