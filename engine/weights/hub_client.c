@@ -2,9 +2,11 @@
  * again, and go on from where they broke off. */
 #include "engine/weights/hub_client.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/array.h"
 #include "base/clock.h"
@@ -16,11 +18,26 @@ enum {
     CONNECT_SECONDS = 20,
     STALL_SECONDS = 60,
     MAX_ATTEMPTS = 4, /* in a row that get no further */
+    MAX_HEADER_BYTES = 1 << 20,
     MAX_TEXT_BYTES = 64 << 20,
     RECEIVE_BYTES = 512 << 10
 };
 
 static const double FIRST_RETRY_SECONDS = 0.25;
+
+/* Keeps each line with a NUL in place of its end. */
+static size_t on_header(char *line, size_t size, size_t count, void *context)
+{
+    hub_client *client = context;
+    size_t length = size * count;
+    while (length > 0 && isspace((unsigned char)line[length - 1]))
+        length--;
+    if (client->answer_headers.length + length < MAX_HEADER_BYTES) {
+        buffer_append(&client->answer_headers, line, length);
+        buffer_append_byte(&client->answer_headers, '\0');
+    }
+    return size * count;
+}
 
 static size_t on_body(char *bytes, size_t size, size_t count, void *context)
 {
@@ -53,6 +70,8 @@ static void configure(hub_client *client)
                      MAX(timeout ? strtol(timeout, NULL, 10) : 0, (long)STALL_SECONDS));
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, client->curl_message);
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(easy, CURLOPT_HEADERDATA, client);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, client);
 }
@@ -83,6 +102,7 @@ void hub_client_close(hub_client *client)
     curl_slist_free_all(client->headers);
     json_decref(client->listing);
     free(client->bucket);
+    buffer_free(&client->answer_headers);
     free(client);
 }
 
@@ -110,6 +130,7 @@ static bool perform(hub_client *client, const char *url, CURLcode *code, long *s
     curl_easy_setopt(client->easy, CURLOPT_URL, url);
     curl_easy_setopt(client->easy, CURLOPT_RANGE, client->offset ? range : NULL);
     curl_easy_setopt(client->easy, CURLOPT_HTTPHEADER, client->headers);
+    buffer_free(&client->answer_headers);
     client->body_started = false;
     client->sink_error.status = STK_OK;
     client->refusal[0] = client->curl_message[0] = '\0';
@@ -188,9 +209,14 @@ bool hub_client_fetch_listing(hub_client *client, const char *url, buffer *text,
 
 const char *hub_client_header(const hub_client *client, const char *name)
 {
-    struct curl_header *header;
-    bool found = curl_easy_header(client->easy, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK;
-    return found ? header->value : "";
+    const char *value = "";
+    const char *line = buffer_text(&client->answer_headers);
+    size_t length = strlen(name);
+    for (const char *end = line + client->answer_headers.length; line < end; line += strlen(line) + 1) {
+        if (strncasecmp(line, name, length) == 0 && line[length] == ':')
+            value = line + length + 1;
+    }
+    return value + strspn(value, " \t");
 }
 
 bool url_append(char url[URL_BYTES], const char *name, bool keeps_slashes, stk_error *err)

@@ -34,6 +34,7 @@ typedef struct {
     void *sink_context;
     stk_error sink_error;
     uint64_t offset;
+    buffer answer_headers;
     bool body_started;
     char refusal[URL_BYTES]; /* how the body of an error began */
     char curl_message[CURL_ERROR_SIZE];
@@ -65,7 +66,7 @@ bool hub_client_pause(hub_client *client, double seconds, stk_error *err);
 bool hub_client_fetch(hub_client *client, const char *url, const char *what, uint64_t offset, hub_sink *sink,
                       void *context, stk_error *err);
 bool hub_client_fetch_listing(hub_client *client, const char *url, buffer *text, stk_error *err);
-/* Of the latest answer, or empty. It lasts until the next call. */
+/* Of the latest answer, or empty. It lasts until the next request. */
 const char *hub_client_header(const hub_client *client, const char *name);
 
 /* Ends a URL with a name that may hold any character. */
