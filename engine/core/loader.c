@@ -216,6 +216,17 @@ static bool check_fit(const served_model *served, stk_error *err)
     return true;
 }
 
+/* Their sizes are known only once they have been read. */
+static bool count_adapters(change *self, placement *place, stk_error *err)
+{
+    served_model *served = place->served;
+    if (!served->adapters)
+        return true;
+    for (const served_adapter *one = served->adapters; one; one = one->next)
+        served->adapter_bytes += one->info.bytes;
+    return check_fit(served, err) && wait_for_room(self, place, err);
+}
+
 static bool load_first_time(change *self, served_model *served, stk_error *err)
 {
     stk_engine *engine = self->engine;
@@ -233,6 +244,7 @@ static bool load_first_time(change *self, served_model *served, stk_error *err)
     pthread_join(text_thread, NULL);
     if (ok && !text.ok)
         ok = FAIL(err, text.problem.status, "%s", text.problem.message);
+    ok = ok && count_adapters(self, &place, err);
     place.fresh = ok ? runner_create(engine, served, err) : NULL;
     if (!place.fresh)
         drop_weights(&place);
@@ -279,7 +291,9 @@ static bool run_adapter_load(change *self, stk_error *err)
     stk_engine *engine = self->engine;
     const char *name = self->adapter->name;
     pthread_mutex_lock(&engine->lock);
-    attachment job = {engine_find_model(engine, self->name, err), self->adapter, NULL};
+    attachment job = {.served = engine_find_model(engine, self->name, err),
+                      .adapter = self->adapter,
+                      .ticket = self->report.id};
     bool taken = engine_find_loaded(engine, name) || engine_find_adapted(engine, name);
     bool asleep = engine->asleep;
     pthread_mutex_unlock(&engine->lock);
@@ -296,6 +310,11 @@ static bool run_adapter_load(change *self, stk_error *err)
     }
     bool ok = adapter_read(job.adapter, job.weights, err);
     step_loop_call(engine, residence_attach, &job);
+    if (ok && !job.attached)
+        return FAIL(err, STK_NO_MEMORY,
+                    "there is no room for the %.2f GB of the adapter %.200s; unload another, or raise "
+                    "--gpu-memory-utilization",
+                    (double)job.adapter->info.bytes / gigabyte, name);
     return ok;
 }
 
@@ -307,7 +326,7 @@ static bool run_adapter_unload(change *self, stk_error *err)
     if (!served)
         return FAIL(err, STK_NOT_FOUND, "there is no adapter named %.200s", self->name);
     step_loop_call(self->engine, residence_detach,
-                   &(attachment){served, adapters_find(served->adapters, self->name), NULL});
+                   &(attachment){.served = served, .adapter = adapters_find(served->adapters, self->name)});
     return true;
 }
 

@@ -226,6 +226,16 @@ bool memory_claim(stk_engine *engine, size_t bytes, stk_id ticket)
     return take_all(&(claim){.engine = engine, .bytes = bytes, .ticket = ticket});
 }
 
+bool memory_claim_beside(runner *self, size_t bytes, stk_id ticket)
+{
+    size_t lacking = less(bytes, free_bytes(self->engine));
+    int size =
+        cache_layout_size_within(&self->cache.layout, less(cache_bytes(self, self->cache.size), lacking));
+    if (size < self->cache.size)
+        shrink(self, size);
+    return take_all(&(claim){.engine = self->engine, .claimant = self, .bytes = bytes, .ticket = ticket});
+}
+
 static void take_share(runner *self)
 {
     size_t busy_count = 1;
@@ -256,10 +266,11 @@ bool memory_balance(runner *self, bool stalled)
                   .claimant = self,
                   .bytes = cache_bytes(self, needed) - cache_bytes(self, self->cache.size),
                   .ticket = self->oldest->report.id};
-    if (!take_all(&need))
+    bool fits = served_fixed_bytes(self->served) + cache_bytes(self, needed) <= self->engine->budget_bytes;
+    if (fits && !take_all(&need))
         return false;
-    stk_error problem;
-    if (!grow(self, needed, needed, &problem)) {
+    stk_error problem = {STK_NO_MEMORY, "the model's adapters have taken its room; unload one"};
+    if (!fits || !grow(self, needed, needed, &problem)) {
         error_prefix(&problem, "the KV cache cannot grow to hold this request");
         runner_end_request(self, choice_of(self->scheduler.waiting[0])->owner, &problem);
     }

@@ -16,6 +16,9 @@ bool memory_balance(runner *self, bool stalled);
 /* Makes `bytes` free for a model that has no weights yet, or changes nothing. `ticket` is an id that dates
  * the need. */
 bool memory_claim(stk_engine *engine, size_t bytes, stk_id ticket);
+/* The same for an adapter of a model that has its weights, whose own cache gives way first. That may shrink
+ * even if this fails. */
+bool memory_claim_beside(runner *self, size_t bytes, stk_id ticket);
 /* Frees the weights and the cache. The runner's requests go back to waiting. */
 void memory_evict(runner *self);
 /* The size that the cache could grow to now, with the other models' weights where they are. */

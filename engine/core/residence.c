@@ -16,6 +16,7 @@ void residence_reserve(stk_engine *engine, void *context)
 {
     placement *place = context;
     size_t bytes = served_needed_bytes(place->served);
+    engine->reserved_bytes = 0;
     place->granted = memory_claim(engine, bytes, place->ticket);
     engine->reserved_bytes = place->granted ? bytes : 0;
 }
@@ -77,9 +78,18 @@ static served_adapter **link_to(served_model *served, const served_adapter *adap
 void residence_attach(stk_engine *engine, void *context)
 {
     attachment *job = context;
-    job->served->runner->pinned = false;
-    if (!job->adapter->weights)
+    runner *target = job->served->runner;
+    size_t bytes = job->adapter->info.bytes;
+    target->pinned = false;
+    job->attached = job->adapter->weights &&
+                    served_needed_bytes(job->served) + bytes <= engine->budget_bytes &&
+                    memory_claim_beside(target, bytes, job->ticket);
+    if (!job->attached) {
+        adapters_drop_weights(job->adapter);
         return;
+    }
+    job->served->adapter_bytes += bytes;
+    outdate_stats(engine);
     pthread_mutex_lock(&engine->lock);
     *link_to(job->served, NULL) = adapter_retain(job->adapter);
     pthread_mutex_unlock(&engine->lock);
@@ -101,6 +111,8 @@ void residence_detach(stk_engine *engine, void *context)
         if (item->adapter == adapter)
             runner_end_request(target, item, &adapter_unloaded);
     }
+    job->served->adapter_bytes -= adapter->info.bytes;
+    outdate_stats(engine);
     adapters_drop_weights(adapter);
     adapter_release(adapter);
 }

@@ -26,11 +26,13 @@ typedef struct {
     served_model *served;
     served_adapter *adapter;
     model *weights;
+    stk_id ticket;
+    bool attached;
 } attachment;
 
 /* These take an attachment. The first keeps the model's weights on the device, if they are there, and names
- * them. The second ends that, and lists the adapter if it has weights. The third ends an adapter's requests,
- * and takes it off the list. */
+ * them. The second ends that, and lists the adapter if it has weights and there is room for them. The third
+ * ends an adapter's requests, and takes it off the list. */
 step_function residence_pin;
 step_function residence_attach;
 step_function residence_detach;

@@ -344,7 +344,8 @@ size_t served_fixed_bytes(const served_model *self)
 {
     size_t feature_bytes = (size_t)served_feature_rows(self) * self->info.vision.feature_row_bytes;
     size_t draft_bytes = self->draft ? self->draft->info.weight_bytes + self->draft->info.workspace_bytes : 0;
-    return self->info.weight_bytes + self->info.workspace_bytes + feature_bytes + draft_bytes;
+    return self->info.weight_bytes + self->info.workspace_bytes + feature_bytes + draft_bytes +
+           self->adapter_bytes;
 }
 
 size_t served_needed_bytes(const served_model *self)

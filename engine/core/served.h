@@ -50,6 +50,8 @@ typedef struct served_model {
     const char *markers[REPLY_MAX_MARKERS];
     int sampled_vocabulary_size;
 
+    atomic_size_t adapter_bytes; /* of those that are listed, whether or not their weights are present */
+
     prior_cache priors;
     pthread_mutex_t grammar_lock;
     grammar_vocabulary *grammar_vocabulary; /* made on first use, under that lock */
@@ -80,7 +82,7 @@ bool served_read_text(served_model *self, stk_error *err);
 
 /* The most rows that the store of encoded images grows to. */
 int served_feature_rows(const served_model *self);
-/* The weights, the largest workspace and that store, and a draft model's. */
+/* The weights, the largest workspace and that store, a draft model's, and the adapters. */
 size_t served_fixed_bytes(const served_model *self);
 /* Those, and the cache for a short request. */
 size_t served_needed_bytes(const served_model *self);

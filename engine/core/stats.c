@@ -140,7 +140,7 @@ static stk_model_stats *take_snapshot(const runner *self, double now)
     stats.encoded_tiles = queue->features.encoded_count;
     stats.reused_tiles = queue->features.reused_count;
     stats.feature_bytes = (size_t)self->feature_rows * self->served->info.vision.feature_row_bytes;
-    stats.weight_bytes = self->weights ? self->served->info.weight_bytes : 0;
+    stats.weight_bytes = self->weights ? self->served->info.weight_bytes + self->served->adapter_bytes : 0;
     stats.workspace_bytes = self->weights ? model_workspace_bytes(self->weights) : 0;
     if (self->draft_weights) {
         stats.weight_bytes += self->served->draft->info.weight_bytes;

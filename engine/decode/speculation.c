@@ -106,10 +106,11 @@ static bool read_method(speculation *self, stk_error *err)
     if (!name)
         return FAIL(err, STK_INVALID, "give a method, such as \"ngram\", or a draft model as \"model\"");
     self->method = method_named(name);
-    if (self->method == SPECULATION_NONE)
+    if (self->method == SPECULATION_NONE && strcmp(name, method_names[SPECULATION_NONE]) != 0)
         return FAIL(err, STK_UNSUPPORTED,
-                    "the method %.100s is not supported; use ngram, draft_model, eagle, eagle3 or mtp", name);
-    if (self->method != SPECULATION_NGRAM && self->method != SPECULATION_MTP)
+                    "the method %.100s is not supported; use ngram, draft_model, eagle, eagle3, mtp or none",
+                    name);
+    if (self->method > SPECULATION_NGRAM && self->method != SPECULATION_MTP)
         return self->model || FAIL(err, STK_INVALID, "the method %s needs a model", name);
     return !self->model || strcmp(implied_method(self->model), name) == 0 ||
            FAIL(err, STK_INVALID, "the method %s takes no model", name);

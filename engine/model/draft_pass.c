@@ -15,7 +15,7 @@ draft_inputs draft_inputs_lay_out(const step_shape *shape, arena *memory)
 }
 
 void draft_inputs_fill(const model *self, const step_shape *shape, const draft_inputs *inputs,
-                       const step_sequence *sequences, int sequence_count)
+                       const step_sequence *sequences, int sequence_count, int32_t *tokens)
 {
     static const step_sequence padding = {.token_count = 1};
     const model *source = source_of(self, shape);
@@ -28,6 +28,9 @@ void draft_inputs_fill(const model *self, const step_shape *shape, const draft_i
     }
     for (int i = 0; i < 2 * shape->token_count; i++)
         inputs->paired_rows[i] = i % 2 * shape->token_count + i / 2;
+    /* An image's placeholder may have no embedding. */
+    for (int i = 0; i < shape->token_count; i++)
+        tokens[i] = tokens[i] < self->design.head.token_count ? tokens[i] : 0;
 }
 
 draft_space draft_space_lay_out(const model *self, int token_count, arena *memory)

@@ -17,9 +17,9 @@ typedef struct {
 } draft_space;
 
 draft_inputs draft_inputs_lay_out(const step_shape *shape, arena *memory);
-/* On the host. What the shape has beyond these sequences is padding. */
+/* On the host, once `tokens` are filled. What the shape has beyond these sequences is padding. */
 void draft_inputs_fill(const model *self, const step_shape *shape, const draft_inputs *inputs,
-                       const step_sequence *sequences, int sequence_count);
+                       const step_sequence *sequences, int sequence_count, int32_t *tokens);
 draft_space draft_space_lay_out(const model *self, int token_count, arena *memory);
 /* Takes the tokens and the hidden rows to the residual stream, and to the layer's input if that differs. */
 void draft_pass_begin(const model *self, stack_pass *pass, const step_shape *shape, const int32_t *tokens,

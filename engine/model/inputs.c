@@ -202,7 +202,7 @@ void inputs_fill(const model *self, const step_inputs *inputs, const step_sequen
     fill_rows(self, inputs, sequences, sequence_count);
     adapters_fill(self, &inputs->shape, &inputs->adapters, sequences, sequence_count, inputs->tokens);
     if (self->base)
-        draft_inputs_fill(self, &inputs->shape, &inputs->draft, sequences, sequence_count);
+        draft_inputs_fill(self, &inputs->shape, &inputs->draft, sequences, sequence_count, inputs->tokens);
     if (self->design.text.bidirectional) {
         memcpy(inputs->whole.query_starts, inputs->query_starts, (sequence_count + 1) * sizeof(int32_t));
         whole_fill(&self->encoder_attention, &inputs->whole);

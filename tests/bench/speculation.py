@@ -1,22 +1,19 @@
 """What speculation gains on a real model that edits a text, and what it costs where it cannot gain.
 
-A server with it and one without take turns, and each figure is the median of the ratios of their times.
-On a busy machine, give --threads 1 and go by the servers' processor time.
+Each figure is the median of the ratios of the times of a server without it and one with it. On a busy
+machine, give --threads 1.
 Usage: speculation.py [MODEL [SPECULATIVE_CONFIG [FLAG...]]]"""
 
 import random
 import statistics
 import sys
-import time
-from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
-from serving import Server
+from side_by_side import Server, Side, compare, describe_ratios
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 NGRAM = '{"method": "ngram"}'
-ROUNDS = 5
+ROUNDS = 9
 FULL_BATCH = 64
 CODE = """\
 def summarize(orders, tax_rate):
@@ -52,47 +49,41 @@ def full_batch() -> tuple[str, dict[str, Any]]:
 WORKLOADS = {
     "edit code": chat(f"Rename the variable total to revenue in this code.\n\n```python\n{CODE}```"),
     "edit a letter": chat(f"Copy this letter exactly, but change Friday to Thursday.\n\n{LETTER}"),
-    "write a story": chat("Tell a story about a lighthouse.", temperature=0.8, seed=1, ignore_eos=True),
-    "noise": chat("Go on.", temperature=5, seed=1, ignore_eos=True),
+    "write a story": chat("Tell a story about a lighthouse.", temperature=0.8, ignore_eos=True),
+    "noise": chat("Go on.", temperature=5, ignore_eos=True),
     "a full batch": full_batch(),
 }
 
 
-def clocks(server: Server) -> tuple[float, float]:
-    threads = Path(f"/proc/{server.process.pid}/task").glob("*/schedstat")
-    return time.perf_counter(), sum(int(thread.read_text().split()[0]) for thread in threads) * 1e-9
-
-
-def timed(server: Server, path: str, request: dict[str, Any]) -> list[float]:
-    start = clocks(server)
-    server.post(path, request)
-    return [after - before for before, after in zip(start, clocks(server), strict=True)]
-
-
-def compare(name: str, plain: Server, drafting: Server) -> None:
-    """The first round fills the prefix caches, so the rest time decoding."""
+def measure(name: str, plain: Server, drafting: Server) -> None:
+    """Each round has its own seed. The first fills the prefix caches, so the rest time decoding."""
     path, request = WORKLOADS[name]
-    expected = plain.post(path, request)
+    texts: dict[Server, list[Any]] = {plain: [], drafting: []}
+
+    def replying(server: Server) -> Side:
+        def work(seed: int) -> float:
+            reply = server.post(path, request, seed=seed)
+            texts[server].append(reply["choices"])
+            return float(reply["usage"]["completion_tokens"])
+
+        return Side(server, work)
+
     before = drafting.wait_until_idle()
-    reply = drafting.post(path, request)
+    rounds = compare(replying(plain), replying(drafting), ROUNDS)
     after = drafting.wait_until_idle()
-    count = reply["usage"]["completion_tokens"]
     accepted, drafted = (after[key] - before[key] for key in ("accepted_tokens", "drafted_tokens"))
-    sameness = "the same" if reply["choices"] == expected["choices"] else "other"
-    print(f"{name}: {count} tokens of {sameness} text; {accepted} of {drafted} drafted tokens accepted")
-    rounds = [(timed(plain, path, request), timed(drafting, path, request)) for _ in range(ROUNDS)]
-    for index, clock in enumerate(("wall", "processor")):
-        rate = count / statistics.median(without[index] for without, _ in rounds)
-        ratios = [without[index] / with_drafts[index] for without, with_drafts in rounds]
-        spread = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"  {clock} time: {rate:.1f} tokens/s without drafts, {spread} with", flush=True)
+    sameness = "the same" if texts[plain] == texts[drafting] else "other"
+    print(f"{name}: {sameness} text; {accepted} of {drafted} drafted tokens accepted")
+    rate = 1 / statistics.median(without for without, _ in rounds)
+    speed = describe_ratios([without / with_drafts for without, with_drafts in rounds])
+    print(f"  {rate:.1f} tokens/s without drafts, {speed} with", flush=True)
 
 
 def main(model: str = MODEL, config: str = NGRAM, *flags: str) -> None:
     common = (model, "--max-num-seqs", FULL_BATCH, *flags)
     with Server(*common) as plain, Server(*common, "--speculative-config", config) as drafting:
         for name in WORKLOADS:
-            compare(name, plain, drafting)
+            measure(name, plain, drafting)
 
 
 if __name__ == "__main__":

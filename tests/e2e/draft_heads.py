@@ -108,7 +108,7 @@ def load_weights(folder: Path, dtype: torch.dtype) -> Weights:
 
 
 def write_eagle(folder: Path, base: Path) -> Path:
-    config = AutoConfig.from_pretrained(base)
+    config = AutoConfig.from_pretrained(base).get_text_config()
     width = config.hidden_size
     shapes = {
         "embed_tokens.weight": (config.vocab_size, width),
@@ -133,7 +133,7 @@ def eagle_reference(folder: Path, base: Any) -> Reference:
 
 def write_eagle3(folder: Path, base: Path, layers: list[int] | None = None) -> Path:
     """With `layers`, as speculators stores a head, and narrower than its base. It lacks every fifth token."""
-    config = AutoConfig.from_pretrained(base)
+    config = AutoConfig.from_pretrained(base).get_text_config()
     width, prefix = (64, "layers.0.") if layers else (config.hidden_size, "midlayer.")
     scored = torch.arange(config.vocab_size) % 5 != 1
     count = int(scored.sum())

@@ -8,6 +8,7 @@ import packers
 import pytest
 import torch
 from checkpoints import edit_config
+from draft_heads import write_eagle
 from loading import describe, refusal
 from parity import (
     ON_GPU,
@@ -87,6 +88,16 @@ def test_family(name, serve, tmp_path):
 @pytest.mark.parametrize(("dtype", "flags"), [("float16", ()), ("bfloat16", ("--kernels", "sm80"))])
 def test_gpu_variant(name, dtype, flags, serve, tmp_path):
     check_family(name, serve, tmp_path, *flags, dtype=dtype)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "qwen2_vl"])
+def test_a_draft_head_guesses_after_images(name, serve, tmp_path):
+    family = FAMILIES[name]()
+    folder = family.write(tmp_path / "model")
+    drafts = {"model": str(write_eagle(tmp_path / "eagle", folder)), "adaptive": False}
+    server = serve(folder, *device_flags(), *ENGINE, "--speculative-config", json.dumps(drafts))
+    check_in_one_step(server, family, folder)
+    assert server.wait_until_idle()["drafts"] > 10
 
 
 def check_in_one_step(server, family, reference):

@@ -273,11 +273,15 @@ size_t model_workspace_bytes(const model *self)
     return self->info.workspace_bytes;
 }
 
+/* An adapter changes nothing, and its folder is its size in bytes. */
 model_adapter *model_adapter_load(model *self, const char *folder, stk_error *err)
 {
     (void)self;
-    error_set(err, STK_UNSUPPORTED, "this model takes no adapters, such as %s", folder);
-    return NULL;
+    (void)err;
+    adapter_info *info = calloc(1, sizeof *info);
+    fake_require(info);
+    info->bytes = strtoull(folder, NULL, 10);
+    return (model_adapter *)info;
 }
 
 const adapter_info *model_adapter_describe(const model_adapter *adapter)
@@ -287,7 +291,7 @@ const adapter_info *model_adapter_describe(const model_adapter *adapter)
 
 void model_adapter_free(model_adapter *adapter)
 {
-    (void)adapter;
+    free(adapter);
 }
 
 bool model_resize_features(model *self, int row_count, stk_error *err)

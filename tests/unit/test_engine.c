@@ -221,6 +221,58 @@ static void the_least_recent_model_is_evicted_and_comes_back(void **state)
     assert_int_equal(out.status, STK_NOT_FOUND);
 }
 
+static bool load_adapter(bench *self, const char *name, int units, stk_error *err)
+{
+    char bytes[32];
+    snprintf(bytes, sizeof bytes, "%lld", units * self->unit_bytes);
+    return stk_adapter_load(self->engine, "a", name, bytes, NULL, NULL, err) != 0;
+}
+
+static void adapters_count_in_the_budget(void **state)
+{
+    bench *self = *state;
+    stk_error err;
+    outcome out;
+    char modules[64];
+    snprintf(modules, sizeof modules, "first=%lld", 300 * self->unit_bytes);
+    stk_model_options options = {.served_name = "a", .lora_modules = modules};
+    assert_false(load_with(self, options, 700, &err));
+    assert_int_equal(err.status, STK_NO_MEMORY);
+    load(self, "b", 400, 0);
+    require(load_with(self, options, 300, &err), "%s", err.message);
+    assert_int_equal(idle_stats(self, 0).state, STK_MODEL_EVICTED);
+    run(self, greedy(200, 10), 1, &out);
+    assert_served(&out, 10);
+
+    assert_false(load_adapter(self, "large", 390, &err));
+    assert_contains(err.message, "no room");
+    require(load_adapter(self, "second", 260, &err), "%s", err.message);
+    run(self, greedy(200, 10), 2, &out);
+    assert_served(&out, 10);
+    stk_model_stats stats = idle_stats(self, 1);
+    assert_int_equal(stats.weight_bytes, 860 * self->unit_bytes);
+    assert_true(stats.cache_bytes <= (size_t)(141 * self->unit_bytes));
+    assert_true(stk_adapter_unload(self->engine, "first", NULL, NULL, NULL));
+    assert_true(load_adapter(self, "third", 300, &err));
+}
+
+static void a_request_whose_room_adapters_took_is_refused(void **state)
+{
+    bench *self = *state;
+    stk_error err;
+    outcome out;
+    snprintf(self->settings, sizeof self->settings, ", \"context\": 4096, \"windows\": [0]");
+    load(self, "a", 100, 0);
+    require(load_adapter(self, "large", 640, &err), "%s", err.message);
+    static const int32_t tokens[1200];
+    stk_request request = greedy(COUNT_OF(tokens), 1);
+    request.tokens = tokens;
+    out = (outcome){.id = stk_submit(self->engine, &request, self->queue, &out, &err)};
+    await(self, &out);
+    assert_int_equal(out.status, STK_NO_MEMORY);
+    assert_contains(out.message, "adapters have taken its room");
+}
+
 static void a_failed_load_leaves_the_old_model_usable(void **state)
 {
     bench *self = *state;
@@ -346,6 +398,8 @@ int main(void)
         ENGINE_TEST(a_failed_step_ends_its_requests_and_the_engine_goes_on),
         ENGINE_TEST(a_full_device_fails_only_what_cannot_fit),
         ENGINE_TEST(the_least_recent_model_is_evicted_and_comes_back),
+        ENGINE_TEST(adapters_count_in_the_budget),
+        ENGINE_TEST(a_request_whose_room_adapters_took_is_refused),
         ENGINE_TEST(a_failed_load_leaves_the_old_model_usable),
         ENGINE_TEST(sleep_and_unload_abort_replies_and_free_the_device),
         ENGINE_TEST(three_models_share_a_device_that_holds_two),

@@ -43,10 +43,15 @@ static const char with_states[] =
     "{\"model_type\": \"qwen3_5_text\"," TWO_LAYERS
     "\"full_attention_interval\": 2, \"linear_num_key_heads\": 1,"
     " \"linear_num_value_heads\": 2, \"linear_key_head_dim\": 8, \"linear_value_head_dim\": 8}";
+static const char eagle3_head[] =
+    "{\"vocab_size\": 50, \"hidden_size\": 16, \"intermediate_size\": 16, \"num_hidden_layers\": 1,"
+    " \"num_attention_heads\": 1, \"draft_vocab_size\": 40, \"eagle_aux_hidden_state_layer_ids\": [0, 1, 2]}";
 
 typedef struct {
     enum {
         OP_EMBED,
+        OP_POOL,
+        OP_NORM,
         OP_LINEAR,
         OP_ROPE_TABLE,
         OP_MULTIPLY,
@@ -56,6 +61,8 @@ typedef struct {
     } kind;
     union {
         embed_args embed;
+        pool_args pool;
+        norm_args norm;
         linear_args linear;
         rope_table_args rope_table;
         multiply_args multiply;
@@ -87,6 +94,10 @@ static void run_or_keep(device *dev, const kept_op *op)
         recorder.recording->ops[recorder.recording->count++] = *op;
     } else if (op->kind == OP_EMBED) {
         ops->embed(dev, &op->embed);
+    } else if (op->kind == OP_POOL) {
+        ops->pool(dev, &op->pool);
+    } else if (op->kind == OP_NORM) {
+        ops->norm(dev, &op->norm);
     } else if (op->kind == OP_LINEAR) {
         ops->linear(dev, &op->linear);
     } else if (op->kind == OP_ROPE_TABLE) {
@@ -106,6 +117,16 @@ static void run_or_keep(device *dev, const kept_op *op)
 static void embed(device *dev, const embed_args *args)
 {
     run_or_keep(dev, &(kept_op){.kind = OP_EMBED, .embed = *args});
+}
+
+static void pool(device *dev, const pool_args *args)
+{
+    run_or_keep(dev, &(kept_op){.kind = OP_POOL, .pool = *args});
+}
+
+static void norm(device *dev, const norm_args *args)
+{
+    run_or_keep(dev, &(kept_op){.kind = OP_NORM, .norm = *args});
 }
 
 static void linear(device *dev, const linear_args *args)
@@ -183,11 +204,12 @@ typedef struct {
     float logprobs[SEQUENCES * MOST_TOKENS];  /* of the last step */
 } rig;
 
-static model *open_model(rig *self, const char *config_text, bool eager)
+static model *open_model(rig *self, const char *config_text, model_options options)
 {
     json_t *config = json_parse(config_text, strlen(config_text), NULL);
-    model_options options = {
-        .max_sequences = 32, .max_batch_tokens = 256, .block_size = BLOCK_SIZE, .eager = eager};
+    options.max_sequences = 32;
+    options.max_batch_tokens = 256;
+    options.block_size = BLOCK_SIZE;
     stk_error err;
     model *opened = model_create(&(backend){&self->ops, recorder.cpu.dev}, config, &options, &err);
     json_decref(config);
@@ -278,6 +300,8 @@ static int open_rig(void **state)
     recorder.recorded_count = 0;
     self->ops = *recorder.cpu.ops;
     self->ops.embed = embed;
+    self->ops.pool = pool;
+    self->ops.norm = norm;
     self->ops.linear = linear;
     self->ops.rope_table = rope_table;
     self->ops.attention = attention;
@@ -292,7 +316,7 @@ static int open_rig(void **state)
         self->blocks[i % SEQUENCES][i / SEQUENCES] = i;
     for (int i = 0; i < 2; i++) {
         self->takes_images = !*state;
-        self->models[i] = open_model(self, *state ? *state : with_images, i == 0);
+        self->models[i] = open_model(self, *state ? *state : with_images, (model_options){.eager = i == 0});
         if (self->takes_images)
             encode_tile(self->models[i]);
     }
@@ -331,6 +355,58 @@ static void verifying_replays_once_its_size_has_recurred(void **state)
     /* Drafts of other lengths, with the same total. */
     assert_true(step(*state, 3, 2, 5));
     assert_int_equal(recorder.recorded_count, 2);
+}
+
+/* Runs both heads over `count` tokens of each sequence, which end `back` short of the base's. A step of one
+ * token guesses, and a longer one only fills the cache. Tells whether it was replayed. */
+static bool head_step(rig *self, model *heads[2], int count, int back, bool follows_itself)
+{
+    static const int32_t tokens[] = {3, 1, 4, 1};
+    step_sequence sequences[SEQUENCES];
+    int row_count = count == 1 ? SEQUENCES : 0;
+    for (int i = 0; i < SEQUENCES; i++)
+        sequences[i] =
+            (step_sequence){.tokens = tokens,
+                            .token_count = count,
+                            .computed_count = self->lengths[i] - back - count,
+                            .output_count = count == 1,
+                            .blocks = {self->blocks[i]},
+                            .hidden_row = follows_itself ? i : (i + 1) * (int)COUNT_OF(tokens) - back - count,
+                            .follows_itself = follows_itself};
+    int launch_count = recorder.launch_count;
+    const sample_result *expected = run_step(heads[0], sequences, SEQUENCES, row_count);
+    const sample_result *results = run_step(heads[1], sequences, SEQUENCES, row_count);
+    for (int i = 0; i < row_count; i++)
+        assert_true(expected[i].logprob < 0 && results[i].logprob == expected[i].logprob);
+    return recorder.launch_count > launch_count;
+}
+
+static void replay_head(rig *self, draft_head_kind kind, const char *config)
+{
+    model *heads[2];
+    for (int i = 0; i < 2; i++)
+        heads[i] =
+            open_model(self, config, (model_options){.eager = i == 0, .head = kind, .base = self->models[i]});
+    memset(self->lengths, 0, sizeof self->lengths);
+    for (int i = 0; i < 6; i++) {
+        assert_int_equal(step(self, SEQUENCES, 4, 4), i >= 2);
+        assert_int_equal(head_step(self, heads, 4, 0, false), i >= 2);
+        assert_true(head_step(self, heads, 1, 1 + i % 3, false));
+        assert_true(head_step(self, heads, 1, i % 3, true));
+    }
+    assert_int_equal(recorder.recorded_count, 4);
+    model_free(heads[0]);
+    model_free(heads[1]);
+}
+
+static void an_eagle3_head_replays(void **state)
+{
+    replay_head(*state, DRAFT_HEAD_EAGLE3, eagle3_head);
+}
+
+static void a_prediction_layer_replays(void **state)
+{
+    replay_head(*state, DRAFT_HEAD_MTP, with_states);
 }
 
 static void the_graphs_used_longest_ago_give_way(void **state)
@@ -456,6 +532,10 @@ int main(void)
         {"the same with chunks", decoding_replays_a_padded_graph, open_rig, close_rig, (void *)with_chunks},
         {"the same with states", decoding_replays_a_padded_graph, open_rig, close_rig, (void *)with_states},
         cmocka_unit_test_setup_teardown(verifying_replays_once_its_size_has_recurred, open_rig, close_rig),
+        cmocka_unit_test_prestate_setup_teardown(an_eagle3_head_replays, open_rig, close_rig,
+                                                 (void *)with_latents),
+        cmocka_unit_test_prestate_setup_teardown(a_prediction_layer_replays, open_rig, close_rig,
+                                                 (void *)with_states),
         cmocka_unit_test_setup_teardown(the_graphs_used_longest_ago_give_way, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(many_neighbours_with_one_long_prefix_are_hinted_at, open_rig,
                                         close_rig),

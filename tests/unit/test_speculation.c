@@ -133,7 +133,7 @@ static void a_config_that_cannot_be_honoured_is_refused(void **state)
 {
     static const char *const cases[][2] = {
         {"{\"method\": \"medusa\", \"model\": \"x\"}", "the method medusa is not supported"},
-        {"{\"method\": \"none\"}", "the method none is not supported"},
+        {"{\"method\": \"none\", \"model\": \"x\"}", "takes no model"},
         {"{\"method\": \"eagle3\"}", "the method eagle3 needs a model"},
         {"{\"method\": \"deepseek_mtp\", \"model\": \"x\"}", "takes no model"},
         {"{\"method\": \"ngram\", \"adaptive\": 0}", "true or false"},

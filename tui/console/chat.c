@@ -145,7 +145,7 @@ void chat_send_waiting(console *self)
     const model_state *models = &self->models;
     /* A load is short enough to wait for. A download is not, if there is a model to talk to meanwhile. */
     bool is_loading = models->load && !(models->is_downloading && models->current);
-    if (chat->waiting_count == 0 || chat->request || is_loading)
+    if (chat->waiting_count == 0 || chat->request || is_loading || self->lora.load)
         return;
     int index = chat->is_editing ? chat_last_message(self) : self->talk.count;
     bool can_go = models_require(self) &&
@@ -266,7 +266,7 @@ void chat_handle(console *self, const stk_event *event)
                                      .drafted_tokens = event->drafted_token_count,
                                      .accepted_tokens = event->accepted_token_count};
     chat->context_tokens = event->prompt_token_count + event->output_token_count;
-    bool is_current = self->models.current && strcmp(self->models.current->name, reply->label) == 0;
+    bool is_current = self->models.current && strcmp(models_speaker(self), reply->label) == 0;
     chat->counted_end = is_current ? chat->reply_index + 1 : 0;
     if (event->kind == STK_EVENT_OUTPUT)
         extend_reply(self, reply, event);

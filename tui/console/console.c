@@ -138,6 +138,8 @@ bool take_events(console *self)
             chat_handle(self, event);
         else if (event->tag == &self->classify)
             classify_handle(self, event);
+        else if (event->tag == &self->lora)
+            lora_handle(self, event);
         else if (event->tag == &self->load_test)
             load_test_handle(self, event);
         else

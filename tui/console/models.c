@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
-#include "tui/console/state.h"
+#include "tui/console/commands/commands.h"
 
 const char *models_name_for(const console *self, const stk_local_model *model)
 {
@@ -57,8 +57,14 @@ void models_switch(console *self, const char *source)
     stk_model_options *options = &models->load_options;
     *options = self->chosen->model;
     options->source = models->load_source;
-    if (*models->first_source && strcmp(models->first_source, options->source) != 0)
+    if (*models->first_source && strcmp(models->first_source, options->source) != 0) {
         options->served_name = NULL;
+        options->lora_modules = NULL;
+        if (models->keeps_own_drafts)
+            options->speculative_config = NULL;
+    }
+    if (!options->speculative_config)
+        options->speculative_config = "{\"method\": \"ngram\"}";
     stk_error err;
     models->load = stk_model_load(self->engine, options, self->queue, models, &err);
     models->load_start_time = clock_seconds();
@@ -83,13 +89,17 @@ static void finish_load(console *self)
     models->current = loaded;
     models->good_options = self->chosen->model;
     memcpy(models->source, models->load_source, PATH_MAX);
-    if (!*models->first_source)
+    if (!*models->first_source) {
         memcpy(models->first_source, models->source, PATH_MAX);
+        models->keeps_own_drafts =
+            strcmp(loaded->speculation, "ngram") != 0 && strcmp(loaded->speculation, "none") != 0;
+    }
     self->chat.first_sent = self->chat.counted_end = 0;
     say(self, BLOCK_NOTE, "%s is ready after %s: %s parameters, %s, a context of %s",
         short_model_name(loaded->name), format_duration(clock_seconds() - models->load_start_time).text,
         format_amount((double)loaded->parameter_count).text, format_bytes(loaded->weight_bytes).text,
         format_count(loaded->max_request_tokens).text);
+    lora_follow_model(self);
 }
 
 void models_handle(console *self, const stk_event *event)
@@ -133,7 +143,13 @@ void models_unload(console *self, const char *asked)
     if (models->current && strcmp(models->current->name, name) == 0) {
         stk_free(models->current);
         models->current = NULL;
+        lora_follow_model(self);
     }
+}
+
+const char *models_speaker(const console *self)
+{
+    return *self->lora.chosen ? self->lora.chosen : self->models.current->name;
 }
 
 bool models_require(console *self)

@@ -58,7 +58,7 @@ char *prompt_fill(const console *self, int first, int end, bool is_continuation,
 {
     static const char *const thinking[] = {[THINK_ON] = "{\"enable_thinking\": true, \"thinking\": true}",
                                            [THINK_OFF] = "{\"enable_thinking\": false, \"thinking\": false}"};
-    request->model = self->models.current->name;
+    request->model = models_speaker(self);
     request->source = "console";
     if (!self->models.current->has_chat_template) {
         char *text = make_plain_text(&self->talk, first, end);

@@ -85,6 +85,7 @@ typedef struct {
     stk_model_info *current;     /* or NULL */
     char source[PATH_MAX];       /* of the current one */
     char first_source[PATH_MAX]; /* which alone has --served-model-name */
+    bool keeps_own_drafts;       /* its draft model or its head, which would not suit another */
     stk_id load;                 /* or 0 */
     char load_source[PATH_MAX];
     stk_model_options load_options;
@@ -94,6 +95,12 @@ typedef struct {
     uint64_t done_bytes;
     uint64_t total_bytes;
 } model_state;
+
+typedef struct {
+    char chosen[PATH_MAX]; /* the adapter that replies, or empty */
+    stk_id load;           /* or 0 */
+    char loading[LABEL_BYTES];
+} lora_state;
 
 typedef struct {
     stk_id *requests;
@@ -147,6 +154,7 @@ struct console {
     monitor watch;
     chat_state chat;
     model_state models;
+    lora_state lora;
     pull_state pull;
     load_test_state load_test;
     classify_state classify;
@@ -222,6 +230,8 @@ void models_unload(console *self, const char *asked);
 void models_handle(console *self, const stk_event *event);
 /* The engine's name for a listed model, if it has loaded it; otherwise the name to load it by. */
 const char *models_name_for(const console *self, const stk_local_model *model);
+/* The name that requests give: the adapter's in use, or else the current model's. */
+const char *models_speaker(const console *self);
 /* Says what is wrong if there is no current model. */
 bool models_require(console *self);
 /* Says what is wrong unless the model takes images, or one is loading that may. */

@@ -120,7 +120,7 @@ void slash_classify(console *self, const char *argument)
     }
     stk_request request = STK_REQUEST_INIT;
     request.task = STK_TASK_CLASSIFY;
-    request.model = self->models.current->name;
+    request.model = models_speaker(self);
     request.source = "console";
     stk_error err;
     bool has_classes = strcmp(self->models.current->task, "generate") != 0;

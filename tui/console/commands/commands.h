@@ -76,6 +76,14 @@ void classify_handle(console *self, const stk_event *event);
 command_action slash_model, slash_unload, slash_set, slash_show, slash_stats, slash_load_test, slash_http;
 completer complete_models, complete_loaded_models, complete_settings;
 
+/* ---- lora.c ---- */
+
+command_action slash_lora;
+completer complete_lora;
+void lora_handle(console *self, const stk_event *event);
+/* Once the current model has changed: stops using an adapter that it lacks. */
+void lora_follow_model(console *self);
+
 /* ---- completion.c ---- */
 
 /* Makes the menu fit the draft. */

@@ -73,6 +73,8 @@ const slash_command slash_commands[] = {
     {"/pull", "NAME", "download or update a model, without switching", RUNS(pull_start), NEEDS_ARGUMENT,
      complete_models},
     {"/unload", "[NAME]", "free a model's memory", RUNS(slash_unload), 0, complete_loaded_models},
+    {"/lora", "[ACTION]", "list adapters; or load, use, off, unload", RUNS(slash_lora), NEEDS_MODEL,
+     complete_lora},
     {"/set", "[NAME [VALUE]]", "show or change a setting", RUNS(slash_set), 0, complete_settings},
     {"/show", "", "describe the model", RUNS(slash_show), NEEDS_MODEL},
     {"/stats", "", "print the engine's totals", RUNS(slash_stats), NEEDS_MODEL},

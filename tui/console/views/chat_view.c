@@ -127,6 +127,8 @@ static void draw_statuses(console *self, rect *area)
     }
     if (self->pull.is_running)
         draw_progress(area, "downloading", self->pull.name, self->pull.done_bytes, self->pull.total_bytes);
+    if (self->lora.load)
+        draw_progress(area, "loading", self->lora.loading, 0, 0);
     if (models->load)
         draw_progress(area, models->is_downloading ? "downloading" : "loading", models->load_source,
                       models->done_bytes, models->total_bytes);

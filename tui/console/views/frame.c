@@ -75,6 +75,8 @@ static void draw_header(const console *self, rect area)
     const stk_model_info *model = self->models.current;
     pen_printf(&line, model ? MARK_BOLD : INK_SOFT, " %s",
                model ? short_model_name(model->name) : "no model");
+    if (*self->lora.chosen)
+        pen_printf(&line, MARK_BOLD, " + %s", self->lora.chosen);
     if (self->server) {
         char port[32];
         snprintf(port, sizeof port, " http :%d ", http_server_port(self->server));
