@@ -41,12 +41,11 @@ enum {
  * index finds as it finds the block. Each of these is held, or NO_BLOCK. */
 typedef struct {
     int32_t own;
-    int32_t origin;     /* the snapshot that its first step starts from */
+    int32_t origin;     /* the snapshot that its latest step starts from */
     int32_t snapshot;   /* that its latest step writes, and that nobody may start from in that step */
     int snapshot_index; /* of the block that it ends */
-    bool has_begun;
-    int own_position; /* the tokens that `own` has seen once the latest step has run */
-    int draft_count;  /* of that step, until its verdict; so many of its first saves are held */
+    int own_position;   /* the tokens that `own` has seen once the latest step has run; 0 before the first */
+    int draft_count;    /* of that step, until its verdict; so many of its first saves are held */
     /* The latest snapshots of its reply, newest first, which it gives up as it makes more. They are not held.
      */
     struct {
@@ -56,6 +55,8 @@ typedef struct {
     int trail_count;
     state_save saves[MAX_DRAFT_TOKENS + 1];
 } held_states;
+
+#define NO_STATES ((held_states){.own = NO_BLOCK, .origin = NO_BLOCK, .snapshot = NO_BLOCK})
 
 /* One sequence's blocks. In group g it holds blocks[g][first[g]] to blocks[g][end[g] - 1]. */
 typedef struct {
@@ -114,7 +115,12 @@ void kv_cache_release(kv_cache *self, cache_tables *tables, const int32_t *token
 /* Whether the tables hold a block that a cache of this size lacks. */
 bool kv_cache_reaches_past(const kv_cache *self, const cache_tables *tables, int size);
 
-/* The rest is for offload.c. */
+/* The rest is for offload.c and states.c. */
+
+/* Or NO_INDEX. */
+int kv_cache_recurrent_group(const kv_cache *self);
+/* Of the sequence's block at this index. */
+uint64_t kv_cache_key(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int index);
 
 typedef bool block_probe(const kv_cache *self, const cache_tables *tables, int group, int index);
 
