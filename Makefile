@@ -24,7 +24,7 @@ OPS_BUILD_ID := $(shell cat kernels/ops.h kernels/args.h kernels/matrix.h kernel
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 -Wundef \
-            -Wno-format-truncation $(if $(WERROR),-Werror)
+            -Wno-format-truncation -Wno-unknown-warning-option $(if $(WERROR),-Werror)
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 SOURCE_FLAGS := -std=c11 -I. -D_GNU_SOURCE -DOPS_BUILD_ID='"$(OPS_BUILD_ID)"' \
                 $(filter -I% -DNCURSES%,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))

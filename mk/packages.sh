@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the system packages that are missing for `build` or for `test`. Without apt, lists them.
+# Installs the system packages that are missing for `build`, `test` or `fuzz`. Without apt, lists them.
 set -eu
 
 missing=
@@ -23,7 +23,11 @@ need_library md4c libmd4c-dev
 need_library libpng libpng-dev
 need_library libjpeg libjpeg-dev
 need_library libwebpdemux libwebp-dev
-if [ "$1" = test ]; then
+if [ "$1" = fuzz ]; then
+    need_command clang clang
+    [ -d "$(clang --print-runtime-dir 2>/dev/null)" ] || missing="$missing libclang-rt-dev"
+fi
+if [ "$1" != build ]; then
     need_library cmocka libcmocka-dev
     need_command clang-format clang-format
     need_command clang-tidy clang-tidy

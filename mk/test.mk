@@ -8,7 +8,7 @@ C_SOURCES := $(LIBRARY_SOURCES) $(PROGRAM_SOURCES) $(shell find tests -name '*.c
 FORMATTED := $(shell find $(LIBRARY_FOLDERS) $(wildcard tui) tests -regex '.*\.\(c\|h\|cu\|cuh\)')
 TYPED_PYTHON := $(shell find tests -name '*.py' ! -name 'test_*' ! -name conftest.py)
 
-.PHONY: test test-gpu bench unit-programs venv lint lint-format lint-tidy lint-python format
+.PHONY: test test-gpu bench fuzz unit-programs venv lint lint-format lint-tidy lint-python format
 
 test:
 	@sh mk/packages.sh test
@@ -47,6 +47,21 @@ $(BUILD)/libdriven.a: $(call objects,$(DRIVEN_SOURCES))
 $(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/libdriven.a
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(LIBS) -o $@
+
+# tests/fuzz has two programs over one set of targets. pytest runs `seeded`, and `make fuzz` runs libFuzzer.
+FUZZ_SOURCES := $(filter-out %/seeded.c %/guided.c,$(wildcard tests/fuzz/*.c))
+$(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.o $(call objects,$(FUZZ_SOURCES)) $(BUILD)/libtui.a $(BUILD)/libstoker.a
+	@mkdir -p $(@D)
+	@$(LINK) $(if $(filter guided,$*),-fsanitize=fuzzer) $^ $(LIBS) -o $@
+
+# clang takes many minutes to instrument the unrolled kernels.
+build/fuzz/obj/kernels/cpu/set_%.o: SANITIZER_FLAGS :=
+
+fuzz:
+	@sh mk/packages.sh fuzz
+	@$(MAKE) venv
+	@$(MAKE) CC=clang CFLAGS='-O1 -g' CUDA=0 SANITIZE=fuzzer-no-link,address,undefined BUILD=build/fuzz build/fuzz/fuzzers/guided
+	@$(VENV)/bin/python tests/e2e/fuzzing.py build/fuzz $(or $(SECONDS),60) $(TARGETS)
 
 $(BUILD)/bench/%: $(BUILD)/obj/tests/bench/%.o $(BUILD)/libstoker.a
 	@mkdir -p $(@D)

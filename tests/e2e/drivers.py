@@ -36,7 +36,8 @@ class Driver:
 
 @cache
 def build(name: str, sanitized: bool) -> Path:
-    program = f"build/address/drivers/{name}" if sanitized else f"build/drivers/{name}"
+    """`name` is a path within a build folder."""
+    program = f"build/address/{name}" if sanitized else f"build/{name}"
     options = ["SANITIZE=address,undefined"] if sanitized else []
     environment = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
     subprocess.run(["make", "-s", *options, program], cwd=ROOT, env=environment, check=True)
@@ -48,7 +49,7 @@ def open_driver(name: str, sanitized: bool = True) -> Iterator[Driver]:
     """A sanitized driver exits with a failure if it leaked."""
     environment = os.environ | {"SOURCE_DATE_EPOCH": "1736942400"}  # noon on 15 January 2025
     with subprocess.Popen(
-        [build(name, sanitized)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+        [build(f"drivers/{name}", sanitized)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
     ) as process:
         yield Driver(process)
     assert process.returncode == 0
