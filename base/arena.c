@@ -2,7 +2,6 @@
 #include "base/arena.h"
 
 #include <stdalign.h>
-#include <stdbool.h>
 #include <stdlib.h>
 
 #include "base/array.h"
@@ -33,6 +32,7 @@ void *arena_allocate(arena *self, size_t count, size_t item_bytes)
     if (padded > self->room_bytes) {
         bool is_shared = bytes <= MAX_SHARED_BYTES;
         arena_chunk *chunk = calloc(1, sizeof *chunk + (is_shared ? CHUNK_BYTES : bytes));
+        self->was_starved = !chunk;
         if (!chunk)
             return NULL;
         chunk->next = self->chunks;

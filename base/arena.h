@@ -2,6 +2,7 @@
 #ifndef STOKER_BASE_ARENA_H
 #define STOKER_BASE_ARENA_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct arena_chunk arena_chunk;
@@ -12,6 +13,7 @@ typedef struct {
     arena_chunk *chunks;
     char *next;
     size_t room_bytes;
+    bool was_starved; /* a failure was for want of memory, and not for the limit */
 } arena;
 
 /* Zeroed and aligned for any type. NULL past the limit, or when memory runs out. */

@@ -128,7 +128,7 @@ static bool convert_utf16(buffer *text, stk_error *err)
     return true;
 }
 
-bool text_decode(buffer *text, stk_error *err)
+static bool convert_to_utf8(buffer *text, stk_error *err)
 {
     static const char utf8_mark[] = "\xEF\xBB\xBF";
     if (starts_with(text, "\xFF\xFE") || starts_with(text, "\xFE\xFF"))
@@ -140,5 +140,18 @@ bool text_decode(buffer *text, stk_error *err)
     size_t valid = utf8_valid_prefix(text->data, text->length);
     if (valid < text->length)
         return FAIL(err, STK_INVALID, "not UTF-8 text at byte %zu; save it as UTF-8", valid);
+    return true;
+}
+
+bool text_decode(buffer *text, stk_error *err)
+{
+    if (!convert_to_utf8(text, err))
+        return false;
+    size_t kept = strcspn(buffer_text(text), "\r");
+    for (size_t at = kept; at < text->length; at++) {
+        if (text->data[at] != '\r' || text->data[at + 1] != '\n')
+            text->data[kept++] = text->data[at];
+    }
+    buffer_truncate(text, kept);
     return true;
 }

@@ -21,7 +21,7 @@ bool file_read(const char *path, size_t max_bytes, buffer *out, stk_error *err);
 /* The same for text, into an empty buffer: see text_decode. */
 bool file_read_text(const char *path, size_t max_bytes, buffer *out, stk_error *err);
 /* Turns text as editors save it into plain UTF-8, in place: a byte-order mark is dropped, and UTF-16 that
- * has one is converted. Anything else that is not UTF-8 is an error. Line ends are left alone. */
+ * has one is converted. Anything else that is not UTF-8 is an error. CRLF becomes LF. */
 bool text_decode(buffer *text, stk_error *err);
 
 #endif

@@ -1,8 +1,9 @@
-/* Reading JSON through jansson. */
+/* JSON through jansson. */
 #include "base/json.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,10 +13,59 @@ enum {
     MAX_FILE_BYTES = 256 << 20
 };
 
+/* jansson's lexer goes on after an allocation fails: it drops characters, blames the text, or runs off its
+ * buffer. So a parse is left at once, at the price of leaking what it had built. */
+static _Thread_local jmp_buf *parse_exit;
+static _Thread_local bool was_starved;
+
+static void *allocate_or_leave(size_t bytes)
+{
+    void *memory = malloc(bytes);
+    was_starved |= !memory;
+    if (!memory && parse_exit)
+        longjmp(*parse_exit, 1);
+    return memory;
+}
+
+/* A program that has given jansson an allocator of its own keeps it. The library is linked never to be
+ * unloaded, since jansson holds on to ours. */
+__attribute__((constructor)) static void watch_allocations(void)
+{
+    json_malloc_t allocate;
+    json_get_alloc_funcs(&allocate, NULL);
+    if (allocate == malloc)
+        json_set_alloc_funcs(allocate_or_leave, free);
+}
+
+bool json_was_starved(void)
+{
+    bool was = was_starved;
+    was_starved = false;
+    return was;
+}
+
+char *json_text(const json_t *value, size_t flags)
+{
+    json_was_starved();
+    char *text = json_dumps(value, flags);
+    if (!json_was_starved())
+        return text;
+    free(text);
+    return NULL;
+}
+
 json_t *json_parse(const char *text, size_t length, stk_error *err)
 {
+    jmp_buf starved;
+    if (setjmp(starved)) {
+        parse_exit = NULL;
+        (void)FAIL_NO_MEMORY(err);
+        return NULL;
+    }
     json_error_t problem;
+    parse_exit = &starved;
     json_t *value = json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
+    parse_exit = NULL;
     if (!value)
         error_set(err, json_error_code(&problem) == json_error_out_of_memory ? STK_NO_MEMORY : STK_INVALID,
                   "invalid JSON at line %d, column %d: %s", problem.line, problem.column, problem.text);

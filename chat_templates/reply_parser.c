@@ -218,9 +218,11 @@ static bool step(reply_parser *self)
 
 static bool advance(reply_parser *self, stk_error *err)
 {
+    json_was_starved();
     while (!self->stream.text.failed && step(self))
         continue;
-    return !(self->stream.text.failed || self->calls.scratch.failed) || FAIL_NO_MEMORY(err);
+    return !(json_was_starved() || self->stream.text.failed || self->calls.scratch.failed) ||
+           FAIL_NO_MEMORY(err);
 }
 
 static json_t *index_tools(const json_t *tools)

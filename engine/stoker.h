@@ -59,6 +59,7 @@ typedef struct {
     double kv_offloading_size;      /* GiB of host memory; none, or 2 with a path */
     const char *kv_offloading_path; /* a folder, in which they outlast the process */
     double kv_offloading_disk_size; /* GiB of that; 16 */
+    double step_timeout_seconds;    /* past which a step counts as stuck; 60 on a GPU and 600 on the CPU */
 } stk_engine_options;
 #define STK_ENGINE_OPTIONS_INIT                                                                              \
     {                                                                                                        \
@@ -536,6 +537,7 @@ typedef struct {
     int adapter_count;
     uint64_t offloaded_blocks; /* copied off the device */
     uint64_t restored_blocks;  /* copied back, from host memory or from disk */
+    bool unreadable;           /* its weights could not be read again, the last time that was tried */
 } stk_model_stats;
 
 typedef struct {
@@ -550,7 +552,8 @@ typedef struct {
     int unfinished_requests;
     const stk_model_stats *const *models; /* in the order of their first loads */
     int model_count;
-    bool device_failed; /* the latest step failed on the device */
+    bool device_failed;   /* the latest step failed on the device */
+    double stuck_seconds; /* how long the step under way has taken, once that is past its timeout; or 0 */
 } stk_stats;
 
 /* A copy that never waits for a step. While requests run it lags by up to 50 ms and a step. */

@@ -25,7 +25,7 @@ REFRESH_LOADER = if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; f
 
 $(BUILD)/libstoker.so: $(call objects,$(LIBRARY_SOURCES)) $(BUILD)/obj/embedded_files.o
 	@echo "ld $@"
-	@$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,--no-undefined $^ $(LIBS) -o $@
+	@$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,--no-undefined -Wl,-z,nodelete $^ $(LIBS) -o $@
 
 # One file, with the header that it includes in place.
 $(BUILD)/include/stoker.h: engine/stoker.h base/status.h

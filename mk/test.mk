@@ -8,7 +8,7 @@ C_SOURCES := $(LIBRARY_SOURCES) $(PROGRAM_SOURCES) $(shell find tests -name '*.c
 FORMATTED := $(shell find $(LIBRARY_FOLDERS) $(wildcard tui) tests -regex '.*\.\(c\|h\|cu\|cuh\)')
 TYPED_PYTHON := $(shell find tests -name '*.py' ! -name 'test_*' ! -name conftest.py)
 
-.PHONY: test test-gpu bench fuzz unit-programs venv lint lint-format lint-tidy lint-python format
+.PHONY: test test-gpu bench fuzz soak unit-programs venv lint lint-format lint-tidy lint-python format
 
 test:
 	@sh mk/packages.sh test
@@ -26,6 +26,9 @@ test-gpu:
 
 bench: all
 	@python3 tests/bench/figures.py $(if $(filter 1,$(CUDA)),cuda,cpu)
+
+soak: all venv
+	@STOKER_TEST_DEVICE=$(if $(filter 1,$(CUDA)),cuda,cpu) $(VENV)/bin/python tests/e2e/soak.py $(REQUESTS)
 
 unit-programs: $(UNIT_PROGRAMS)
 
@@ -47,6 +50,10 @@ $(BUILD)/libdriven.a: $(call objects,$(DRIVEN_SOURCES))
 $(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/libdriven.a
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(LIBS) -o $@
+
+$(BUILD)/drivers/starve.so: $(BUILD)/obj/tests/drivers/starve.o
+	@mkdir -p $(@D)
+	@$(LINK) -shared $^ -o $@
 
 # tests/fuzz has two programs over one set of targets. pytest runs `seeded`, and `make fuzz` runs libFuzzer.
 FUZZ_SOURCES := $(filter-out %/seeded.c %/guided.c,$(wildcard tests/fuzz/*.c))

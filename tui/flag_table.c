@@ -48,6 +48,7 @@ const flag flag_table[] = {
      INT(prompt_count, 1, 1 << 20)},
 
     {"labels", "A,B,C", "what a chat model chooses among", FLAGS_CLASSIFY, TEXT(classify.labels)},
+    {"labels-file", "FILE", "the same, one to a line", FLAGS_CLASSIFY, TEXT(classify.labels_file)},
     {"prompt", "TEXT", "the question that the labels answer", FLAGS_CLASSIFY, TEXT(classify.prompt)},
     {"text", "TEXT", "to classify, alone or with each image", FLAGS_CLASSIFY, TEXT(classify.text)},
     {"lines", NULL, "each line of a text is an input", FLAGS_CLASSIFY, ON(classify.by_lines)},
@@ -78,6 +79,8 @@ const flag flag_table[] = {
     {"threads", "N", "for the CPU (one for each core)", FLAGS_ENGINE, INT(engine.threads, 1, 1024)},
     {"gpu-memory-utilization", "X", "the most of the card to take", FLAGS_ENGINE,
      REAL(engine.gpu_memory_utilization, 0.001, 1)},
+    {"step-timeout", "SECONDS", "past which the engine counts as stuck (60; 600 on a CPU)", FLAGS_ENGINE,
+     REAL(engine.step_timeout_seconds, 0.001, 1e6)},
     {"dtype", "TYPE", "auto, bfloat16, float16 or float32", FLAGS_ENGINE, TEXT(model.dtype)},
     {"quantization", "fp8|int8|int4", "quantise plain weights as they load", FLAGS_ENGINE,
      TEXT(model.quantization)},

@@ -65,7 +65,7 @@ bool settings_finish(settings *self, stk_error *err)
         parse_object("hf-overrides", self->model.hf_overrides ? self->model.hf_overrides : "{}", err);
     json_t *added = overrides ? parse_object("mm-processor-kwargs", self->mm_processor_kwargs, err) : NULL;
     if (added && json_object_set_new(overrides, "mm_processor_kwargs", added) == 0)
-        self->model.hf_overrides = self->merged_overrides = json_dumps(overrides, 0);
+        self->model.hf_overrides = self->merged_overrides = json_text(overrides, 0);
     json_decref(overrides);
     return added && (self->merged_overrides || FAIL_NO_MEMORY(err));
 }
@@ -186,7 +186,7 @@ static bool apply_config_member(settings *self, void *member, stk_error *err)
     if (json_is_null(value))
         return true;
     if (!json_is_string(value)) {
-        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        char *text = json_text(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
         value = text ? json_string(text) : NULL;
         free(text);
         if (json_object_iter_set_new(self->config, member, value) != 0)

@@ -36,6 +36,7 @@ typedef struct {
 
 typedef struct {
     const char *labels;
+    const char *labels_file;
     const char *prompt;
     const char *text;
     bool by_lines;

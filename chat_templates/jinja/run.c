@@ -52,6 +52,10 @@ void jinja_fail(jinja_run *run, const char *format, ...)
 void *jinja_allocate(jinja_run *run, size_t count, size_t item_bytes)
 {
     void *memory = arena_allocate(run->memory, count, item_bytes);
+    if (!memory && run->memory->was_starved) {
+        (void)FAIL_NO_MEMORY(run->err);
+        longjmp(run->exit, 1);
+    }
     if (!memory)
         jinja_fail(run, "the template ran out of memory; it may use %d MiB", MAX_MEMORY_MIB);
     return memory;

@@ -118,11 +118,12 @@ void push_to_field(api_call *call, json_t *object, const char *key, json_t *valu
 
 static bool write_json(buffer *out, json_t *value)
 {
+    bool is_whole = !json_was_starved();
     if (!value)
         return false;
     json_write(value, out);
     json_decref(value);
-    return !out->failed;
+    return !out->failed && is_whole;
 }
 
 void call_reply(api_call *call, json_t *body)

@@ -23,11 +23,15 @@ static const char *obstacle(const stk_stats *stats)
 {
     if (stats->asleep)
         return "the engine is asleep";
+    if (stats->stuck_seconds > 0)
+        return "the engine is stuck: a step has taken longer than --step-timeout";
     if (stats->device_failed)
         return "the latest step failed on the device; see the log";
     for (int i = 0; i < stats->model_count; i++) {
         if (stats->models[i]->state == STK_MODEL_LOADING)
             return "a model is loading";
+        if (stats->models[i]->unreadable)
+            return "a model's weights could not be read again; see the log";
     }
     return stats->model_count == 0 ? "no model is loaded" : NULL;
 }

@@ -9,7 +9,7 @@
 
 static char *dump(api_call *call, const json_t *value)
 {
-    char *text = value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+    char *text = value ? json_text(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
     call_check(call, text || !value);
     return text;
 }

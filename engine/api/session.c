@@ -208,8 +208,10 @@ static void respond_in_stream(api_call *call)
     if (!call->stream_begun)
         responder->begin_stream(responder->context);
     call->stream_begun = true;
-    if (call_failed(call))
+    if (call_failed(call)) {
+        call->out.failed = false; /* it holds whole events, and the error may yet fit */
         end_stream_with_error(call);
+    }
     if (call->out.length > 0)
         responder->write(responder->context, call->out.data, call->out.length);
     buffer_truncate(&call->out, 0);
@@ -221,6 +223,8 @@ static void respond_in_stream(api_call *call)
 
 static void respond(api_call *call)
 {
+    if (call_failed(call))
+        json_was_starved(); /* that may be why, and is no fault of the error's own text */
     if (call->streams) {
         respond_in_stream(call);
         return;
@@ -233,8 +237,12 @@ static void respond(api_call *call)
     if (!call->complete)
         return;
     detach(call);
-    call->responder.end(call->responder.context, call->status, call->content_type, buffer_text(&call->out),
-                        call->out.length);
+    static const char starved[] =
+        "{\"error\":{\"message\":\"out of host memory\",\"type\":\"server_error\"}}";
+    bool is_written = !call_failed(call) || (call->out.length > 0 && !call->out.failed);
+    call->responder.end(call->responder.context, call->status, call->content_type,
+                        is_written ? buffer_text(&call->out) : starved,
+                        is_written ? call->out.length : sizeof starved - 1);
 }
 
 void api_session_pump(api_session *session, int timeout_ms)

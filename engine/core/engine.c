@@ -13,6 +13,8 @@
 enum {
     DEFAULT_QUEUED_REQUESTS = 16384,
     MAX_MASK_HELPERS = 8,
+    CARD_STEP_TIMEOUT_S = 60,
+    CPU_STEP_TIMEOUT_S = 600,
     LEAST_INTAKE_WORKERS = 2 /* so that one huge prompt holds nobody up */
 };
 
@@ -89,7 +91,11 @@ static bool open_device(stk_engine *engine, const stk_engine_options *options, s
     device_info *info = &engine->device;
     engine->target.ops->describe(engine->target.dev, info);
     engine->budget_bytes = (size_t)(utilization * (double)info->total_bytes);
-    if (strcmp(engine->target.ops->name, "cpu") != 0)
+    bool on_card = strcmp(engine->target.ops->name, "cpu") != 0;
+    engine->step_timeout_seconds = options->step_timeout_seconds > 0 ? options->step_timeout_seconds
+                                   : on_card                         ? CARD_STEP_TIMEOUT_S
+                                                                     : CPU_STEP_TIMEOUT_S;
+    if (on_card)
         engine->budget_bytes =
             MIN(engine->budget_bytes, info->free_bytes - MIN(info->free_bytes, card_margin_bytes));
     return true;

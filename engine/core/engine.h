@@ -28,6 +28,7 @@ struct stk_engine {
     bool deterministic;
     size_t budget_bytes;
     int max_queued_requests;
+    double step_timeout_seconds;
     int worker_count;
     pthread_t workers[MAX_INTAKE_WORKERS];
     pthread_t step_thread;
@@ -58,6 +59,7 @@ struct stk_engine {
     uint64_t load_count;
     bool asleep;
     bool device_failed;
+    double turn_time;   /* when the step thread last took up work; 0 while it waits for some */
     bool closing;       /* the workers and the loader are to stop */
     bool steps_closing; /* they have, and the step thread is to */
 

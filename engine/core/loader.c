@@ -131,16 +131,22 @@ static bool is_resident(stk_engine *engine, const served_model *served)
 }
 
 /* Brings back a model that has been loaded before. */
+static bool read_again(change *self, placement *place, stk_error *err)
+{
+    bool ok = read_weights(self, place, err);
+    pthread_mutex_lock(&self->engine->lock);
+    place->served->unreadable = !ok && err->status != STK_CANCELLED;
+    pthread_mutex_unlock(&self->engine->lock);
+    step_loop_call(self->engine, residence_place, place);
+    return ok;
+}
+
 static bool restore(change *self, served_model *served, stk_error *err)
 {
     placement place = {.served = served, .ticket = self->report.id};
     if (is_resident(self->engine, served))
         return true;
-    if (!wait_for_room(self, &place, err))
-        return false;
-    bool ok = read_weights(self, &place, err);
-    step_loop_call(self->engine, residence_place, &place);
-    return ok;
+    return wait_for_room(self, &place, err) && read_again(self, &place, err);
 }
 
 /* Tries once, so that other changes do not wait behind it. The step thread asks again. */
@@ -154,11 +160,8 @@ static bool run_revival(change *self, stk_error *err)
     pthread_mutex_unlock(&engine->lock);
     if (needed)
         step_loop_call(engine, residence_reserve, &place);
-    if (place.granted) {
-        if (!read_weights(self, &place, err))
-            log_line(LOG_LEVEL_ERROR, "%s cannot come back: %s", served->options->served_name, err->message);
-        step_loop_call(engine, residence_place, &place);
-    }
+    if (place.granted && !read_again(self, &place, err))
+        log_line(LOG_LEVEL_ERROR, "%s cannot come back: %s", served->options->served_name, err->message);
     pthread_mutex_lock(&engine->lock);
     served->revival_queued = false;
     pthread_mutex_unlock(&engine->lock);
@@ -350,9 +353,9 @@ static bool run_wake(change *self, stk_error *err)
     stk_engine *engine = self->engine;
     bool ok = true;
     /* Only this thread's calls add or remove runners, or set `wakes`. */
-    for (runner *one = engine->runners; ok && one; one = one->next) {
-        ok = !one->wakes || restore(self, one->served, err);
-        one->wakes = false;
+    for (runner *one = engine->runners; one; one = one->next) {
+        one->wakes = one->wakes && !restore(self, one->served, err); /* the next wake tries again */
+        ok &= !one->wakes;
     }
     change_sleep(engine, false);
     return ok;

@@ -61,6 +61,7 @@ typedef struct served_model {
     stk_model_state state;
     uint64_t load_order; /* 0 until it has been loaded */
     bool revival_queued;
+    bool unreadable;            /* its weights could not be read again, the last time that was tried */
     served_adapter *adapters;   /* it changes only during the loader's calls to the step thread */
     stk_model_stats *published; /* or NULL */
 

@@ -204,6 +204,7 @@ static const stk_model_stats *copy_model(pack *room, const served_model *served)
     if (!copy)
         return NULL;
     copy->adapters = adapters;
+    copy->unreadable = served->unreadable;
     copy->adapter_count = adapter_count;
     copy->state = served->load_order > 0 ? served->state : STK_MODEL_LOADING;
     if (served->published && source->request_count > 0)
@@ -228,6 +229,8 @@ static stk_stats *pack_stats(pack *room, stk_engine *engine)
                        .asleep = engine->asleep,
                        .unfinished_requests = engine->unfinished_requests,
                        .device_failed = engine->device_failed};
+    if (engine->turn_time > 0 && stats.time_seconds - engine->turn_time > engine->step_timeout_seconds)
+        stats.stuck_seconds = stats.time_seconds - engine->turn_time;
     stats.backend = pack_string(room, engine->target.ops->name);
     stats.device_name = pack_string(room, engine->device.name);
     stats.kernels = pack_string(room, engine->device.kernels);

@@ -43,6 +43,7 @@ static bool has_requests(const stk_engine *engine)
 static delivery receive(stk_engine *engine, bool busy)
 {
     pthread_mutex_lock(&engine->lock);
+    engine->turn_time = 0;
     if (!busy && !engine->prepared.first && !engine->call && !engine->sweep_wanted && !engine->turn_wanted &&
         !engine->steps_closing) {
         if (has_requests(engine))
@@ -58,6 +59,7 @@ static delivery receive(stk_engine *engine, bool busy)
     engine->prepared = (request_list){0};
     engine->sweep_wanted = false;
     engine->turn_wanted = false;
+    engine->turn_time = clock_seconds();
     pthread_mutex_unlock(&engine->lock);
     return received;
 }

@@ -300,7 +300,7 @@ bool bpe_read_merges(word_model *self, json_cursor text, stk_error *err)
     json_cursor_expect(&text, '[');
     while (ok && json_cursor_next_item(&text, ']')) {
         size_t left_length = read_pair(&text, &pair);
-        if (text.failed)
+        if (text.failed && !pair.failed)
             break;
         if (pair.failed || !ARRAY_RESERVE(list, capacity, count + 1)) {
             ok = FAIL_NO_MEMORY(err);

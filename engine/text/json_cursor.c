@@ -70,6 +70,7 @@ void json_cursor_string(json_cursor *self, buffer *out)
     if (has_escapes) {
         json_t *value = json_parse(self->at - 1, length + 2, NULL);
         if (!value) {
+            out->failed |= json_was_starved();
             fail(self);
             return;
         }

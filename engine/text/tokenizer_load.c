@@ -17,30 +17,28 @@ typedef struct {
 } large_members;
 
 /* Parses the object, or its "model", into `out`, except for the large members. */
-static bool read_members(json_cursor *text, bool is_model, json_t *out, large_members *large)
+static bool read_members(json_cursor *text, bool is_model, json_t *out, large_members *large, buffer *key)
 {
-    buffer key = {0};
     bool ok = out != NULL;
     json_cursor_expect(text, '{');
     while (ok && json_cursor_next_item(text, '}')) {
-        buffer_truncate(&key, 0);
-        json_cursor_string(text, &key);
+        buffer_truncate(key, 0);
+        json_cursor_string(text, key);
         json_cursor_expect(text, ':');
-        const char *name = buffer_text(&key);
+        const char *name = buffer_text(key);
         if (is_model && strcmp(name, "vocab") == 0) {
             large->vocabulary = json_cursor_skip(text);
         } else if (is_model && strcmp(name, "merges") == 0) {
             large->merges = json_cursor_skip(text);
         } else if (!is_model && strcmp(name, "model") == 0) {
             ok = json_object_set_new(out, name, json_object()) == 0 &&
-                 read_members(text, true, json_object_get(out, name), large);
+                 read_members(text, true, json_object_get(out, name), large, key);
         } else {
             json_cursor value = json_cursor_skip(text);
             ok = json_object_set_new(out, name, json_parse(value.at, (size_t)(value.end - value.at), NULL)) ==
                  0;
         }
     }
-    buffer_free(&key);
     return ok && !text->failed;
 }
 
@@ -49,12 +47,15 @@ static bool read_description(tokenizer *self, const buffer *file, large_members 
     const char *start = buffer_text(file);
     if (strncmp(start, "version https://git-lfs", strlen("version https://git-lfs")) == 0)
         return FAIL(err, STK_INVALID, "a git-lfs pointer, not the file itself; run `git lfs pull` there");
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    size_t skipped =
-        strncmp(start, byte_order_mark, strlen(byte_order_mark)) == 0 ? strlen(byte_order_mark) : 0;
-    json_cursor text = {.at = start + skipped, .end = start + file->length};
+    json_cursor text = {.at = start, .end = start + file->length};
     self->description = json_object();
-    if (!read_members(&text, false, self->description, large))
+    buffer key = {0};
+    bool ok = read_members(&text, false, self->description, large, &key);
+    bool is_starved = json_was_starved() || key.failed;
+    buffer_free(&key);
+    if (is_starved)
+        return FAIL_NO_MEMORY(err);
+    if (!ok)
         return FAIL(err, STK_INVALID, "invalid JSON near byte %zu of %zu; download the file again",
                     (size_t)(text.at - start), file->length);
     return word_model_read_vocabulary(&self->model, large->vocabulary, err);
@@ -248,7 +249,9 @@ static bool read_folder(tokenizer *self, const char *folder, const json_t *confi
                     folder);
     buffer file = {0};
     large_members large = {0};
-    bool ok = file_read(path, MAX_FILE_BYTES, &file, err);
+    /* The usual file is spared a pass over its megabytes. */
+    bool ok = file_read(path, MAX_FILE_BYTES, &file, err) &&
+              (*buffer_text(&file) == '{' || text_decode(&file, err));
     if (ok) {
         ok = is_bert ? read_bert_vocabulary(self, &file, config, err)
                      : read_description(self, &file, &large, err);

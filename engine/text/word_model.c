@@ -90,6 +90,8 @@ static bool read_entry(word_model *self, json_cursor *text, bool is_scored, buff
     json_cursor_string(text, spelling);
     json_cursor_expect(text, is_scored ? ',' : ':');
     double number = json_cursor_number(text);
+    if (spelling->failed)
+        return FAIL_NO_MEMORY(err);
     if (!is_scored)
         return vocabulary_set(&self->tokens, number, buffer_text(spelling), spelling->length, err);
     json_cursor_expect(text, ']');
@@ -109,8 +111,6 @@ bool word_model_read_vocabulary(word_model *self, json_cursor text, stk_error *e
     bool ok = true;
     while (ok && json_cursor_next_item(&text, is_scored ? ']' : '}'))
         ok = read_entry(self, &text, is_scored, &spelling, err);
-    if (ok && spelling.failed)
-        ok = FAIL_NO_MEMORY(err);
     buffer_free(&spelling);
     if (ok && text.failed)
         return FAIL(err, STK_INVALID, "the model's \"vocab\" is missing or malformed");

@@ -53,7 +53,7 @@ static bool read_entry(json_t *entry, uint64_t data_start, uint64_t file_bytes, 
     if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &tensor->type, "shape", &shape, "data_offsets",
                     &start, &end) != 0 ||
         !json_is_array(shape) || start < 0 || end < start)
-        return FAIL(err, STK_INVALID, "its entry is malformed");
+        return json_was_starved() ? FAIL_NO_MEMORY(err) : FAIL(err, STK_INVALID, "its entry is malformed");
     if (json_array_size(shape) > MAX_TENSOR_RANK)
         return FAIL(err, STK_UNSUPPORTED, "it has more than %d dimensions", MAX_TENSOR_RANK);
     tensor->bytes = element_bytes(tensor->type);

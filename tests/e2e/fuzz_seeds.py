@@ -101,7 +101,7 @@ def safetensors() -> Iterator[bytes]:
 def tokenizers() -> Iterator[str]:
     with patch.object(tokenizer_samples, "VOCABULARY_SIZE", 420):
         tokenizer_samples.sentencepiece_model.cache_clear()
-        made = [make() for make in tokenizer_samples.TRAINED.values()]
+        made: list[Any] = [make() for make in tokenizer_samples.TRAINED.values()]
         tokenizer_samples.sentencepiece_model.cache_clear()
     for kind in (BertWordPieceTokenizer, SentencePieceUnigramTokenizer):
         made.append(kind())
@@ -165,7 +165,11 @@ def requests() -> Iterator[Any]:
     chats: list[dict[str, Any]] = [
         sampling | {"logprobs": True, "top_logprobs": 2, "prompt_logprobs": 1},
         streamed | limits | {"chat_template_kwargs": {"open_thinking": True}, "thinking_token_budget": 2},
-        {"messages": history, "tools": [{"type": "function", "function": function}], "tool_choice": "required"},
+        {
+            "messages": history,
+            "tools": [{"type": "function", "function": function}],
+            "tool_choice": "required",
+        },
         {"response_format": schema, "cache_salt": "a"},
         {"model": "seer", "messages": [user | {"content": [image_part(square("red", 2))]}]},
     ]
@@ -183,7 +187,9 @@ def requests() -> Iterator[Any]:
     blocks = [{"type": "text", "text": "a"}, {"type": "tool_use", "id": "c", "name": "weather", "input": {}}]
     turns = [user, {"role": "assistant", "content": blocks}, user]
     tools = [{"name": "weather", "input_schema": function["parameters"]}]
-    yield {"/v1/messages": {"system": "s", "messages": turns, "tools": tools, "max_tokens": 6, "stream": True}}
+    yield {
+        "/v1/messages": {"system": "s", "messages": turns, "tools": tools, "max_tokens": 6, "stream": True}
+    }
     embedder = {"model": "embedder", "truncate_prompt_tokens": 5}
     yield {"/v1/embeddings": embedder | {"input": ["a", "b"], "dimensions": 8, "encoding_format": "base64"}}
     yield {"/pooling": embedder | {"messages": [user], "task": "embed", "use_activation": False}}
@@ -200,7 +206,13 @@ SEEDS: dict[str, Callable[[], Any]] = {
     "image": images,
     "jinja": templates,
     "markdown": lambda: [MARKDOWN],
-    "regex": lambda: [r"a|bc|", r"(a*)*b+?", r"(?:ab){1,2}c{2,}", r"^(?P<x>[^a-b]\w?.|é)$", r"\p{Lu}\x62[\d-]"],
+    "regex": lambda: [
+        r"a|bc|",
+        r"(a*)*b+?",
+        r"(?:ab){1,2}c{2,}",
+        r"^(?P<x>[^a-b]\w?.|é)$",
+        r"\p{Lu}\x62[\d-]",
+    ],
     "reply": replies,
     "request": requests,
     "safetensors": safetensors,

@@ -41,7 +41,13 @@ def main(build: Path, seconds: str, targets: list[str]) -> int:
         corpus = build / "corpus" / target
         write_seeds(target, corpus)
         options = [*LIMITS, f"-max_total_time={seconds}", f"-artifact_prefix={build}/findings/{target}-"]
-        command = [str(build / "fuzzers/guided"), *options, "-verbosity=0", "-print_final_stats=1", str(corpus)]
+        command = [
+            str(build / "fuzzers/guided"),
+            *options,
+            "-verbosity=0",
+            "-print_final_stats=1",
+            str(corpus),
+        ]
         print(f"fuzzing {target}", flush=True)
         if subprocess.run(command, env=environment(target, build / "models"), check=False).returncode != 0:
             failed.append(target)

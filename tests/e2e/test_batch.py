@@ -99,8 +99,6 @@ def test_an_output_that_holds_something_else_is_left_alone(batch):
 
 def test_missing_files_and_a_full_disk_are_named(batch):
     assert "in.jsonl" in batch.run().stderr
-    batch.input.write_text(request("one"), encoding="utf-16")
-    assert "UTF-8" in batch.run().stderr
     batch.input.write_text(request("one"))
     full = batch.run("-o", "/dev/full")
     assert full.returncode == 1 and "No space" in full.stderr

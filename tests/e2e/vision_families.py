@@ -1,5 +1,6 @@
 """Tiny vision-language checkpoints with every parameter random, and their prompts by transformers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -169,7 +170,7 @@ def llava(tower_type: str, strategy: str, processor: Any, **settings: Any) -> Vi
 
 
 CROP = {"crop_size": {"height": 70, "width": 70}}
-FAMILIES = {
+FAMILIES: dict[str, Callable[[], VisionFamily]] = {
     "idefics3": lambda: idefics3("Idefics3", {}),
     "smolvlm": lambda: idefics3("SmolVLM", {"model_type": "qwen3", "head_dim": 32}),
     "gemma3": gemma3,

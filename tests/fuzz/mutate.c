@@ -60,7 +60,8 @@ static json_t *nearby_value(const json_t *value, uint64_t *state, byte_mutator *
 {
     if (json_is_integer(value)) {
         json_int_t number = json_integer_value(value) % INT32_MAX;
-        json_int_t nearby[] = {number - 1, number + 1, number + 8, number / 2, number * 2, number * 3, -number};
+        json_int_t nearby[] = {number - 1, number + 1, number + 8, number / 2,
+                               number * 2, number * 3, -number};
         return json_integer(nearby[draw(state, COUNT_OF(nearby))]);
     }
     if (json_is_boolean(value))

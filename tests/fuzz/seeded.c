@@ -26,7 +26,8 @@ static void change_bytes(buffer *bytes, uint64_t seed)
     if (chance % 3 == 0)
         buffer_append_byte(&changed, (char)(chance >> 32));
     else if (chance % 3 == 1)
-        buffer_append(&changed, text + source, MIN((chance >> 32) % MAX_SPLICE_BYTES, bytes->length - source));
+        buffer_append(&changed, text + source,
+                      MIN((chance >> 32) % MAX_SPLICE_BYTES, bytes->length - source));
     buffer_append(&changed, text + end, bytes->length - end);
     buffer_free(bytes);
     *bytes = changed;
@@ -36,6 +37,7 @@ static void run(const buffer *input)
 {
     char path[PATH_MAX];
     fixture_path(path, "latest");
+    remove(path); /* ext4 waits for the disk when a file is overwritten */
     FILE *file = fopen(path, "wb");
     HOLDS(file);
     HOLDS(fwrite(buffer_text(input), 1, input->length, file) == input->length && fclose(file) == 0);
@@ -54,7 +56,8 @@ int main(int argc, char **argv)
     for (uint64_t i = 0; i < count; i++) {
         buffer input = {0};
         HOLDS(file_read(argv[2 + i % file_count], MAX_INPUT_BYTES, &input, NULL));
-        for (uint64_t change = 0; i >= file_count && change <= hash_mix(i, MAX_CHANGES) % MAX_CHANGES; change++)
+        for (uint64_t change = 0; i >= file_count && change <= hash_mix(i, MAX_CHANGES) % MAX_CHANGES;
+             change++)
             mutate(&input, hash_mix(i, change), change_bytes);
         run(&input);
         buffer_free(&input);

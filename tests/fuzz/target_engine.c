@@ -26,7 +26,7 @@ static void open_engine(void)
     options.threads = 1;
     engine = stk_engine_open(&options, NULL);
     HOLDS(engine);
-    HOLDS(OPENSSL_init_crypto(0, NULL)); /* so that it is cleaned up after the engine's threads end */
+    HOLDS(OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL)); /* so that it outlasts the engine's threads */
     atexit(close_engine);
 }
 
@@ -57,7 +57,7 @@ static void write_weights(const json_t *header)
     json_int_t end = 0;
     const char *name;
     json_t *tensor;
-    json_object_foreach((json_t *)header, name, tensor)
+    json_object_foreach ((json_t *)header, name, tensor)
         end = MAX(end, json_integer_value(json_array_get(json_object_get(tensor, "data_offsets"), 1)));
     size_t data_bytes = (size_t)MIN(end, MAX_MODEL_BYTES);
     HOLDS(buffer_reserve(&file, data_bytes));
@@ -69,8 +69,9 @@ static void write_weights(const json_t *header)
 
 static void write_files(const json_t *files)
 {
-    static const char *const names[] = {"config.json",    "generation_config.json", "preprocessor_config.json",
-                                        "tokenizer.json", "processor_config.json",  "chat_template.jinja"};
+    static const char *const names[] = {
+        "config.json",    "generation_config.json", "preprocessor_config.json",
+        "tokenizer.json", "processor_config.json",  "chat_template.jinja"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const json_t *content = json_object_get(files, names[i]);
         char *text = json_is_string(content) ? strdup(json_string_value(content)) : json_dumps(content, 0);
@@ -84,12 +85,14 @@ static void try_model(const stk_model_info *info)
 {
     static const char picture[] =
         "{\"max_tokens\": 2, \"messages\": [{\"role\": \"user\", \"content\": [{\"type\": \"image_url\","
-        " \"image_url\": {\"url\": \"data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAMAAAACAQAAAAC1D1u3AAAADElEQVR4"
+        " \"image_url\": {\"url\": "
+        "\"data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAMAAAACAQAAAAC1D1u3AAAADElEQVR4"
         "nGNoYGAAAAGEAIH5/mWIAAAAAElFTkSuQmCC\"}}]}]}";
     bool generates = strcmp(info->task, "generate") == 0;
     buffer reply = {0};
     api_post(engine, "fuzz", generates ? "/v1/completions" : "/pooling",
-             "{\"prompt\": [3, 1, 4, 1, 5], \"input\": [3, 1, 4], \"max_tokens\": 2, \"logprobs\": 1}", &reply);
+             "{\"prompt\": [3, 1, 4, 1, 5], \"input\": [3, 1, 4], \"max_tokens\": 2, \"logprobs\": 1}",
+             &reply);
     if (info->takes_images)
         api_post(engine, "fuzz", "/v1/chat/completions", picture, &reply);
     buffer_free(&reply);
@@ -149,7 +152,8 @@ static void write_events(void *context, const char *bytes, size_t length)
     (void)context;
     static const char opening[] = "data: {";
     const char *end = bytes + length;
-    for (const char *line = bytes; (line = memmem(line, (size_t)(end - line), opening, sizeof opening - 1));) {
+    for (const char *line = bytes;
+         (line = memmem(line, (size_t)(end - line), opening, sizeof opening - 1));) {
         const char *start = line + sizeof opening - 2;
         line = memchr(start, '\n', (size_t)(end - start));
         HOLDS(line);
@@ -169,10 +173,17 @@ static void end_reply(void *context, int status, const char *content_type, const
 /* Takes {route: body}. Whatever is asked, the answer is JSON, and never a fault of the server's. */
 void fuzz_request(const char *bytes, size_t length)
 {
-    static const char *const routes[] = {"/v1/chat/completions", "/v1/completions", "/v1/responses",
-                                         "/v1/messages",         "/v1/embeddings",  "/classify",
-                                         "/pooling",             "/score",          "/rerank",
-                                         "/tokenize",            "/detokenize"};
+    static const char *const routes[] = {"/v1/chat/completions",
+                                         "/v1/completions",
+                                         "/v1/responses",
+                                         "/v1/messages",
+                                         "/v1/embeddings",
+                                         "/classify",
+                                         "/pooling",
+                                         "/score",
+                                         "/rerank",
+                                         "/tokenize",
+                                         "/detokenize"};
     if (!engine) {
         open_engine();
         load_fixtures();
@@ -185,7 +196,8 @@ void fuzz_request(const char *bytes, size_t length)
         if (!body)
             continue;
         bool ended = false;
-        api_request request = {.method = "POST", .path = routes[i], .body = body, .body_length = strlen(body)};
+        api_request request = {
+            .method = "POST", .path = routes[i], .body = body, .body_length = strlen(body)};
         api_responder responder = {begin_stream, write_events, end_reply, &ended};
         HOLDS(api_call_start(session, &request, &responder));
         while (!ended)

@@ -25,7 +25,8 @@ void fuzz_safetensors(const char *bytes, size_t length)
 
 void fuzz_tokenizer(const char *bytes, size_t length)
 {
-    static const char text[] = "<s>The  caf\u00e9's 12345 \ufb01ne,\r\n\t\u4e2d\u6587 \U0001f9a9 e\u0301 <think>\n ";
+    static const char text[] =
+        "<s>The  caf\u00e9's 12345 \ufb01ne,\r\n\t\u4e2d\u6587 \U0001f9a9 e\u0301 <think>\n ";
     const char *folder = scratch_folder();
     scratch_write("tokenizer.json", bytes, length);
     tokenizer *words = tokenizer_load(folder, NULL);
@@ -52,12 +53,12 @@ void fuzz_image(const char *bytes, size_t length)
 {
     int orientation = exif_orientation((const uint8_t *)bytes, length);
     HOLDS(orientation >= 1 && orientation <= 8);
-    image picture = {0};
+    image decoded = {0};
     image small = {0};
-    if (image_decode(bytes, length, &picture, NULL) && picture.width * picture.height < 1 << 20)
-        HOLDS(image_resize(&picture, 5, 3, RESAMPLE_BICUBIC, &small, NULL));
+    if (image_decode(bytes, length, &decoded, NULL) && decoded.width * decoded.height < 1 << 20)
+        HOLDS(image_resize(&decoded, 5, 3, RESAMPLE_BICUBIC, &small, NULL));
     image_free(&small);
-    image_free(&picture);
+    image_free(&decoded);
 }
 
 /* What opens can be written, and then opens whole. */

@@ -33,7 +33,8 @@ static bool allows(const uint32_t *mask, int32_t token)
 static void walk(grammar_matcher *matcher, uint64_t seed)
 {
     uint32_t mask[MAX_VOCABULARY / 32];
-    for (uint64_t step = 0; step < MAX_WALK_TOKENS && grammar_matcher_fill_mask(matcher, mask, NULL); step++) {
+    for (uint64_t step = 0; step < MAX_WALK_TOKENS && grammar_matcher_fill_mask(matcher, mask, NULL);
+         step++) {
         HOLDS(allows(mask, end_token) == grammar_matcher_is_complete(matcher));
         int32_t token = (int32_t)(hash_mix(seed, step) % MAX_VOCABULARY);
         HOLDS(allows(mask, token) || !grammar_matcher_accept(matcher, token, NULL));

@@ -32,7 +32,8 @@ void fuzz_jinja(const char *bytes, size_t length)
 {
     stk_error problem;
     chat_template *compiled = chat_template_compile(bytes, length, &problem);
-    chat_input input = {.messages = sample("messages"), .tools = sample("tools"), .add_generation_prompt = true};
+    chat_input input = {
+        .messages = sample("messages"), .tools = sample("tools"), .add_generation_prompt = true};
     chat_prompt prompt = {0};
     if (compiled && chat_render(compiled, &input, &prompt, &problem)) {
         HOLDS(utf8_valid_prefix(buffer_text(&prompt.text), prompt.text.length) == prompt.text.length);

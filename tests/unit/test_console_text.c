@@ -98,6 +98,16 @@ static void test_maths_stays_as_written(void **state)
 }
 
 /* Every line fits, and a reply that streamed in looks as it would have whole. */
+static void test_spans_that_md4c_leaves_twice(void **state)
+{
+    (void)state;
+    static const char source[] = "[](~)~* plain";
+    text_lines lines = {0};
+    markdown_render(&lines, source, strlen(source), 0, 80);
+    assert_int_equal(lines.cells.cells[lines.cells.count - 1].look, INK_PLAIN);
+    lines_free(&lines);
+}
+
 static void test_random_markdown(void **state)
 {
     (void)state;
@@ -203,6 +213,7 @@ int main(void)
         cmocka_unit_test(test_tables_shrink_and_then_become_lists),
         cmocka_unit_test(test_loosely_written_tables),
         cmocka_unit_test(test_maths_stays_as_written),
+        cmocka_unit_test(test_spans_that_md4c_leaves_twice),
         cmocka_unit_test(test_random_markdown),
         cmocka_unit_test(test_keys_are_whole_however_they_arrive),
         cmocka_unit_test(test_what_is_held_back_comes_at_its_deadline),

@@ -114,7 +114,7 @@ static bool start_call(batch *self, const json_t *request, row_name name, uint64
     pending_row *row = self->window;
     while (row->owner)
         row++;
-    char *body = json_dumps(json_member(request, "body"), JSON_COMPACT);
+    char *body = json_text(json_member(request, "body"), JSON_COMPACT);
     api_request wanted = {.method = "POST",
                           .path = json_string_value(json_member(request, "url")),
                           .body = body,
@@ -160,14 +160,10 @@ static bool take_line(batch *self, const batch_line *line)
 {
     const char *text = buffer_text(&line->text);
     self->read_bytes += line->bytes;
-    stk_error fault;
-    json_t *request = NULL;
-    if (line->bytes > MAX_BATCH_LINE_BYTES)
-        error_set(&fault, STK_INVALID, "it is over the limit of %d MiB", MAX_BATCH_LINE_BYTES >> 20);
-    else if (strspn(text, " \t\r") == line->text.length)
+    stk_error fault = line->fault;
+    if (fault.status == STK_OK && strspn(text, " \t\r") == line->text.length)
         return true;
-    else
-        request = json_parse(text, line->text.length, &fault);
+    json_t *request = fault.status == STK_OK ? json_parse(text, line->text.length, &fault) : NULL;
     bool ok = take_request(self, line, request, &fault);
     json_decref(request);
     return ok;

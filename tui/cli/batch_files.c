@@ -9,16 +9,17 @@
 #include <unistd.h>
 
 #include "base/array.h"
+#include "base/file.h"
 #include "base/random.h"
 
 enum {
     ID_LETTERS = 24,
     STATUS_OK = 200,
-    CHUNK_BYTES = 1 << 16
+    CHUNK_BYTES = 1 << 16,
+    MAX_LINE_BYTES = 32 << 20
 };
 
 static const char row_start[] = "{\"id\":\"batch_req_";
-static const char utf8_mark[] = "\xEF\xBB\xBF";
 
 static bool fail_on(const char *action, const char *path, stk_error *err)
 {
@@ -97,10 +98,10 @@ static bool open_input(batch_files *self, uint64_t *line_count, stk_error *err)
     if (!self->input)
         return fail_on("open", self->input_path, err);
     self->input_bytes = (uint64_t)status.st_size;
-    int first = getc(self->input);
-    if (first == 0xFF || first == 0xFE)
-        return FAIL(err, STK_INVALID, "%s is UTF-16; save it as UTF-8", self->input_path);
-    ungetc(first, self->input);
+    char mark[3] = "";
+    if (pread(fileno(self->input), mark, 2, 0) == 2 &&
+        (strcmp(mark, "\xFF\xFE") == 0 || strcmp(mark, "\xFE\xFF") == 0))
+        memcpy(self->utf16_mark, mark, sizeof self->utf16_mark);
     return count_lines(self->input, self->input_path, line_count, err);
 }
 
@@ -133,19 +134,27 @@ bool batch_files_read(batch_files *self, batch_line *line, stk_error *err)
     buffer_truncate(&line->text, 0);
     line->bytes = 0;
     line->number++;
-    for (int byte; (byte = getc_unlocked(self->input)) != EOF;) {
-        line->bytes++;
-        if (byte == '\n')
+    line->fault.status = STK_OK;
+    bool is_wide = self->utf16_mark[0] != 0;
+    const char *newline = self->utf16_mark[0] == '\xFE' ? "\0\n" : "\n";
+    size_t unit_bytes = is_wide ? 2 : 1;
+    if (is_wide && line->number > 1)
+        buffer_append(&line->text, self->utf16_mark, unit_bytes);
+    char unit[2];
+    for (size_t length; (length = fread_unlocked(unit, 1, unit_bytes, self->input)) > 0;) {
+        line->bytes += length;
+        if (length == unit_bytes && memcmp(unit, newline, length) == 0)
             break;
-        if (line->bytes <= MAX_BATCH_LINE_BYTES)
-            buffer_append_byte(&line->text, (char)byte);
-        if (line->number == 1 && line->bytes == strlen(utf8_mark) &&
-            strcmp(buffer_text(&line->text), utf8_mark) == 0)
-            buffer_truncate(&line->text, 0);
+        if (line->bytes <= MAX_LINE_BYTES)
+            buffer_append(&line->text, unit, length);
     }
     if (ferror(self->input))
         return fail_on("read", self->input_path, err);
-    return !line->text.failed || FAIL_NO_MEMORY(err);
+    if (line->bytes > MAX_LINE_BYTES)
+        error_set(&line->fault, STK_INVALID, "it is over the limit of %d MiB", MAX_LINE_BYTES >> 20);
+    else
+        text_decode(&line->text, &line->fault);
+    return (!line->text.failed && line->fault.status != STK_NO_MEMORY) || FAIL_NO_MEMORY(err);
 }
 
 static json_t *error_of(int status, const char *body, size_t length)
@@ -168,7 +177,7 @@ bool batch_files_write(batch_files *self, row_name name, int status, const char 
     random_name(id, ID_LETTERS);
     json_t *fields = json_pack("{sO? sI so}", "custom_id", name.custom_id, "line",
                                (json_int_t)name.line_number, "error", error_of(status, body, length));
-    char *members = json_dumps(fields, JSON_COMPACT | JSON_EMBED);
+    char *members = json_text(fields, JSON_COMPACT | JSON_EMBED);
     json_decref(fields);
     if (!members)
         return FAIL_NO_MEMORY(err);

@@ -7,10 +7,6 @@
 #include "base/json.h"
 #include "tui/cli/id_table.h"
 
-enum {
-    MAX_BATCH_LINE_BYTES = 32 << 20
-};
-
 /* Start from {0}, and close them even after a failure. */
 typedef struct {
     const char *input_path;
@@ -18,13 +14,15 @@ typedef struct {
     FILE *input;
     FILE *output;
     uint64_t input_bytes;
+    char utf16_mark[2]; /* the input's byte-order mark, or zeros */
     id_table ids;
 } batch_files;
 
 typedef struct {
-    buffer text;    /* without its newline, and cut short if it is too long */
-    uint64_t bytes; /* in the file; 0 at its end */
-    int64_t number; /* from 1 */
+    buffer text;     /* as UTF-8, without its newline */
+    uint64_t bytes;  /* in the file; 0 at its end */
+    int64_t number;  /* from 1 */
+    stk_error fault; /* why the text is not to be used, unless STK_OK */
 } batch_line;
 
 /* A row is known by its custom_id or, lacking one, by its line's number. */

@@ -196,7 +196,7 @@ static void json_row(const class_report *self, const char *input, const float *p
                           : json_pack("{s:s, s:s, s:o}", "input", buffer_text(&name), "label",
                                       label_at(self, likeliest(self, probabilities)), "probs",
                                       probability_object(self, probabilities));
-    char *text = json_dumps(row, JSON_REAL_PRECISION(7));
+    char *text = json_text(row, JSON_REAL_PRECISION(7));
     buffer_append_text(line, text ? text : "");
     line->failed |= !text || name.failed;
     free(text);

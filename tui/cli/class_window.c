@@ -123,7 +123,7 @@ static char *dump_messages(const class_input *input)
 {
     json_t *parts = json_pack("[O]", input->image);
     json_t *list = parts ? json_pack("[o]", user_message(parts, input->text, input->text_length)) : NULL;
-    char *text = json_dumps(list, JSON_COMPACT);
+    char *text = json_text(list, JSON_COMPACT);
     json_decref(list);
     json_decref(parts);
     return text;

@@ -34,7 +34,7 @@ static bool add_lines(class_window *window, char *text, size_t length, stk_error
     for (char *line = text, *end; ok && line < text + length; line = end + 1) {
         end = memchr(line, '\n', (size_t)(text + length - line));
         end = end ? end : text + length;
-        size_t line_length = (size_t)(end - line) - (end > line && end[-1] == '\r');
+        size_t line_length = (size_t)(end - line);
         line[line_length] = '\0';
         if (strspn(line, " \t") < line_length)
             ok = add_text(window, line, line, line_length, err);
@@ -153,13 +153,17 @@ static bool check_usage(const invocation *call, label_list *labels, stk_error *e
     const classify_settings *own = &call->chosen.classify;
     if (call->chosen.json && own->csv)
         return FAIL(err, STK_INVALID, "give --json or --csv, not both");
-    if (own->prompt && !own->labels)
+    if (own->labels && own->labels_file)
+        return FAIL(err, STK_INVALID, "give --labels or --labels-file, not both");
+    if (own->prompt && !own->labels && !own->labels_file)
         return FAIL(err, STK_INVALID, "--prompt is the question that --labels answer, and there are none");
     if (call->argument_count == 1 && !own->text && isatty(STDIN_FILENO))
         return FAIL(err, STK_INVALID,
                     "there is nothing to classify: name files, give --text, or pipe text in");
     if (!utf8_is_valid(own->text) || !utf8_is_valid(own->prompt))
         return FAIL(err, STK_INVALID, "--text and --prompt must be UTF-8");
+    if (own->labels_file)
+        return label_list_read(labels, own->labels_file, err);
     return !own->labels || label_list_parse(labels, own->labels, strlen(own->labels), err) ||
            FAIL_WITHIN(err, "--labels");
 }

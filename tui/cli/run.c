@@ -63,7 +63,7 @@ static char *make_body(const settings *chosen, const question *prompt, bool is_c
         if (*value.text)
             ok = json_object_set_new(body, field.text, json_parse(value.text, strlen(value.text), NULL)) == 0;
     }
-    char *text = ok ? json_dumps(body, 0) : NULL;
+    char *text = ok ? json_text(body, 0) : NULL;
     json_decref(body);
     return text;
 }
@@ -133,7 +133,7 @@ static bool print_answer(stk_engine *engine, const settings *chosen, const quest
     char *messages = NULL;
     if (is_chat) {
         json_t *list = make_messages(chosen->system, prompt);
-        request.messages = messages = json_dumps(list, 0);
+        request.messages = messages = json_text(list, 0);
         json_decref(list);
         if (!messages)
             return FAIL_NO_MEMORY(err);

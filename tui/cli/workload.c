@@ -97,7 +97,7 @@ char *workload_body(const settings *chosen, const char *model_name, uint64_t see
         json_pack("{ss so si si sb sb s{sb}}", "model", model_name, is_chat(chosen) ? "messages" : "prompt",
                   prompt, "max_tokens", chosen->output_length, "temperature", 0, "ignore_eos", true, "stream",
                   true, "stream_options", "include_usage", true);
-    char *text = json_dumps(body, JSON_COMPACT);
+    char *text = json_text(body, JSON_COMPACT);
     json_decref(body);
     return text;
 }

@@ -38,7 +38,7 @@ static char *make_messages(const conversation *talk, int first, int end, bool wi
     }
     buffer_free(&typed);
     json_decref(parts);
-    char *text = ok ? json_dumps(messages, 0) : NULL;
+    char *text = ok ? json_text(messages, 0) : NULL;
     json_decref(messages);
     return text;
 }

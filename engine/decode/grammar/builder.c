@@ -44,9 +44,9 @@ void *builder_require(builder *self, void *made)
 void *builder_allocate(builder *self, size_t count, size_t item_bytes)
 {
     void *memory = arena_allocate(&self->memory, count, item_bytes);
-    if (!memory)
+    if (!memory && !self->memory.was_starved)
         fail_too_large(self);
-    return memory;
+    return builder_require(self, memory);
 }
 
 void *builder_grow(builder *self, void *items, size_t count, size_t item_bytes)

@@ -51,7 +51,7 @@ static char *dump_messages(const subject *source)
         pictures_to_parts(&source->pictures, parts)
             ? json_pack("[o]", user_message(parts, buffer_text(&source->text), source->text.length))
             : NULL;
-    char *text = json_dumps(list, JSON_COMPACT);
+    char *text = json_text(list, JSON_COMPACT);
     json_decref(list);
     json_decref(parts);
     return text;

@@ -131,7 +131,7 @@ static void write_messages(const conversation *source, buffer *out)
     for (int i = 0; i < source->count; i++)
         out->failed |= json_array_append_new(messages, turn_message(&source->turns[i])) != 0;
     json_t *whole = json_pack("{s:o}", "messages", messages);
-    char *text = json_dumps(whole, JSON_INDENT(2));
+    char *text = json_text(whole, JSON_INDENT(2));
     if (text)
         buffer_printf(out, "%s\n", text);
     else

@@ -135,7 +135,7 @@ static json_t *system_record(const conversation *self)
 
 static void append_record(buffer *out, json_t *record)
 {
-    char *text = json_dumps(record, JSON_REAL_PRECISION(6));
+    char *text = json_text(record, JSON_REAL_PRECISION(6));
     if (text)
         buffer_printf(out, "%s\n", text);
     else

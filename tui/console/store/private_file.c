@@ -39,7 +39,7 @@ int private_file_open(user_folder_kind kind, const char *name, stk_error *err)
 
 bool private_file_append(int descriptor, json_t *value, stk_error *err)
 {
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(6));
+    char *text = json_text(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(6));
     json_decref(value);
     if (!text)
         return FAIL_NO_MEMORY(err);

@@ -55,6 +55,12 @@ static void push_look(renderer *self, style look)
         self->looks[self->look_depth] = look;
 }
 
+/* md4c leaves some spans that it never entered. */
+static void pop_look(renderer *self)
+{
+    self->look_depth -= self->look_depth > 0;
+}
+
 static container *innermost(renderer *self)
 {
     return &self->containers[MIN(self->depth, MAX_DEPTH - 1)];
@@ -143,7 +149,7 @@ static void emit_code(renderer *self, const MD_BLOCK_CODE_DETAIL *detail)
     highlight_code(&self->text, language, buffer_text(&self->code), GROUND_PANEL);
     emit(self, run_span(&self->text), true, GROUND_PANEL);
     leave_container(self);
-    self->look_depth--;
+    pop_look(self);
     self->text.count = 0;
     buffer_free(&self->code);
 }
@@ -209,7 +215,7 @@ static int leave_block(MD_BLOCKTYPE type, void *detail, void *context)
         leave_table_entry(self, detail);
     flush_text(self);
     if (type == MD_BLOCK_QUOTE || type == MD_BLOCK_H || type == MD_BLOCK_TH)
-        self->look_depth--;
+        pop_look(self);
     switch (type) {
     case MD_BLOCK_LI:
         /* An empty item still shows its bullet. */
@@ -275,7 +281,7 @@ static int leave_span(MD_SPANTYPE type, void *detail, void *context)
     renderer *self = context;
     if (type == MD_SPAN_DEL)
         run_append_text(&self->text, current_look(self), "~~");
-    self->look_depth--;
+    pop_look(self);
     if (type != MD_SPAN_A && type != MD_SPAN_IMG)
         return 0;
     const MD_ATTRIBUTE *target =
