@@ -1,6 +1,7 @@
 # `make run` builds stoker and opens the console. `make test` runs every check that needs no GPU,
 # `make test-gpu` those that need one, and `make bench` the benchmarks. mk/install.mk installs and packages.
-# Options: CUDA=1 or 0 (default: 1 where a GPU is present), SANITIZE=address,undefined or thread, WERROR=1.
+# Options: CUDA=1 or 0 (default: 1 where a GPU is present), MPI=1 or 0 (default: 1 where it is installed),
+# SANITIZE=address,undefined or thread, WERROR=1.
 
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(firstword $(subst $(comma), ,$(SANITIZE))))
@@ -12,7 +13,7 @@ endif
 .SECONDARY:
 
 LIBRARY_FOLDERS := $(wildcard base kernels chat_templates mm engine)
-LIBRARY_SOURCES := $(sort $(shell find $(LIBRARY_FOLDERS) -name '*.c'))
+LIBRARY_SOURCES := $(sort $(shell find $(LIBRARY_FOLDERS) -name '*.c' ! -path 'engine/parallel/mpi/*'))
 PROGRAM_SOURCES := $(sort $(shell find tui -name '*.c' 2>/dev/null))
 EMBEDDED_FILES := $(sort $(shell find configs chat_templates -name '*.json' -o -name '*.jinja' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -80,6 +81,7 @@ $(BUILD)/stoker: $(BUILD)/obj/tui/main.o $(BUILD)/libtui.a $(BUILD)/libstoker.a
 	@$(LINK) $^ $(LIBS) -o $@
 
 include mk/cuda.mk
+include mk/mpi.mk
 include mk/install.mk
 include mk/test.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

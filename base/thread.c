@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "base/clock.h"
 
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context, stk_error *err)
 {
@@ -33,10 +32,24 @@ void thread_condition_init(pthread_cond_t *condition)
     pthread_condattr_destroy(&attributes);
 }
 
+static struct timespec time_after(clockid_t clock, double seconds)
+{
+    struct timespec until;
+    clock_gettime(clock, &until);
+    seconds += (double)until.tv_nsec * 1e-9;
+    until.tv_sec += (time_t)seconds;
+    until.tv_nsec = (long)((seconds - (double)(time_t)seconds) * 1e9);
+    return until;
+}
+
+bool thread_join_within(pthread_t thread, double seconds)
+{
+    struct timespec until = time_after(CLOCK_REALTIME, seconds);
+    return pthread_timedjoin_np(thread, NULL, &until) == 0;
+}
+
 void thread_wait_for(pthread_cond_t *condition, pthread_mutex_t *lock, double seconds)
 {
-    double deadline = clock_seconds() + seconds;
-    struct timespec until = {.tv_sec = (time_t)deadline};
-    until.tv_nsec = (long)((deadline - (double)until.tv_sec) * 1e9);
+    struct timespec until = time_after(CLOCK_MONOTONIC, seconds);
     pthread_cond_timedwait(condition, lock, &until);
 }

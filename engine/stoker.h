@@ -1,4 +1,5 @@
-/* stoker's public interface: an engine that holds models on one device and serves requests from them.
+/* stoker's public interface: an engine that holds models on one device or on several, and serves requests
+ * from them.
  *
  * Any thread may call any function, except that one thread at a time reads a queue. Work is asynchronous:
  * starting it gives an id, and its events then arrive on the caller's queue, the last being STK_EVENT_END.
@@ -60,6 +61,14 @@ typedef struct {
     const char *kv_offloading_path; /* a folder, in which they outlast the process */
     double kv_offloading_disk_size; /* GiB of that; 16 */
     double step_timeout_seconds;    /* past which a step counts as stuck; 60 on a GPU and 600 on the CPU */
+    /* If these multiply to more than 1, the engine's models are shared by so many processes, its ranks. It
+     * starts them, unless mpirun or srun has. Only one engine in a process's life can have ranks. */
+    int tensor_parallel_size;
+    int pipeline_parallel_size;
+    int data_parallel_size;
+    bool enable_expert_parallel;
+    const char *collectives;         /* "auto", "nccl" or "mpi" */
+    int distributed_timeout_seconds; /* for which a rank may be silent; 30 */
 } stk_engine_options;
 #define STK_ENGINE_OPTIONS_INIT                                                                              \
     {                                                                                                        \
@@ -69,6 +78,15 @@ typedef struct {
 stk_engine *stk_engine_open(const stk_engine_options *options, stk_error *err);
 /* Ends all unfinished work with STK_CANCELLED. No other call on the engine may be running. Accepts NULL. */
 void stk_engine_close(stk_engine *engine);
+/* False, with the cause, once one of its ranks has died or failed. Its requests have then ended or soon will,
+ * it takes no more, and the program should close it and end. */
+bool stk_engine_check(stk_engine *engine, stk_error *err);
+/* Whether a launcher started this process as one of the ranks that these options ask for, and not as the
+ * first. It then calls stk_rank_run, and opens no engine. */
+bool stk_rank_follows(const stk_engine_options *options);
+/* Computes for the first rank until its engine closes. If that one reports the failure, this is
+ * STK_CANCELLED. */
+bool stk_rank_run(stk_error *err);
 /* Ends a request or a load with STK_CANCELLED, unless it has ended. A request's output so far arrives. */
 void stk_cancel(stk_engine *engine, stk_id id);
 
@@ -538,7 +556,24 @@ typedef struct {
     uint64_t offloaded_blocks; /* copied off the device */
     uint64_t restored_blocks;  /* copied back, from host memory or from disk */
     bool unreadable;           /* its weights could not be read again, the last time that was tried */
+    int steps_in_flight;
 } stk_model_stats;
+
+/* Over all the models. These lag by a few tenths of a second. */
+typedef struct {
+    const char *host;
+    const char *device_name;
+    int process_id;
+    int replica;
+    int stage;
+    int tensor_index;
+    uint64_t steps;
+    uint64_t tokens; /* computed for its own replica */
+    uint64_t weight_bytes;
+    uint64_t workspace_bytes;
+    uint64_t cache_bytes;
+    uint64_t resident_bytes; /* of its process, on the host */
+} stk_rank_stats;
 
 typedef struct {
     double time_seconds; /* monotonic */
@@ -554,6 +589,11 @@ typedef struct {
     int model_count;
     bool device_failed;   /* the latest step failed on the device */
     double stuck_seconds; /* how long the step under way has taken, once that is past its timeout; or 0 */
+    /* With ranks, the sizes above and the models' are those of one rank: the one with least room, or with
+     * most. */
+    const stk_rank_stats *const *ranks;
+    int rank_count;          /* 0 for an engine that has none */
+    const char *collectives; /* "nccl" or "mpi", or NULL */
 } stk_stats;
 
 /* A copy that never waits for a step. While requests run it lags by up to 50 ms and a step. */

@@ -10,6 +10,19 @@
 /* Streams through more of the device's memory than any cache holds. Only while no request runs. */
 bool tools_measure_read_bandwidth(stk_engine *engine, double *bytes_per_second, stk_error *err);
 
+/* For when a signal has come. mpirun sends one after a rank's death, and kills the rest a second later. So if
+ * there are requests to tell, a rank on another host counts as dead from here on once it is silent for 0.6 s.
+ */
+void tools_hurry_ranks(stk_engine *engine);
+
+enum {
+    TOOLS_NAME_BYTES = 64
+};
+
+/* The name and version of MPI, and of NCCL for an engine on a card, if they can be loaded. */
+bool tools_find_mpi(char name[TOOLS_NAME_BYTES], stk_error *err);
+bool tools_find_nccl(stk_engine *engine, char name[TOOLS_NAME_BYTES], stk_error *err);
+
 enum {
     TOOLS_MAX_TIMES = 16
 };

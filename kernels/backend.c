@@ -2,47 +2,23 @@
 #include "kernels/backend.h"
 
 #include <dlfcn.h>
-#include <link.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/array.h"
-#include "base/file.h"
 #include "base/log.h"
+#include "base/plugin.h"
 #include "kernels/cpu/cpu.h"
-
-#define PLUGIN_NAME "libstoker-cuda.so"
 
 static bool card_is_present(void)
 {
     return access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
 }
 
-static bool find_plugin(char path[PATH_MAX], stk_error *err)
-{
-    /* From the folder of the program or the library that has this code: a build tree, its tests, an
-     * installation. */
-    static const char *const places[] = {PLUGIN_NAME, "../" PLUGIN_NAME, "../lib/stoker/" PLUGIN_NAME};
-    char folder[PATH_MAX];
-    Dl_info symbol;
-    struct link_map *object = NULL;
-    bool in_library = dladdr1(places, &symbol, (void **)&object, RTLD_DL_LINKMAP) && object->l_name[0];
-    if (!realpath(in_library ? object->l_name : "/proc/self/exe", folder))
-        return FAIL(err, STK_IO, "cannot find the program's own folder, where the CUDA plug-in is");
-    *strrchr(folder, '/') = '\0';
-    for (size_t i = 0; i < COUNT_OF(places); i++)
-        if (path_join(path, folder, places[i], NULL) && path_is_file(path))
-            return true;
-    return FAIL(err, STK_NOT_FOUND,
-                "the CUDA plug-in " PLUGIN_NAME " is not in %s; build it with `make CUDA=1`", folder);
-}
-
 /* The plug-in stays loaded: the CUDA runtime cannot be unloaded safely. */
 static const op_table *load_plugin(stk_error *err)
 {
     char path[PATH_MAX];
-    if (!find_plugin(path, err))
+    if (!plugin_find(path, "libstoker-cuda.so", "build it with `make CUDA=1`", err))
         return NULL;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const op_table *ops = library ? dlsym(library, CUDA_OPS_SYMBOL) : NULL;

@@ -1,5 +1,5 @@
 # `make install` and `make uninstall`, which take PREFIX and DESTDIR; `make deb`; and `make dist`, a tarball of
-# an installation. The layout under PREFIX is fixed, since the program finds its plug-in by it.
+# an installation. The layout under PREFIX is fixed, since the program finds its plug-ins by it.
 
 PREFIX ?= /usr/local
 STRIP ?= strip --strip-unneeded
@@ -12,6 +12,7 @@ MANUAL_FILES := README.md LICENSE $(wildcard docs/*)
 # Each is SOURCE:DESTINATION.
 INSTALLED_CODE := $(BUILD)/stoker:bin/stoker $(BUILD)/libstoker.so:lib/libstoker.so.$(VERSION)
 INSTALLED_PLUGIN := $(BUILD)/libstoker-cuda.so:lib/stoker/libstoker-cuda.so
+INSTALLED_MPI := $(BUILD)/libstoker-mpi.so:lib/stoker/libstoker-mpi.so
 INSTALLED_DATA := $(BUILD)/include/stoker.h:include/stoker.h $(BUILD)/stoker.pc:lib/pkgconfig/stoker.pc \
                   $(BUILD)/stoker.1:share/man/man1/stoker.1 \
                   mk/install/stoker.bash:share/bash-completion/completions/stoker \
@@ -44,7 +45,8 @@ installable: all $(addprefix $(BUILD)/,libstoker.so include/stoker.h stoker.pc s
 
 install: packages
 	@$(MAKE) installable
-	@set -e; for pair in $(INSTALLED_CODE) $(if $(filter 1,$(CUDA)),$(INSTALLED_PLUGIN)); do \
+	@set -e; for pair in $(INSTALLED_CODE) $(if $(filter 1,$(CUDA)),$(INSTALLED_PLUGIN)) \
+	    $(if $(filter 1,$(MPI)),$(INSTALLED_MPI)); do \
 	    install -D -m 755 "$${pair%:*}" "$(TARGET)/$${pair#*:}"; $(STRIP) "$(TARGET)/$${pair#*:}"; done
 	@set -e; for pair in $(INSTALLED_DATA); do install -D -m 644 "$${pair%:*}" "$(TARGET)/$${pair#*:}"; done
 	@ln -sf libstoker.so.$(VERSION) "$(TARGET)/lib/$(SONAME)"
@@ -53,7 +55,8 @@ install: packages
 	@echo "installed $(TARGET)/bin/stoker"
 
 uninstall:
-	@set -e; for pair in $(INSTALLED_CODE) $(INSTALLED_PLUGIN) $(INSTALLED_DATA) :lib/$(SONAME) :lib/libstoker.so; do \
+	@set -e; for pair in $(INSTALLED_CODE) $(INSTALLED_PLUGIN) $(INSTALLED_MPI) $(INSTALLED_DATA) \
+	    :lib/$(SONAME) :lib/libstoker.so; do \
 	    rm -f "$(TARGET)/$${pair#*:}"; done
 	@for folder in lib/stoker share/doc/stoker/docs share/doc/stoker; do \
 	    [ ! -d "$(TARGET)/$$folder" ] || rmdir --ignore-fail-on-non-empty "$(TARGET)/$$folder"; done

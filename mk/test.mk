@@ -4,7 +4,7 @@ VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/stoker/venv
 UNIT_SOURCES := $(wildcard tests/unit/test_*.c)
 UNIT_SUPPORT := $(filter-out $(UNIT_SOURCES),$(wildcard tests/unit/*.c))
 UNIT_PROGRAMS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(UNIT_SOURCES))
-C_SOURCES := $(LIBRARY_SOURCES) $(PROGRAM_SOURCES) $(shell find tests -name '*.c')
+C_SOURCES := $(LIBRARY_SOURCES) $(MPI_SOURCES) $(PROGRAM_SOURCES) $(shell find tests -name '*.c')
 FORMATTED := $(shell find $(LIBRARY_FOLDERS) $(wildcard tui) tests -regex '.*\.\(c\|h\|cu\|cuh\)')
 TYPED_PYTHON := $(shell find tests -name '*.py' ! -name 'test_*' ! -name conftest.py)
 

@@ -34,6 +34,7 @@ static void put_counts(api_call *call, json_t *object, const stk_model_stats *st
         {"waiting", (uint64_t)stats->waiting},
         {"preempted", (uint64_t)stats->preempted},
         {"steps", stats->steps},
+        {"steps_in_flight", (uint64_t)stats->steps_in_flight},
         {"prompt_tokens", stats->prompt_tokens},
         {"prefill_tokens", stats->prefill_tokens},
         {"generated_tokens", stats->generated_tokens},
@@ -104,6 +105,16 @@ static json_t *model_object(api_call *call, const stk_model_stats *stats)
     return object;
 }
 
+static json_t *rank_object(const stk_rank_stats *rank)
+{
+    return json_pack("{ss ss si si si si sI sI sI sI sI sI}", "host", rank->host, "device_name",
+                     rank->device_name, "process_id", rank->process_id, "replica", rank->replica, "stage",
+                     rank->stage, "tensor_index", rank->tensor_index, "steps", (json_int_t)rank->steps,
+                     "tokens", (json_int_t)rank->tokens, "weight_bytes", (json_int_t)rank->weight_bytes,
+                     "workspace_bytes", (json_int_t)rank->workspace_bytes, "cache_bytes",
+                     (json_int_t)rank->cache_bytes, "resident_bytes", (json_int_t)rank->resident_bytes);
+}
+
 void handle_stats(api_call *call)
 {
     stk_stats *stats = take_stats(call);
@@ -112,10 +123,14 @@ void handle_stats(api_call *call)
     json_t *models = json_array();
     for (int i = 0; i < stats->model_count; i++)
         call_push(call, models, model_object(call, stats->models[i]));
-    call_reply(call, json_pack("{ss ss ss? si sI sI sb si so}", "backend", stats->backend, "device_name",
-                               stats->device_name, "kernels", stats->kernels, "threads", stats->threads,
-                               "device_bytes", (json_int_t)stats->device_bytes, "budget_bytes",
-                               (json_int_t)stats->budget_bytes, "asleep", stats->asleep,
-                               "unfinished_requests", stats->unfinished_requests, "models", models));
+    json_t *ranks = json_array();
+    for (int i = 0; i < stats->rank_count; i++)
+        call_push(call, ranks, rank_object(stats->ranks[i]));
+    call_reply(call, json_pack("{ss ss ss? si sI sI sb si so so ss?}", "backend", stats->backend,
+                               "device_name", stats->device_name, "kernels", stats->kernels, "threads",
+                               stats->threads, "device_bytes", (json_int_t)stats->device_bytes,
+                               "budget_bytes", (json_int_t)stats->budget_bytes, "asleep", stats->asleep,
+                               "unfinished_requests", stats->unfinished_requests, "models", models, "ranks",
+                               ranks, "collectives", stats->collectives));
     stk_free(stats);
 }

@@ -126,11 +126,18 @@ int kv_cache_find_prefix(const kv_cache *self, cache_tables *tables, const int32
     return best;
 }
 
+int kv_cache_peek(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count)
+{
+    int block_size = self->layout.block_size;
+    return tables->shares
+               ? block_size * kv_cache_find_prefix(self, tables, tokens, token_count / block_size, NULL)
+               : 0;
+}
+
 int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count)
 {
     int block_size = self->layout.block_size;
-    int count =
-        tables->shares ? kv_cache_find_prefix(self, tables, tokens, token_count / block_size, NULL) : 0;
+    int count = kv_cache_peek(self, tables, tokens, token_count) / block_size;
     for (int group = 0; group < self->layout.group_count; group++) {
         if (is_recurrent(self, group)) {
             tables->states.origin = count > 0 ? tables->blocks[group][count - 1] : NO_BLOCK;

@@ -93,6 +93,8 @@ bool kv_cache_reserve(kv_cache *self, int size);
 void kv_cache_resize(kv_cache *self, int size);
 void kv_cache_forget(kv_cache *self);
 
+/* The length that kv_cache_match would give. The tables stay empty. */
+int kv_cache_peek(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count);
 /* Gives empty tables the longest cached prefix of the tokens, and returns its length. */
 int kv_cache_match(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count);
 /* Gives back what has left the windows and takes what the span needs. Takes nothing if some is lacking. */

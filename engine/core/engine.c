@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "engine/core/offloading.h"
+#include "engine/parallel/ranks.h"
 
 enum {
     DEFAULT_QUEUED_REQUESTS = 16384,
@@ -82,14 +83,20 @@ static bool open_device(stk_engine *engine, const stk_engine_options *options, s
         return FAIL(err, STK_INVALID, "--gpu-memory-utilization must be over 0 and at most 1");
     if (options->threads < 0 || options->max_queued_requests < 0)
         return FAIL(err, STK_INVALID, "the numbers of threads and of queued requests must be positive");
+    if (ranks_are_wanted(options) && (options->kv_offloading_size > 0 || options->kv_offloading_path))
+        return FAIL(err, STK_UNSUPPORTED,
+                    "--kv-offloading-size and --kv-offloading-path do not go with several ranks");
     device_options wanted = {.thread_count = options->threads,
                              .kernels = options->kernels,
                              .deterministic = options->deterministic};
-    if (!backend_open(&engine->target, options->device ? options->device : "auto", &wanted, err))
-        return false;
     engine->deterministic = options->deterministic;
     device_info *info = &engine->device;
-    engine->target.ops->describe(engine->target.dev, info);
+    if (ranks_are_wanted(options))
+        engine->ranks = ranks_open(options, &engine->target, info, err);
+    else if (backend_open(&engine->target, options->device ? options->device : "auto", &wanted, err))
+        engine->target.ops->describe(engine->target.dev, info);
+    if (!engine->target.dev)
+        return false;
     engine->budget_bytes = (size_t)(utilization * (double)info->total_bytes);
     bool on_card = strcmp(engine->target.ops->name, "cpu") != 0;
     engine->step_timeout_seconds = options->step_timeout_seconds > 0 ? options->step_timeout_seconds
@@ -165,8 +172,16 @@ void stk_engine_close(stk_engine *engine)
     pthread_cond_destroy(&engine->call_done);
     pthread_cond_destroy(&engine->loader_work);
     pthread_mutex_destroy(&engine->lock);
-    backend_close(&engine->target);
+    if (engine->ranks)
+        ranks_close(engine->ranks);
+    else
+        backend_close(&engine->target);
     free(engine);
+}
+
+bool stk_engine_check(stk_engine *engine, stk_error *err)
+{
+    return ranks_check(engine->ranks, err);
 }
 
 void request_list_push(request_list *list, request *item)
@@ -256,6 +271,8 @@ static served_model *take_model(stk_engine *engine, const char *name, stk_model_
 
 static bool enqueue(stk_engine *engine, request *item, request_list *line, stk_error *err)
 {
+    if (!ranks_check(engine->ranks, err))
+        return false;
     if (engine->asleep && item->params->task != STK_TASK_TOKENIZE)
         return FAIL(err, STK_UNAVAILABLE, "the engine is asleep; wake it first");
     if (engine->unfinished_requests >= engine->max_queued_requests)
@@ -361,6 +378,8 @@ stk_model_info *stk_model_inspect(stk_engine *engine, const stk_model_options *o
     served_model *served = served_create(options, err);
     hub_options hub = {.without_weights = true, .local_only = true};
     stk_model_info *info = NULL;
+    if (served)
+        served->sizes.ranks = engine->ranks;
     if (served && served_read_config(served, &engine->target, engine->budget_bytes, &hub, err) &&
         served_read_text(served, err))
         info = served_describe(served, STK_MODEL_ABSENT, err);

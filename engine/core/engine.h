@@ -24,6 +24,7 @@ typedef void step_function(stk_engine *engine, void *context);
 
 struct stk_engine {
     backend target;
+    struct ranks *ranks; /* or NULL; the device is then theirs */
     device_info device;
     bool deterministic;
     size_t budget_bytes;

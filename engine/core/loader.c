@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "engine/core/offloading.h"
+#include "engine/core/replicas.h"
 #include "engine/core/residence.h"
 #include "engine/weights/stamp.h"
 
@@ -234,6 +235,7 @@ static bool load_first_time(change *self, served_model *served, stk_error *err)
 {
     stk_engine *engine = self->engine;
     hub_options hub = {.progress = on_download, .context = self};
+    served->sizes.ranks = engine->ranks;
     if (!served_read_config(served, &engine->target, engine->budget_bytes, &hub, err) ||
         !check_fit(served, err))
         return false;
@@ -248,7 +250,7 @@ static bool load_first_time(change *self, served_model *served, stk_error *err)
     if (ok && !text.ok)
         ok = FAIL(err, text.problem.status, "%s", text.problem.message);
     ok = ok && count_adapters(self, &place, err);
-    place.fresh = ok ? runner_create(engine, served, err) : NULL;
+    place.fresh = ok ? replicas_create(engine, served, err) : NULL;
     if (!place.fresh)
         drop_weights(&place);
     step_loop_call(engine, residence_place, &place);

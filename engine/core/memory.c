@@ -5,6 +5,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/core/offloading.h"
+#include "engine/core/replicas.h"
+#include "engine/parallel/ranks.h"
 
 /* A cache doubles, by at least the first of these and at most the second: mapping memory stalls a step. */
 static const size_t least_growth_bytes = (size_t)128 << 20;
@@ -22,6 +24,7 @@ typedef enum {
 
 typedef struct {
     stk_engine *engine;
+    int replica;
     const runner *claimant; /* or NULL */
     size_t bytes;           /* to be free */
     stk_id ticket;
@@ -43,20 +46,21 @@ static size_t less(size_t bytes, size_t taken)
     return bytes - MIN(bytes, taken);
 }
 
-static size_t free_bytes(const stk_engine *engine)
+static size_t free_bytes(const stk_engine *engine, int replica)
 {
     size_t used = engine->reserved_bytes;
     for (const runner *other = engine->runners; other; other = other->next)
-        used += held_bytes(other);
+        used += other->replica == replica ? held_bytes(other) : 0;
     return less(engine->budget_bytes, used);
 }
 
 /* What the weights leave for all the caches. */
-static size_t all_cache_bytes(const stk_engine *engine)
+static size_t all_cache_bytes(const runner *self)
 {
+    const stk_engine *engine = self->engine;
     size_t used = engine->reserved_bytes;
     for (const runner *other = engine->runners; other; other = other->next)
-        used += other->weights ? served_fixed_bytes(other->served) : 0;
+        used += other->weights && other->replica == self->replica ? served_fixed_bytes(other->served) : 0;
     return less(engine->budget_bytes, used);
 }
 
@@ -64,8 +68,7 @@ int memory_cache_limit(const runner *self)
 {
     if (!self->weights)
         return self->cache.layout.limit;
-    return MAX(self->cache.size,
-               cache_layout_size_within(&self->cache.layout, all_cache_bytes(self->engine)));
+    return MAX(self->cache.size, cache_layout_size_within(&self->cache.layout, all_cache_bytes(self)));
 }
 
 static bool resize_groups(runner *self, int size, stk_error *err)
@@ -101,7 +104,7 @@ static bool grow(runner *self, int least, int size, stk_error *err)
 
 static int affordable_size(const runner *self)
 {
-    size_t bytes = cache_bytes(self, self->cache.size) + free_bytes(self->engine);
+    size_t bytes = cache_bytes(self, self->cache.size) + free_bytes(self->engine, self->replica);
     return cache_layout_size_within(&self->cache.layout, bytes);
 }
 
@@ -135,14 +138,20 @@ void memory_evict(runner *self)
 {
     if (!self->weights)
         return;
-    shrink(self, 0);
-    scheduler_forget(&self->scheduler);
-    self->feature_rows = 0;
+    runner *first = self->served->runner;
+    model *weights = first->weights;
+    for (runner *one = first; one; one = one->twin) {
+        shrink(one, 0);
+        scheduler_forget(&one->scheduler);
+        one->feature_rows = 0;
+    }
     adapters_drop_weights(self->served->adapters);
-    model_free(self->weights);
+    model_free(weights);
     model_free(self->draft_weights);
-    self->weights = NULL;
-    self->draft_weights = NULL;
+    for (runner *one = first; one; one = one->twin) {
+        one->weights = NULL;
+        one->draft_weights = NULL;
+    }
 }
 
 /* The size in which the model's next sequence can run: the first that is running, or else waiting. */
@@ -158,10 +167,11 @@ static int working_size(const runner *self)
 /* What a model keeps if the claim goes as far as `level`. */
 static size_t kept_bytes(const claim *need, const runner *other, severity level)
 {
-    if (other == need->claimant || !other->weights || other->pinned)
+    if (other == need->claimant || !other->weights || other->served->runner->pinned)
         return held_bytes(other);
-    bool idle = !other->oldest;
-    bool later = !idle && other->oldest->report.id > need->ticket;
+    const request *oldest = replicas_oldest(other->served);
+    bool idle = !oldest;
+    bool later = !idle && oldest->report.id > need->ticket;
     if ((idle && level >= TAKE_IDLE_WEIGHTS) || (later && level >= TAKE_LATER_WEIGHTS))
         return 0;
     size_t fixed = served_fixed_bytes(other->served);
@@ -176,7 +186,7 @@ static bool is_possible(const claim *need, severity level)
 {
     size_t used = need->engine->reserved_bytes;
     for (const runner *other = need->engine->runners; other; other = other->next)
-        used += kept_bytes(need, other, level);
+        used += other->replica == need->replica ? kept_bytes(need, other, level) : 0;
     return need->bytes <= less(need->engine->budget_bytes, used);
 }
 
@@ -184,7 +194,7 @@ static runner *least_recent_victim(const claim *need, severity level)
 {
     runner *victim = NULL;
     for (runner *other = need->engine->runners; other; other = other->next) {
-        if (kept_bytes(need, other, level) < held_bytes(other) &&
+        if (other->replica == need->replica && kept_bytes(need, other, level) < held_bytes(other) &&
             (!victim || other->used_time < victim->used_time))
             victim = other;
     }
@@ -199,7 +209,7 @@ static void take_from(const claim *need, runner *victim, severity level)
         memory_evict(victim);
         return;
     }
-    size_t lacking = need->bytes - free_bytes(need->engine);
+    size_t lacking = need->bytes - free_bytes(need->engine, need->replica);
     size_t bytes = MAX(kept, less(held_bytes(victim), lacking)) - served_fixed_bytes(victim->served);
     shrink(victim, MIN(cache_layout_size_within(&victim->cache.layout, bytes), victim->cache.size - 1));
 }
@@ -208,7 +218,8 @@ static void take(const claim *need, severity most)
 {
     for (severity level = TAKE_IDLE_CACHES; level <= most; level++) {
         runner *victim;
-        while (free_bytes(need->engine) < need->bytes && (victim = least_recent_victim(need, level)))
+        while (free_bytes(need->engine, need->replica) < need->bytes &&
+               (victim = least_recent_victim(need, level)))
             take_from(need, victim, level);
     }
 }
@@ -218,32 +229,48 @@ static bool take_all(const claim *need)
 {
     if (is_possible(need, TAKE_LATER_WEIGHTS))
         take(need, TAKE_LATER_WEIGHTS);
-    return free_bytes(need->engine) >= need->bytes;
+    return free_bytes(need->engine, need->replica) >= need->bytes;
 }
 
 bool memory_claim(stk_engine *engine, size_t bytes, stk_id ticket)
 {
-    return take_all(&(claim){.engine = engine, .bytes = bytes, .ticket = ticket});
+    claim need = {.engine = engine, .bytes = bytes, .ticket = ticket};
+    int replica_count = ranks_count_along(engine->ranks, AXIS_REPLICA);
+    bool granted = true;
+    for (need.replica = 0; need.replica < replica_count; need.replica++)
+        granted = granted && is_possible(&need, TAKE_LATER_WEIGHTS);
+    for (need.replica = 0; need.replica < replica_count; need.replica++)
+        granted = granted && take_all(&need);
+    return granted;
 }
 
 bool memory_claim_beside(runner *self, size_t bytes, stk_id ticket)
 {
-    size_t lacking = less(bytes, free_bytes(self->engine));
-    int size =
-        cache_layout_size_within(&self->cache.layout, less(cache_bytes(self, self->cache.size), lacking));
-    if (size < self->cache.size)
-        shrink(self, size);
-    return take_all(&(claim){.engine = self->engine, .claimant = self, .bytes = bytes, .ticket = ticket});
+    for (; self; self = self->twin) {
+        size_t lacking = less(bytes, free_bytes(self->engine, self->replica));
+        int size =
+            cache_layout_size_within(&self->cache.layout, less(cache_bytes(self, self->cache.size), lacking));
+        if (size < self->cache.size)
+            shrink(self, size);
+        if (!take_all(&(claim){.engine = self->engine,
+                               .replica = self->replica,
+                               .claimant = self,
+                               .bytes = bytes,
+                               .ticket = ticket}))
+            return false;
+    }
+    return true;
 }
 
 static void take_share(runner *self)
 {
     size_t busy_count = 1;
     for (const runner *other = self->engine->runners; other; other = other->next)
-        busy_count += other != self && other->weights && other->oldest;
-    size_t share = all_cache_bytes(self->engine) / busy_count;
+        busy_count += other != self && other->replica == self->replica && other->weights && other->oldest;
+    size_t share = all_cache_bytes(self) / busy_count;
     size_t wanted = MIN(share, cache_bytes(self, doubled_size(self)));
     take(&(claim){.engine = self->engine,
+                  .replica = self->replica,
                   .claimant = self,
                   .bytes = less(wanted, cache_bytes(self, self->cache.size)),
                   .share_bytes = share},
@@ -263,6 +290,7 @@ bool memory_balance(runner *self, bool stalled)
     if (!stalled || needed <= self->cache.size)
         return self->cache.size > size;
     claim need = {.engine = self->engine,
+                  .replica = self->replica,
                   .claimant = self,
                   .bytes = cache_bytes(self, needed) - cache_bytes(self, self->cache.size),
                   .ticket = self->oldest->report.id};

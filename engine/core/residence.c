@@ -4,6 +4,8 @@
 #include "base/clock.h"
 #include "engine/core/memory.h"
 #include "engine/core/offloading.h"
+#include "engine/core/replicas.h"
+#include "engine/parallel/spread.h"
 
 /* Each model's cache limit depends on which others are resident. */
 static void outdate_stats(stk_engine *engine)
@@ -25,37 +27,28 @@ void residence_place(stk_engine *engine, void *context)
 {
     placement *place = context;
     engine->reserved_bytes = 0;
-    if (place->fresh) {
-        place->fresh->next = engine->runners;
-        engine->runners = place->fresh;
+    if (place->fresh)
         place->served->runner = place->fresh;
+    for (runner *one = place->fresh; one; one = one->twin) {
+        one->next = engine->runners;
+        engine->runners = one;
     }
-    runner *target = place->served->runner;
-    if (!target)
-        return;
-    target->weights = place->weights;
-    target->draft_weights = place->draft_weights;
-    target->used_time = clock_seconds();
-    target->revival_ticket = 0;
-    if (!place->weights)
-        runner_end_all(target, place->problem);
+    for (runner *target = place->served->runner; target; target = target->twin) {
+        target->weights = spread_replica(place->weights, target->replica);
+        target->draft_weights = place->draft_weights;
+        target->used_time = clock_seconds();
+        target->revival_ticket = 0;
+        if (!place->weights)
+            runner_end_all(target, place->problem);
+    }
     outdate_stats(engine);
 }
 
 void residence_remove(stk_engine *engine, void *context)
 {
     static const stk_error unloaded = {STK_CANCELLED, "the model was unloaded"};
-    served_model *served = context;
-    runner *target = served->runner;
-    runner_end_all(target, &unloaded);
-    memory_evict(target);
-    runner **link = &engine->runners;
-    while (*link != target)
-        link = &(*link)->next;
-    *link = target->next;
+    replicas_remove(context, &unloaded);
     outdate_stats(engine);
-    served->runner = NULL;
-    runner_free(target);
 }
 
 void residence_pin(stk_engine *engine, void *context)
@@ -99,17 +92,18 @@ void residence_detach(stk_engine *engine, void *context)
 {
     attachment *job = context;
     served_adapter *adapter = job->adapter;
-    runner *target = job->served->runner;
     pthread_mutex_lock(&engine->lock);
     *link_to(job->served, adapter) = adapter->next;
     adapter->next = NULL;
     pthread_mutex_unlock(&engine->lock);
     adapter->unloaded = true;
-    runner_drain(target);
-    for (request *item = target->oldest, *next; item; item = next) {
-        next = item->next;
-        if (item->adapter == adapter)
-            runner_end_request(target, item, &adapter_unloaded);
+    for (runner *target = job->served->runner; target; target = target->twin) {
+        runner_drain(target);
+        for (request *item = target->oldest, *next; item; item = next) {
+            next = item->next;
+            if (item->adapter == adapter)
+                runner_end_request(target, item, &adapter_unloaded);
+        }
     }
     job->served->adapter_bytes -= adapter->info.bytes;
     outdate_stats(engine);
@@ -124,7 +118,7 @@ void residence_set_asleep(stk_engine *engine, void *context)
     for (runner *one = engine->runners; one; one = one->next) {
         if (asleep && !one->asleep) {
             one->wakes = one->weights != NULL;
-            runner_end_all(one, &sleeping);
+            replicas_end_all(one->served, &sleeping);
             memory_evict(one);
         }
         one->asleep = asleep;

@@ -15,6 +15,8 @@
 #include "engine/core/output.h"
 #include "engine/core/results.h"
 #include "engine/core/stats.h"
+#include "engine/parallel/ranks.h"
+#include "engine/parallel/spread.h"
 
 /* How much of the means of recent steps one step makes up. */
 static const double step_weight = 0.125;
@@ -33,13 +35,16 @@ runner *runner_create(stk_engine *engine, served_model *served, stk_error *err)
                                .max_tokens = served->sizes.max_batch_tokens,
                                .max_rows = served->info.max_output_rows,
                                .max_encoded_tokens = served->info.vision.max_encoded_tokens,
-                               .feature_rows = served_feature_rows(served)};
+                               .feature_rows = served_feature_rows(served),
+                               .stage_count = ranks_count_along(engine->ranks, AXIS_STAGE)};
+    self->step_capacity = MAX(MAX_STEPS_IN_FLIGHT, limits.stage_count);
+    self->steps = calloc((size_t)self->step_capacity, sizeof *self->steps);
     kv_cache_init(&self->cache, &served->layout, memory_grow_cache, self);
     offloading_attach(self);
     bool ok = scheduler_init(&self->scheduler, &self->cache, limits) &&
               step_rows_init(&self->rows, limits.max_rows, served->sampled_vocabulary_size);
-    ok = ok && step_plan_init(&self->draft_step, limits.max_sequences);
-    for (int i = 0; ok && i < MAX_STEPS_IN_FLIGHT; i++)
+    ok = ok && self->steps && step_plan_init(&self->draft_step, limits.max_sequences);
+    for (int i = 0; ok && i < self->step_capacity; i++)
         ok = step_plan_init(&self->steps[i].plan, limits.max_sequences);
     if (ok)
         return self;
@@ -52,8 +57,9 @@ void runner_free(runner *self)
 {
     if (!self)
         return;
-    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+    for (int i = 0; self->steps && i < self->step_capacity; i++)
         step_plan_free(&self->steps[i].plan);
+    free(self->steps);
     step_plan_free(&self->draft_step);
     step_rows_free(&self->rows);
     scheduler_free(&self->scheduler);
@@ -198,7 +204,7 @@ static void collect(runner *self)
 {
     const launched_step *step = &self->steps[self->first_step];
     const step_plan *plan = &step->plan;
-    self->first_step = (self->first_step + 1) % MAX_STEPS_IN_FLIGHT;
+    self->first_step = (self->first_step + 1) % self->step_capacity;
     self->steps_in_flight--;
     const sample_result *results;
     stk_error problem;
@@ -302,7 +308,7 @@ static bool encode_tiles(runner *self, stk_error *err)
 static bool launch(runner *self)
 {
     drafting_propose(self);
-    launched_step *step = &self->steps[(self->first_step + self->steps_in_flight) % MAX_STEPS_IN_FLIGHT];
+    launched_step *step = &self->steps[(self->first_step + self->steps_in_flight) % self->step_capacity];
     step_plan *plan = &step->plan;
     scheduler_plan(&self->scheduler, plan);
     if (plan->count == 0)
@@ -334,10 +340,37 @@ static bool launch(runner *self)
     return true;
 }
 
+/* Waiting for one step would keep other replicas and earlier stages idle. But replicas that step together do
+ * wait, so that each has its next step ready for the same round. */
+static bool advance_on_ranks(runner *self)
+{
+    stk_error problem;
+    if (!ranks_check(self->engine->ranks, &problem)) {
+        runner_drain(self);
+        runner_end_all(self, &problem);
+        return true;
+    }
+    bool collected = false;
+    while (self->steps_in_flight > 0 &&
+           (model_step_finished(self->weights) ||
+            (self->steps_in_flight == self->step_capacity && spread_steps_together(self->weights)))) {
+        collect(self);
+        collected = true;
+    }
+    if (self->steps_in_flight < self->step_capacity && launch(self))
+        return true;
+    if (collected || self->steps_in_flight > 0)
+        return collected;
+    runner_drain(self); /* a draft head's steps */
+    return scheduler_release_idlers(&self->scheduler);
+}
+
 bool runner_advance(runner *self)
 {
     if (!self->weights)
         return false;
+    if (self->engine->ranks)
+        return advance_on_ranks(self);
     if (!launch(self)) {
         bool had_steps = self->steps_in_flight > 0;
         runner_drain(self);

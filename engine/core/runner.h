@@ -16,6 +16,9 @@ struct runner {
     runner *next;
     stk_engine *engine;
     served_model *served;
+    int replica;
+    runner *twin;         /* the next replica's, or NULL: see replicas.h */
+    stk_id routed_id;     /* the latest request that was sent here */
     model *weights;       /* NULL while evicted or asleep */
     model *draft_weights; /* or NULL */
     int feature_rows;     /* that its store of encoded images has */
@@ -24,7 +27,8 @@ struct runner {
     request *oldest;
     request *newest;
 
-    launched_step steps[MAX_STEPS_IN_FLIGHT]; /* a ring */
+    launched_step *steps; /* a ring */
+    int step_capacity;
     int first_step;
     int steps_in_flight;
     step_rows rows;
@@ -56,7 +60,8 @@ void runner_free(runner *self);
 void runner_add(runner *self, request *item);
 /* Gives the scheduler some of the request's choices. */
 bool runner_schedule(runner *self, request *item, int first, int end, stk_error *err);
-/* Launches a step if there is one to launch, and collects those that are due. False if it did neither. */
+/* Launches a step if there is one to launch, and collects those that are due. False if it did neither, which
+ * with ranks may be for steps that are still in flight. */
 bool runner_advance(runner *self);
 /* Collects the steps in flight. */
 void runner_drain(runner *self);

@@ -1,6 +1,7 @@
 /* Decides what each step computes. */
 #include "engine/core/scheduler.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -352,7 +353,7 @@ static chunk_outcome admit(scheduler *self, step_plan *plan, sequence *item)
 static chunk_outcome advance(scheduler *self, step_plan *plan)
 {
     sequence *item = self->running[self->visited_count];
-    if (is_idle(item)) {
+    if (is_idle(item) || (self->limits.stage_count > 1 && item->known_count < item->token_count)) {
         self->visited_count++;
         return CHUNK_REACHES_END;
     }
@@ -380,6 +381,14 @@ static void release_finished_work(scheduler *self)
     }
 }
 
+static int most_planned(const scheduler *self)
+{
+    if (self->limits.stage_count <= 1)
+        return INT_MAX;
+    return CEIL_DIV(MIN(self->running_count + self->waiting_count, self->limits.max_sequences),
+                    self->limits.stage_count);
+}
+
 /* Nobody is admitted behind a sequence that is left with work to do, whose blocks they may want to share. */
 void scheduler_plan(scheduler *self, step_plan *plan)
 {
@@ -392,7 +401,9 @@ void scheduler_plan(scheduler *self, step_plan *plan)
     encoder_cache_start_step(&self->features);
     release_finished_work(self);
     bool admitting = true;
-    while (plan->token_count < self->limits.max_tokens && plan->row_count < self->limits.max_rows) {
+    int most_count = most_planned(self);
+    while (plan->count < most_count && plan->token_count < self->limits.max_tokens &&
+           plan->row_count < self->limits.max_rows) {
         bool more_running = self->visited_count < self->running_count;
         sequence *first = admitting && self->waiting_count > 0 ? self->waiting[0] : NULL;
         if (first && (!more_running || first->priority < self->running[self->visited_count]->priority))

@@ -66,6 +66,9 @@ typedef struct {
     int max_rows;
     int max_encoded_tokens;
     int feature_rows;
+    /* Of a pipeline, if it is over 1. The sequences are then divided among so many steps, and none goes on
+     * before its token has reached the host. */
+    int stage_count;
 } scheduler_limits;
 
 typedef struct {
@@ -110,8 +113,8 @@ void scheduler_free(scheduler *self);
 bool scheduler_add(scheduler *self, sequence *added);
 /* Gives back what the sequence holds, whatever its state. */
 void scheduler_remove(scheduler *self, sequence *removed);
-/* Plans a step, which may be empty, and advances the sequences as if it had run. At most one earlier step may
- * be in flight. */
+/* Plans a step, which may be empty, and advances the sequences as if it had run. Except in a pipeline, at
+ * most one earlier step may be in flight. */
 void scheduler_plan(scheduler *self, step_plan *plan);
 /* Removes a sequence, and gives it the known tokens of another with the same prompt, and a pending one. */
 void scheduler_fork(scheduler *self, sequence *fork, const sequence *origin);

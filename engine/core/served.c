@@ -264,6 +264,8 @@ bool served_read_config(served_model *self, const backend *target, size_t budget
     self->sizes = choose_sizes(options, on_host);
     self->sizes.head = given.head;
     self->sizes.base = given.base;
+    self->sizes.ranks = given.ranks;
+    self->sizes.share = given.share;
     self->sizes.folder = self->location.folder[0] ? self->location.folder : NULL;
     self->sizes.find_token = find_token;
     self->sizes.find_context = self;

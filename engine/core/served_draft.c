@@ -2,6 +2,7 @@
 #include "engine/core/served_draft.h"
 
 #include "base/log.h"
+#include "engine/parallel/ranks.h"
 
 static bool is_recurrent(const served_model *self)
 {
@@ -42,7 +43,8 @@ static bool read_head(served_model *self, const backend *target, const hub_optio
                                             [SPECULATION_EAGLE3] = DRAFT_HEAD_EAGLE3,
                                             [SPECULATION_MTP] = DRAFT_HEAD_MTP};
     model *base = model_create(target, self->folder.config, &self->sizes, err);
-    self->draft->sizes = (model_options){.head = kinds[self->speculation.method], .base = base};
+    self->draft->sizes =
+        (model_options){.head = kinds[self->speculation.method], .base = base, .ranks = self->sizes.ranks};
     bool ok = base && served_read_config(self->draft, target, self->budget_bytes, hub, err);
     self->draft->sizes.base = NULL;
     model_free(base);
@@ -56,6 +58,11 @@ bool served_read_draft(served_model *self, const backend *target, const hub_opti
         log_line(LOG_LEVEL_INFO, "%s does not generate, so it makes no drafts", name);
         self->speculation.method = SPECULATION_NONE; /* the flag may be meant for the models beside it */
     }
+    struct ranks *group = self->sizes.ranks;
+    if (self->speculation.method != SPECULATION_NONE &&
+        ranks_count_along(group, AXIS_STAGE) * ranks_count_along(group, AXIS_REPLICA) > 1)
+        return FAIL(err, STK_UNSUPPORTED,
+                    "speculation does not go with --pipeline-parallel-size or --data-parallel-size");
     if (self->speculation.method == SPECULATION_NONE || self->speculation.method == SPECULATION_NGRAM)
         return true;
     if (self->info.group_count == MAX_CACHE_GROUPS)
@@ -63,6 +70,8 @@ bool served_read_draft(served_model *self, const backend *target, const hub_opti
                     name);
     stk_model_options options = draft_options(self);
     self->draft = served_create(&options, err);
+    if (self->draft)
+        self->draft->sizes.ranks = group;
     bool ok = self->draft && (speculation_has_head(&self->speculation)
                                   ? read_head(self, target, hub, err)
                                   : served_read_config(self->draft, target, self->budget_bytes, hub, err));

@@ -7,6 +7,8 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "engine/core/memory.h"
+#include "engine/core/replicas.h"
+#include "engine/parallel/ranks.h"
 
 enum {
     MAX_LISTED_REQUESTS = 2048
@@ -93,9 +95,22 @@ static stk_model_stats *pack_model(pack *room, const stk_model_stats *source, st
     return copy;
 }
 
-static void describe_cache(const runner *self, stk_model_stats *stats, uint8_t *map)
+static void map_blocks(const runner *self, uint8_t *map, int cell_count, int64_t block_count)
+{
+    for (int cell = 0; cell < cell_count; cell++) {
+        int64_t block = cell * block_count / cell_count;
+        const block_pool *pool = self->cache.pools;
+        for (; block >= pool->count; pool++)
+            block -= pool->count;
+        map[cell] = (uint8_t)block_pool_state(pool, (int32_t)block);
+    }
+}
+
+/* Each replica has an equal part of the map. Bytes are those of the replica that has most. */
+static void add_cache(const runner *self, stk_model_stats *stats, uint8_t *map)
 {
     const kv_cache *cache = &self->cache;
+    int replica_count = ranks_count_along(self->engine->ranks, AXIS_REPLICA);
     int64_t total = 0;
     double held_bytes = 0;
     for (int group = 0; group < cache->layout.group_count; group++) {
@@ -106,39 +121,53 @@ static void describe_cache(const runner *self, stk_model_stats *stats, uint8_t *
                       (double)cache->layout.groups[group].block_bytes;
         total += pool->count;
     }
+    size_t bytes = cache_layout_bytes(&cache->layout, cache->size);
+    size_t limit_bytes = cache_layout_bytes(&cache->layout, memory_cache_limit(self));
     stats->block_size = cache->layout.block_size;
-    stats->cache_bytes = cache_layout_bytes(&cache->layout, cache->size);
-    stats->cache_limit_bytes = cache_layout_bytes(&cache->layout, memory_cache_limit(self));
-    stats->cache_usage = held_bytes > 0 ? held_bytes / (double)stats->cache_limit_bytes : 0;
+    stats->cache_bytes = MAX(stats->cache_bytes, bytes);
+    stats->cache_limit_bytes = MAX(stats->cache_limit_bytes, limit_bytes);
+    stats->cache_usage += held_bytes > 0 ? held_bytes / (double)limit_bytes / replica_count : 0;
+    int cell_count = (int)MIN(total, STK_BLOCK_MAP_CELLS / replica_count);
+    map_blocks(self, map + stats->block_map_cells, cell_count, total);
     stats->block_map = map;
-    stats->block_map_cells = (int)MIN(total, STK_BLOCK_MAP_CELLS);
-    for (int cell = 0; cell < stats->block_map_cells; cell++) {
-        int64_t block = cell * total / stats->block_map_cells;
-        const block_pool *pool = cache->pools;
-        for (; block >= pool->count; pool++)
-            block -= pool->count;
-        map[cell] = (uint8_t)block_pool_state(pool, (int32_t)block);
-    }
+    stats->block_map_cells += cell_count;
 }
 
-static stk_model_stats *take_snapshot(const runner *self, double now)
+static void add_queue(const runner *self, stk_model_stats *stats)
 {
     const scheduler *queue = &self->scheduler;
+    stats->running += queue->running_count;
+    stats->waiting += queue->waiting_count;
+    stats->preempted += queue->preempted_count;
+    stats->preemptions += queue->preemptions;
+    stats->prefix_queried_tokens += queue->queried_tokens;
+    stats->prefix_hit_tokens += queue->hit_tokens;
+    stats->encoded_tiles += queue->features.encoded_count;
+    stats->reused_tiles += queue->features.reused_count;
+    stats->steps_in_flight += self->steps_in_flight;
+}
+
+static void list_sequences(const runner *first, stk_request_stats *rows, int count, double now)
+{
+    const stk_request_stats *end = rows + count;
+    for (const runner *one = first; one; one = one->twin)
+        for (int i = 0; i < one->scheduler.running_count && rows < end; i++)
+            *rows++ = describe_sequence(one->scheduler.running[i], now);
+    for (const runner *one = first; one; one = one->twin)
+        for (int i = 0; i < one->scheduler.waiting_count && rows < end; i++)
+            *rows++ = describe_sequence(one->scheduler.waiting[i], now);
+}
+
+/* `self` is the model's first runner. */
+static stk_model_stats *take_snapshot(const runner *self, double now)
+{
     uint8_t map[STK_BLOCK_MAP_CELLS];
-    stk_model_stats stats = self->counters;
+    stk_model_stats stats = replicas_counters(self);
     stats.name = self->served->options->served_name;
     stats.max_model_len = self->served->info.max_length;
     stats.created_time = self->served->created_time;
-    stats.running = queue->running_count;
-    stats.waiting = queue->waiting_count;
-    stats.preempted = queue->preempted_count;
-    stats.preemptions = queue->preemptions;
-    stats.prefix_queried_tokens = queue->queried_tokens;
-    stats.prefix_hit_tokens = queue->hit_tokens;
     stats.offloaded_blocks = self->cache.offload.saved_count;
     stats.restored_blocks = self->cache.offload.restored_count;
-    stats.encoded_tiles = queue->features.encoded_count;
-    stats.reused_tiles = queue->features.reused_count;
     stats.feature_bytes = (size_t)self->feature_rows * self->served->info.vision.feature_row_bytes;
     stats.weight_bytes = self->weights ? self->served->info.weight_bytes + self->served->adapter_bytes : 0;
     stats.workspace_bytes = self->weights ? model_workspace_bytes(self->weights) : 0;
@@ -149,8 +178,11 @@ static stk_model_stats *take_snapshot(const runner *self, double now)
     stats.expert_loads = self->weights ? model_expert_loads(self->weights) : NULL;
     stats.sparse_layer_count = stats.expert_loads ? self->served->info.sparse_layer_count : 0;
     stats.expert_count = self->served->info.expert_count;
+    for (const runner *one = self; one; one = one->twin) {
+        add_queue(one, &stats);
+        add_cache(one, &stats, map);
+    }
     stats.request_count = MIN(stats.running + stats.waiting, MAX_LISTED_REQUESTS);
-    describe_cache(self, &stats, map);
 
     pack room = {0};
     stk_request_stats *rows;
@@ -158,16 +190,14 @@ static stk_model_stats *take_snapshot(const runner *self, double now)
     if (!pack_allocate(&room))
         return NULL;
     stk_model_stats *snapshot = pack_model(&room, &stats, &rows);
-    for (int i = 0; i < stats.request_count; i++)
-        rows[i] =
-            describe_sequence(i < stats.running ? queue->running[i] : queue->waiting[i - stats.running], now);
+    list_sequences(self, rows, stats.request_count, now);
     return snapshot;
 }
 
 void stats_publish(runner *self, double now)
 {
     served_model *served = self->served;
-    stk_model_stats *snapshot = take_snapshot(self, now);
+    stk_model_stats *snapshot = take_snapshot(served->runner, now);
     stk_model_stats *outdated = NULL;
     pthread_mutex_lock(&self->engine->lock);
     served->state = self->weights ? STK_MODEL_READY : self->asleep ? STK_MODEL_ASLEEP : STK_MODEL_EVICTED;
@@ -177,8 +207,10 @@ void stats_publish(runner *self, double now)
     }
     pthread_mutex_unlock(&self->engine->lock);
     free(outdated);
-    self->stats_stale = false;
-    self->publish_time = now;
+    for (runner *one = served->runner; one; one = one->twin) {
+        one->stats_stale = false;
+        one->publish_time = now;
+    }
 }
 
 static int by_urgency(const void *left, const void *right)
@@ -244,6 +276,7 @@ static stk_stats *pack_stats(pack *room, stk_engine *engine)
             models[stats.model_count++] = one;
     }
     stats.models = models;
+    ranks_pack_stats(engine->ranks, room, &stats);
     if (copy)
         *copy = stats;
     return copy;

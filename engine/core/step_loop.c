@@ -4,7 +4,9 @@
 #include "engine/core/memory.h"
 #include "engine/core/offloading.h"
 #include "engine/core/output.h"
+#include "engine/core/replicas.h"
 #include "engine/core/stats.h"
+#include "engine/parallel/patience.h"
 
 static const double publish_seconds = 0.05;
 /* How often requests that wait for memory ask again. */
@@ -40,13 +42,27 @@ static bool has_requests(const stk_engine *engine)
     return false;
 }
 
-static delivery receive(stk_engine *engine, bool busy)
+/* Ranks cannot wake this thread. */
+static bool awaits_ranks(const stk_engine *engine)
 {
+    for (const runner *one = engine->runners; engine->ranks && one; one = one->next) {
+        if (one->steps_in_flight > 0)
+            return true;
+    }
+    return false;
+}
+
+static delivery receive(stk_engine *engine, bool busy, patience *waiting)
+{
+    if (busy)
+        *waiting = (patience){0};
     pthread_mutex_lock(&engine->lock);
     engine->turn_time = 0;
     if (!busy && !engine->prepared.first && !engine->call && !engine->sweep_wanted && !engine->turn_wanted &&
         !engine->steps_closing) {
-        if (has_requests(engine))
+        if (awaits_ranks(engine))
+            thread_wait_for(&engine->step_work, &engine->lock, patience_seconds(waiting));
+        else if (has_requests(engine))
             thread_wait_for(&engine->step_work, &engine->lock, retry_seconds);
         else
             pthread_cond_wait(&engine->step_work, &engine->lock);
@@ -69,7 +85,7 @@ static void add_request(stk_engine *engine, request *item)
     static const stk_error gone = {STK_UNAVAILABLE, "the model was unloaded or went to sleep"};
     runner *target = item->model->runner;
     if (target && !target->asleep) {
-        runner_add(target, item);
+        runner_add(replicas_choose(target, item), item);
         return;
     }
     engine_forget_request(engine, item);
@@ -126,7 +142,7 @@ static bool take_turn(runner *self)
         return false;
     }
     bool advanced = runner_advance(self);
-    if (self->scheduler.short_of_blocks && memory_balance(self, !advanced))
+    if (self->scheduler.short_of_blocks && memory_balance(self, !advanced && self->steps_in_flight == 0))
         return true;
     return advanced;
 }
@@ -134,13 +150,8 @@ static bool take_turn(runner *self)
 static void close_runners(stk_engine *engine)
 {
     static const stk_error closing = {STK_CANCELLED, "the engine is stopping"};
-    while (engine->runners) {
-        runner *one = engine->runners;
-        runner_end_all(one, &closing);
-        memory_evict(one);
-        engine->runners = one->next;
-        runner_free(one);
-    }
+    while (engine->runners)
+        replicas_remove(engine->runners->served, &closing);
     outbox_flush(&engine->outbox);
 }
 
@@ -148,8 +159,9 @@ void *step_loop_run(void *context)
 {
     stk_engine *engine = context;
     unsigned abandonments = queue_abandonments();
+    patience waiting = {0};
     for (bool busy = false;;) {
-        delivery received = receive(engine, busy);
+        delivery received = receive(engine, busy, &waiting);
         for (request *item; (item = request_list_pop(&received.requests));)
             add_request(engine, item);
         if (received.sweep || abandonments != queue_abandonments()) {
@@ -166,7 +178,8 @@ void *step_loop_run(void *context)
             busy |= take_turn(one);
             report(engine, false);
         }
-        report(engine, !busy);
+        replicas_start_rounds(engine);
+        report(engine, !busy && !awaits_ranks(engine));
         offloading_advance(engine);
     }
     close_runners(engine);

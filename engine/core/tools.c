@@ -1,8 +1,11 @@
 /* What the program's own commands need of the engine beyond stoker.h. */
 #include "engine/tools.h"
 
+#include <stdio.h>
+
 #include "base/file.h"
 #include "engine/core/runner.h"
+#include "engine/parallel/ranks.h"
 
 typedef struct {
     double bytes_per_second;
@@ -25,6 +28,28 @@ bool tools_measure_read_bandwidth(stk_engine *engine, double *bytes_per_second, 
     step_loop_call(engine, measure, &result);
     *bytes_per_second = result.bytes_per_second;
     return result.ok;
+}
+
+void tools_hurry_ranks(stk_engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    if (engine->ranks && engine->unfinished_requests > 0)
+        engine->ranks->guard.hurried = true;
+    pthread_mutex_unlock(&engine->lock);
+}
+
+bool tools_find_mpi(char name[TOOLS_NAME_BYTES], stk_error *err)
+{
+    const mpi_table *mpi = meeting_find_mpi(err);
+    if (mpi)
+        mpi->name_library(name, TOOLS_NAME_BYTES);
+    return mpi != NULL;
+}
+
+bool tools_find_nccl(stk_engine *engine, char name[TOOLS_NAME_BYTES], stk_error *err)
+{
+    const char *found = teams_find_nccl(engine->target.ops, err);
+    return found && snprintf(name, TOOLS_NAME_BYTES, "%s", found) > 0;
 }
 
 static chat_template *find_template(const char *source, stk_error *err)

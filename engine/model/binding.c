@@ -30,7 +30,7 @@ static bool find_role(const part_search *self, const char *prefix, weight_role r
         char module[PART_NAME_BYTES];
         part_name(module, prefix, pattern, part);
         int rows = part->stored_rows ? part->stored_rows : part->row_count;
-        int columns = part->turned ? part->row_count : part->column_count;
+        int columns = part->turned ? part->row_count : part_stored_columns(part);
         matrix_query query = {
             .module = module,
             .is_bias = part->kind == PART_BIAS,
@@ -42,7 +42,8 @@ static bool find_role(const part_search *self, const char *prefix, weight_role r
                           (family->transposed & ROLE_BIT(role)),
         };
         bool alternates = half != NO_INDEX && family->interleaved;
-        source->first_row = part->first_stored_row + MAX(half, 0) * (alternates ? 1 : part->row_count);
+        source->first_row =
+            alternates ? 2 * part->first_stored_row + half : part->first_stored_row + MAX(half, 0) * rows;
         source->row_step = alternates ? 2 : part_row_step(part);
         if (!stored_matrix_find(&source->stored, self->stored, &self->plan->scheme, &query, self->err))
             return false;
@@ -168,6 +169,10 @@ static bool bind_parts(binding *self, const weight_part *parts, const weights_pl
         checkpoint *stored = checkpoint_of(self, &parts[i], folder, err);
         if (!stored || !bind_part((part_search){plan, stored, &parts[i], &self->sources[i], err}))
             return parts[i].folder ? FAIL_WITHIN(err, "%s", parts[i].folder) : false;
+        if (parts[i].stored_columns &&
+            !stored_matrix_narrow(&self->sources[i].stored, parts[i].first_stored_column,
+                                  parts[i].column_count))
+            self->sources[i].first_column = parts[i].first_stored_column;
     }
     for (size_t i = 0; i < COUNT_OF(self->modules); i++)
         if (!check_all_used(self->modules[i], plan, err))
@@ -202,7 +207,8 @@ static void choose_formats(binding *self, const weight_part *parts)
             continue;
         const stored_matrix *leader = &self->sources[first].stored;
         bool kept = (!leader->order || parts[first].expert == NO_INDEX) &&
-                    parts[first].column_count == parts[first].target->columns;
+                    parts[first].column_count == parts[first].target->columns &&
+                    (!parts[first].stored_columns || leader->columns == parts[first].column_count);
         for (; end < self->part_count && (!parts[end].target || go_together(&parts[first], &parts[end]));
              end++)
             kept = kept && (!parts[end].target || are_alike(leader, &self->sources[end].stored));
@@ -252,7 +258,8 @@ void binding_report(const binding *self)
     if (self->expanded_count)
         log_line(LOG_LEVEL_WARNING,
                  "%zu quantised weights, such as %s, take their full width in memory: they are padded, are "
-                 "reordered experts, or are multiplied together with weights that are stored differently",
+                 "reordered and either experts or shared by ranks, or are multiplied together with weights "
+                 "that are stored differently",
                  self->expanded_count, self->expanded_example);
 }
 

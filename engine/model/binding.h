@@ -10,6 +10,7 @@ typedef struct {
     stored_matrix stored;
     int first_row;
     int row_step;
+    int first_column; /* unless the stored matrix could be narrowed to the part's columns */
 } part_source;
 
 /* Starts as zeros. Each array has one entry for each part. */

@@ -81,6 +81,7 @@ void draft_pass_begin(const model *self, stack_pass *pass, const step_shape *sha
     const draft_head_spec *head = &self->design.head;
     int width = self->design.text.hidden_size;
     float *hidden = space->halves + (size_t)shape->token_count * width;
+    index_range ids = share_of_vocabulary(self->share, self->share->indices[AXIS_TENSOR], head->token_count);
     target->ops->embed(target->dev, &(embed_args){
                                         .token_count = shape->token_count,
                                         .tokens = tokens,
@@ -88,7 +89,9 @@ void draft_pass_begin(const model *self, stack_pass *pass, const step_shape *sha
                                         .table = &self->weights.text.embedding,
                                         .scale = self->design.text.embedding_scale,
                                         .output = space->halves,
+                                        .ids_before = ids.first,
                                     });
+    share_sum(self->share, space->halves, (size_t)shape->token_count * width);
     stack_norm(pass, self->weights.token_norm, space->halves, shape->token_count);
     if (head->joins_in_layer) {
         start_residual(self, pass, shape, inputs, space);

@@ -10,6 +10,7 @@ typedef struct {
     void *adapter_scratch;
     char *passing_cache; /* an encoder's */
     float *outputs;      /* logits, or pooled rows on their way to the head */
+    float *logit_shares; /* each rank's, one after another; NULL for one rank */
     draft_space draft;
     dense_pass head; /* a pooler's */
     size_t bytes;
@@ -20,5 +21,8 @@ workspace workspace_lay_out(const model *self, const step_shape *shape, char *ba
 /* Queues the ops from tokens to logits, or to the rows of a pooler's head, and gives where those will be. It
  * allocates nothing and reads no input, so it can be recorded. */
 float *forward(const model *self, const step_inputs *inputs, const workspace *space);
+
+/* A replica's part in a step to which it brings no tokens: its experts serve the others'. */
+void forward_for_others(const model *self, const workspace *space);
 
 #endif

@@ -26,6 +26,7 @@ typedef struct {
     bool looks_ahead;     /* some of its tokens see later ones, as those of an image may */
     bool follows_itself;  /* as in step_sequence */
     adapter_shape adapters;
+    int round_token_count; /* of all replicas, where they pool their experts; such a step is not recorded */
 } step_shape;
 
 typedef struct {

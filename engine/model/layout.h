@@ -20,6 +20,8 @@ typedef struct {
     const char *folder;
     int layer;
     int expert;
+    const model_share *share;
+    bool absent;         /* the weights being added are other ranks', and take no memory here */
     size_t unread_bytes; /* by a step of one token */
     bool failed;
     stk_error *err;
@@ -49,6 +51,9 @@ typedef struct {
         int row_count;
     } pieces[MAX_PIECES];
     row_pick picks[MAX_PIECES];
+    /* How ranks share each piece's rows, and the columns, as in share_of_units. All else is of the whole. */
+    int row_units[MAX_PIECES];
+    int column_units;
 } projection_shape;
 
 /* The zeros that would make a width one that every back end takes. */
@@ -58,16 +63,23 @@ static inline int width_padding(int width)
 }
 
 float *layout_vector(layout *self, part_kind kind, weight_role role, int count);
+typedef struct {
+    int count;
+    int unit_count; /* as in share_of_units */
+} vector_run;
+
+/* This rank's part of each of a stored vector's runs, one after another. */
+float *layout_runs(layout *self, weight_role role, const vector_run *runs, int run_count);
 norm_weights layout_norm(layout *self, weight_role role, int width);
 /* One whose weights are all 1. */
 norm_weights layout_bare_norm(layout *self, int width);
-/* A matrix as wide as the residual stream. */
+/* A matrix as wide as the residual stream. Of one with a row for each token, a rank has its share. */
 void layout_table(layout *self, matrix *table, weight_role role, int row_count);
 /* The same, of the rows that `tokens` pick from one with a row for each token. */
 void layout_token_rows(layout *self, matrix *table, weight_role role, const int32_t *tokens, int token_count);
 void layout_projection(layout *self, projection *out, projection_shape shape);
-/* Places a plain matrix whose shape is set, with an expert for each of the pick's groups. If it is `turned`,
- * each expert is the transpose of its run. */
+/* Places a plain matrix whose shape is set, with an expert for each of this rank's share of the pick's
+ * groups. If it is `turned`, each expert is the transpose of its run. */
 void layout_heads(layout *self, matrix *heads, weight_role role, row_pick pick, bool turned);
 
 #endif

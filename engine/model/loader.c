@@ -56,6 +56,8 @@ static size_t row_bytes(const weight_part *part)
 static bool take_slice(load_job *job, slice *taken, size_t *done_bytes)
 {
     pthread_mutex_lock(&job->lock);
+    while (job->next.part < job->weights->part_count && job->weights->parts[job->next.part].absent)
+        job->next.part++;
     bool more = job->failure.status == STK_OK && job->next.part < job->weights->part_count;
     if (more) {
         const weight_part *part = &job->weights->parts[job->next.part];
@@ -85,7 +87,8 @@ static bool read_numbers(worker *self, const slice *rows, dtype type, char *out)
     const stored_plane *values = &source->stored.values;
     size_t bytes = source->stored.columns * dtype_bytes(type);
     if (values->elements == ELEMENTS_FLOAT && values->type == type && !values->transposed &&
-        !source->stored.mask.tensor && source->row_step == 1) {
+        values->unit_count == values->stored_unit_count && !source->stored.mask.tensor &&
+        source->row_step == 1) {
         uint64_t first_row =
             (uint64_t)values->slab * values->line_count + source->first_row + rows->first_row;
         return safetensors_read(values->tensor, first_row * bytes, rows->row_count * bytes, out, &self->err);
@@ -95,6 +98,23 @@ static bool read_numbers(worker *self, const slice *rows, dtype type, char *out)
     for (int i = 0; i < rows->row_count; i++)
         row_reader_numbers(&self->reader, self->reader.first_row + i * source->row_step, type,
                            out + i * bytes);
+    return true;
+}
+
+/* For a matrix whose rows can only be unpacked whole. */
+static bool read_some_columns(worker *self, const weight_part *part, const slice *rows, char *out)
+{
+    const part_source *source = &self->job->sources[rows->part];
+    size_t bytes = dtype_bytes(part->target->type);
+    if (!ARRAY_RESERVE(self->numbers, self->number_capacity, (size_t)source->stored.columns))
+        return FAIL_NO_MEMORY(&self->err);
+    if (!load_rows(self, rows))
+        return false;
+    for (int i = 0; i < rows->row_count; i++, out += part->column_count * bytes) {
+        row_reader_numbers(&self->reader, self->reader.first_row + i * source->row_step, part->target->type,
+                           self->numbers);
+        memcpy(out, (const char *)self->numbers + source->first_column * bytes, part->column_count * bytes);
+    }
     return true;
 }
 
@@ -171,7 +191,7 @@ static bool send_matrix(worker *self, const weight_part *part, const slice *rows
     int first_row = part->first_row + rows->first_row;
     if (!self->job->sources) {
         /* This bound keeps the variance of a row that passes through. */
-        float bound = sqrtf(3.0f / (float)target->columns);
+        float bound = sqrtf(3.0f / (float)MAX(target->columns, part->stored_columns));
         self->ops->upload_random(self->up, target, first_row, rows->row_count,
                                  hash_mix(rows->part, first_row), bound);
         return true;
@@ -182,8 +202,10 @@ static bool send_matrix(worker *self, const weight_part *part, const slice *rows
         self->ops->upload_bytes(self->up, (void *)target->column_order, bytes);
     }
     void *buffer = self->ops->upload_buffer(self->up);
+    bool is_wider = self->job->sources[rows->part].stored.columns > part->column_count;
     bool read = target->quantized.codes ? read_codes(self, rows, target, buffer)
                 : part->turned          ? read_turned(self, part, rows, buffer)
+                : is_wider              ? read_some_columns(self, part, rows, buffer)
                                         : read_numbers(self, rows, target->type, buffer);
     if (!read)
         return false;
@@ -291,6 +313,7 @@ bool load_weights(const model_weights *weights, const weights_plan *plan, const 
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     for (size_t i = 0; i < weights->part_count; i++)
-        job.total_bytes += weights->parts[i].row_count * row_bytes(&weights->parts[i]);
+        if (!weights->parts[i].absent)
+            job.total_bytes += weights->parts[i].row_count * row_bytes(&weights->parts[i]);
     return run_job(&job, err);
 }

@@ -30,7 +30,7 @@ static bool find_module(const lora_job *self, const weight_part *part, lora_modu
         for (int i = 0; !found->shrink && family_tensor_name(part->family, part->role, i); i++) {
             char name[PART_NAME_BYTES];
             part_name(name, *prefix, family_tensor_name(part->family, part->role, i), part);
-            if (!peft_find_module(self->source, name, rows, part->column_count, found, self->err))
+            if (!peft_find_module(self->source, name, rows, part_stored_columns(part), found, self->err))
                 return false;
         }
     }
@@ -58,7 +58,7 @@ static bool bind_part(const lora_job *self, size_t index)
             WIDTH_UNIT, owner->weight.rows);
     adapter_weights *entry = &self->entries[owner->adapted_index];
     own->first_rank = (int)entry->rank;
-    entry->rank += own->module.rank;
+    entry->rank += owner->weight.data ? own->module.rank : 0; /* or else the layer is another rank's */
     self->adapter->info.rank = MAX(self->adapter->info.rank, own->module.rank);
     return true;
 }
@@ -134,8 +134,10 @@ static void place_part(const weight_part *part, const adapted_part *own, const m
 {
     size_t rank = (size_t)own->module.rank;
     size_t columns = (size_t)part->column_count;
-    memcpy(shrink + own->first_rank * columns, values->shrink, rank * columns * sizeof *shrink);
     for (size_t i = 0; i < rank; i++) {
+        memcpy(shrink + (own->first_rank + i) * columns,
+               values->shrink + i * part_stored_columns(part) + part->first_stored_column,
+               columns * sizeof *shrink);
         float *line = expand + (own->first_rank + i) * part->target->rows + part->first_row;
         for (int row = 0; row < part->row_count; row++)
             line[row] = own->module.scale *
@@ -148,7 +150,8 @@ static bool gather(const lora_job *self, const projection *adapted, float *shrin
     module_values values = {0};
     bool read = true;
     for (size_t i = 0; read && i < self->weights->part_count; i++) {
-        if (self->weights->parts[i].owner != adapted || !self->parts[i].module.shrink)
+        if (self->weights->parts[i].owner != adapted || self->weights->parts[i].absent ||
+            !self->parts[i].module.shrink)
             continue;
         read = read_module(&values, &self->parts[i].module, self->err);
         if (read)

@@ -6,9 +6,12 @@
 #include "engine/model/draft_head.h"
 #include "engine/model/forward.h"
 #include "engine/model/loader.h"
+#include "engine/parallel/spread.h"
 
 model *model_create(const backend *target, const json_t *config, const model_options *options, stk_error *err)
 {
+    if (options->ranks)
+        return spread_create(target, config, options, err);
     model *self = calloc(1, sizeof *self);
     if (!self) {
         error_set(err, STK_NO_MEMORY, "out of host memory");
@@ -159,13 +162,17 @@ static void close_checkpoint(model *self, binding *found)
 void model_survey(model *self, const char *folder)
 {
     binding found = {0};
-    if (self->plan.scheme.method != METHOD_NONE)
+    if (self->spread)
+        spread_survey(self->spread, folder);
+    else if (self->plan.scheme.method != METHOD_NONE)
         open_checkpoint(self, &found, folder, &(stk_error){0});
     close_checkpoint(self, &found);
 }
 
 bool model_load(model *self, const char *folder, model_progress *progress, void *context, stk_error *err)
 {
+    if (self->spread)
+        return spread_load(self->spread, folder, progress, context, err);
     binding found = {0};
     bool bound = !folder || open_checkpoint(self, &found, folder, err);
     if (self->base)
@@ -182,6 +189,8 @@ bool model_load(model *self, const char *folder, model_progress *progress, void 
 
 bool model_resize_cache(model *self, int group, int block_count, stk_error *err)
 {
+    if (self->spread)
+        return spread_resize_cache(self->spread, group, block_count, err);
     region *blocks = &self->groups[group].blocks;
     size_t bytes = block_count * self->info.groups[group].block_bytes;
     if (bytes > blocks->reserved_bytes)
@@ -197,6 +206,8 @@ void *model_cache_block(const model *self, int group, int32_t block)
 
 bool model_resize_features(model *self, int row_count, stk_error *err)
 {
+    if (self->spread)
+        return spread_resize_features(self->spread, row_count, err);
     size_t bytes = row_count * self->info.vision.feature_row_bytes;
     if (bytes > self->features.reserved_bytes)
         return FAIL(err, STK_NO_MEMORY, "%d tokens of images are more than the device's memory holds",
@@ -207,19 +218,25 @@ bool model_resize_features(model *self, int row_count, stk_error *err)
 
 size_t model_workspace_bytes(const model *self)
 {
+    if (self->spread)
+        return spread_workspace_bytes(self->spread);
     return self->lasting_memory.committed_bytes + self->input_memory.committed_bytes +
            self->workspace.committed_bytes + self->tap_memory.committed_bytes;
 }
 
 const uint32_t *model_expert_loads(const model *self)
 {
-    return self->collected_loads;
+    return self->spread ? spread_expert_loads(self->spread) : self->collected_loads;
 }
 
 void model_free(model *self)
 {
     if (!self)
         return;
+    if (self->spread) {
+        spread_free(self->spread);
+        return;
+    }
     const op_table *ops = self->target.ops;
     device *dev = self->target.dev;
     graph_table_free(&self->graphs, &self->target);

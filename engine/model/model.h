@@ -36,6 +36,8 @@ typedef struct {
      * step, and runs no step once the base is freed. PENDING_TOKEN names the base's slots. */
     draft_head_kind head;
     model *base;
+    struct ranks *ranks;             /* to spread it over, or NULL: see engine/parallel/spread.h */
+    const struct model_share *share; /* this rank's, which outlasts the model; or NULL for all of it */
     /* The rest decide the task, and are read only during model_create. Each may be NULL. */
     const char *folder;        /* for sentence-transformers' modules */
     const char *runner;        /* "auto", "generate" or "pooling" */
@@ -236,7 +238,8 @@ typedef struct {
 
 /* A step is model_forward, then model_sample (even with no rows), and later model_collect. The first two
  * copy what they are given and return once the work is queued. Steps are collected oldest first.
- * A call that fails abandons its step, which is then not collected. */
+ * A call that fails abandons its step, which is then not collected. A step has no sequences only where a rank
+ * lends its experts to other replicas. */
 bool model_forward(model *self, const step_sequence *sequences, int sequence_count, stk_error *err);
 bool model_sample(model *self, const step_sampling *sampling, stk_error *err);
 /* Whether model_collect would return without waiting. Always true on the CPU. */

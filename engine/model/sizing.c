@@ -85,7 +85,9 @@ static bool join_group(model *self, int layer, int group, size_t layer_bytes, st
     self->info.group_count = MAX(self->info.group_count, group + 1);
     self->groups[group].layer_bytes = layer_bytes;
     self->text.places[layer] = (cache_place){group, (int)(info->block_bytes / layer_bytes)};
-    info->block_bytes += layer_bytes;
+    index_range own = share_of_layers(self->share, self->design.text.layer_count);
+    if (layer >= own.first && layer < own.first + own.count)
+        info->block_bytes += layer_bytes;
     return true;
 }
 
@@ -111,7 +113,7 @@ static bool place_in_cache(model *self, int layer, stk_error *err)
 
 static bool place_state(model *self, int layer, stk_error *err)
 {
-    const delta_shape *shape = &self->design.text.layers[layer].delta;
+    const delta_shape *shape = &self->text.spec->layers[layer].delta;
     if (shape->value_head_count % 2 != 0 && strcmp(self->target.ops->name, "cpu") != 0)
         return FAIL(err, STK_UNSUPPORTED, "the GPU needs an even linear_num_value_heads; use --device cpu");
     if (!join_group(self, layer, self->paged_group_count, delta_state_bytes(shape), err))
@@ -161,6 +163,9 @@ step_shape model_largest_step(const model *self)
         .sequence_count = self->options.max_sequences,
         .output_count = self->info.max_output_rows,
         .looks_ahead = self->info.vision.attends_both_ways,
+        .round_token_count = model_pools_experts(self)
+                                 ? self->options.max_batch_tokens * self->share->counts[AXIS_REPLICA]
+                                 : 0,
     };
 }
 
@@ -200,6 +205,16 @@ static bool choose_limits(model *self, stk_error *err)
     return true;
 }
 
+static bool take_share(model *self, stk_error *err)
+{
+    int stage_count = self->share->counts[AXIS_STAGE];
+    self->own_spec = self->design.text;
+    if (stage_count > self->own_spec.layer_count)
+        return FAIL(err, STK_INVALID, "--pipeline-parallel-size %d is more than the model's %d layers",
+                    stage_count, self->own_spec.layer_count);
+    return share_narrow_spec(self->share, &self->own_spec, err);
+}
+
 static bool size_text(model *self, stk_error *err)
 {
     const model_spec *spec = &self->design.text;
@@ -234,8 +249,11 @@ static bool choose_task(model *self, const json_t *config, stk_error *err)
 
 static bool plan_weights(model *self, const json_t *config, stk_error *err)
 {
-    self->plan = (weights_plan){
-        .target = &self->target, .design = &self->design, .pooler = &self->pooler, .type = self->info.type};
+    self->plan = (weights_plan){.target = &self->target,
+                                .design = &self->design,
+                                .pooler = &self->pooler,
+                                .share = self->share,
+                                .type = self->info.type};
     self->plan.base = self->base ? &self->base->weights : NULL;
     if (!scheme_choose(config, self->options.quantization, &self->plan.scheme, err))
         return false;
@@ -254,12 +272,14 @@ bool model_size(model *self, const json_t *config, stk_error *err)
         return false;
     self->info.family = self->design.family->model_type;
     self->text.target = &self->target;
-    self->text.spec = &self->design.text;
+    self->share = options->share ? options->share : &whole_share;
+    self->text.spec = &self->own_spec;
+    self->text.share = self->share;
     self->text.weights = &self->weights.text;
     self->text.tuned = &self->tuned;
     return choose_dtype(self, config, options->dtype, err) &&
            choose_cache_type(self, options->cache_dtype, err) && choose_task(self, config, err) &&
-           choose_limits(self, err) && size_text(self, err) &&
+           choose_limits(self, err) && take_share(self, err) && size_text(self, err) &&
            (!self->design.vision.patch_size || tower_size(self, err)) && plan_weights(self, config, err) &&
            model_measure(self, err);
 }

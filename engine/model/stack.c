@@ -1,6 +1,7 @@
 /* Runs a spec's layers. The residual stream is float32 on every back end. */
 #include "engine/model/stack.h"
 
+#include "engine/model/experts.h"
 #include "engine/model/mixers/mixer.h"
 
 attention_shape stack_attention_shape(const stack *self, int layer, int block_size, dtype cache_type)
@@ -34,6 +35,7 @@ experts_args stack_experts(const stack *self, int layer, int row_count)
         .router_bias = weights->router.bias,
         .routing = spec->routing,
         .weighs_input = spec->weighs_input,
+        .first_expert = share_of_experts(self->share, spec->count).first,
         .up = &weights->expert_up.weight,
         .up_bias = weights->expert_up.bias,
         .activation = spec->activation,
@@ -55,11 +57,7 @@ size_t stack_scratch_bytes(const stack *self, const projection *used, int row_co
 
 static size_t layer_scratch_bytes(const stack *self, int index, int row_count)
 {
-    size_t most = 0;
-    if (self->spec->layers[index].experts.count) {
-        experts_args experts = stack_experts(self, index, row_count);
-        most = self->target->ops->experts_scratch_bytes(self->target->dev, &experts);
-    }
+    size_t most = experts_scratch_bytes(self, index, row_count);
     const layer_weights *layer = &self->weights->layers[index];
     const projection *used[] = {&layer->qkv,
                                 &layer->attention_gate,
@@ -84,8 +82,9 @@ stack_space stack_lay_out(const stack *self, int token_count, size_t least_scrat
     size_t work = 0;
     int expanded_width = 0;
     int attended_width = 0;
-    bool output_norms = false;
-    for (int i = 0; i < spec->layer_count; i++) {
+    bool has_block_result = !share_is_first(self->share, AXIS_TENSOR);
+    index_range own = share_of_layers(self->share, spec->layer_count);
+    for (int i = own.first; i < own.first + own.count; i++) {
         const layer_weights *layer = &self->weights->layers[i];
         size_t bytes = layer_scratch_bytes(self, i, token_count);
         scratch = MAX(scratch, bytes);
@@ -93,13 +92,14 @@ stack_space stack_lay_out(const stack *self, int token_count, size_t least_scrat
         work = MAX(work, bytes);
         expanded_width = MAX(expanded_width, MAX(layer->qkv.weight.rows, layer->down.weight.columns));
         attended_width = MAX(attended_width, layer->attention_output.weight.columns);
-        output_norms |= spec->layers[i].output_norms;
+        has_block_result |= spec->layers[i].output_norms;
     }
 
     dtype type = self->activation_type;
     stack_space space = {0};
     space.residual = arena_take(memory, tokens * spec->hidden_size * sizeof(float));
-    space.block_result = arena_take(memory, output_norms ? tokens * spec->hidden_size * sizeof(float) : 0);
+    space.block_result =
+        arena_take(memory, has_block_result ? tokens * spec->hidden_size * sizeof(float) : 0);
     for (int i = 0; i < spec->rope_count; i++)
         space.rope_tables[i] = arena_take(memory, tokens * 2 * spec->ropes[i].pair_count * sizeof(float));
     space.expanded = (activations){arena_take(memory, tokens * expanded_width * dtype_bytes(type)), type};
@@ -171,50 +171,56 @@ linear_args stack_from_residual(const stack_pass *self, norm_weights norm, const
     };
 }
 
-/* A block's last projection, added to the residual stream through `output_norm` if there is one. */
-static void into_residual(const stack_pass *self, activations input, const projection *used,
-                          const float *row_scales, norm_weights output_norm)
+static void sum_ranks(const stack_pass *self, float *rows)
+{
+    share_sum(self->stack->share, rows, (size_t)self->token_count * self->stack->spec->hidden_size);
+}
+
+typedef struct {
+    activations input;
+    const projection *used;
+    const float *row_scales;
+    norm_weights output_norm;
+    bool after_experts;
+} block_end;
+
+/* A block's last projection, added to the residual stream through `output_norm` if there is one. Among ranks,
+ * the first adds to the stream and the others write over theirs, so that the sum of all is the new stream. */
+static void into_residual(const stack_pass *self, block_end end)
 {
     const backend *target = self->stack->target;
-    bool direct = output_norm.kind == NORM_NONE;
-    target->ops->linear(target->dev,
-                        &(linear_args){
-                            .row_count = self->token_count,
-                            .input = input,
-                            .weight = &used->weight,
-                            .bias = used->bias,
-                            .scale = self->stack->spec->residual_scale,
-                            .row_scales = row_scales,
-                            .accumulate = direct,
-                            .output = {direct ? self->space.residual : self->space.block_result, DTYPE_F32},
-                            .scratch = self->space.scratch,
-                            .adapters = adapters_of(self, used),
-                        });
+    const projection *used = end.used;
+    bool direct = end.output_norm.kind == NORM_NONE;
+    float *output = direct ? self->space.residual : self->space.block_result;
+    target->ops->linear(
+        target->dev,
+        &(linear_args){
+            .row_count = self->token_count,
+            .input = end.input,
+            .weight = &used->weight,
+            .bias = used->bias,
+            .scale = self->stack->spec->residual_scale,
+            .row_scales = end.row_scales,
+            .accumulate = direct && (end.after_experts || share_is_first(self->stack->share, AXIS_TENSOR)),
+            .output = {output, DTYPE_F32},
+            .scratch = self->space.scratch,
+            .adapters = adapters_of(self, used),
+        });
+    sum_ranks(self, output);
     if (direct)
         return;
     target->ops->norm(target->dev, &(norm_args){
                                        .row_count = self->token_count,
                                        .width = self->stack->spec->hidden_size,
                                        .input = self->space.block_result,
-                                       .norm = output_norm,
+                                       .norm = end.output_norm,
                                        .accumulate = true,
                                        .output = self->space.residual,
                                    });
 }
 
-static void run_experts(const stack_pass *self, int index, int sparse_index)
-{
-    const backend *target = self->stack->target;
-    experts_args experts = stack_experts(self->stack, index, self->token_count);
-    experts.input = self->space.residual;
-    experts.output = self->space.residual;
-    experts.loads = self->expert_loads + sparse_index * self->expert_stride;
-    experts.scratch = self->space.scratch;
-    target->ops->experts(target->dev, &experts);
-}
-
 /* The MLP, the experts, or both. All of them read the residual stream before any adds to it. */
-static void run_feed_forward(const stack_pass *self, int index, int sparse_index)
+static void run_feed_forward(const stack_pass *self, int index)
 {
     const backend *target = self->stack->target;
     const layer_spec *spec = &self->stack->spec->layers[index];
@@ -232,28 +238,31 @@ static void run_feed_forward(const stack_pass *self, int index, int sparse_index
         target->ops->linear(target->dev, &weigh);
     }
     if (spec->experts.count)
-        run_experts(self, index, sparse_index);
+        experts_run(self, index);
     if (spec->mlp.width)
-        into_residual(self, self->space.expanded, &layer->down, row_scales, layer->mlp_output_norm);
+        into_residual(self, (block_end){self->space.expanded, &layer->down, row_scales,
+                                        layer->mlp_output_norm, spec->experts.count > 0});
+    else
+        sum_ranks(self, self->space.residual);
 }
 
-static void finish_layer(const stack_pass *self, int index, int sparse_index)
+static void finish_layer(const stack_pass *self, int index)
 {
-    run_feed_forward(self, index, sparse_index);
+    run_feed_forward(self, index);
     if (self->stack->spec->post_norms)
         stack_norm(self, self->stack->weights->layers[index].mlp_norm, self->space.residual,
                    self->token_count);
 }
 
 /* After the last attention no row reads another, so the rows that are not wanted stop there. */
-static void finish_picked(const stack_pass *self, int index, int sparse_index)
+static void finish_picked(const stack_pass *self, int index)
 {
     const backend *target = self->stack->target;
     target->ops->pool(target->dev, &self->picked);
     stack_pass rest = *self;
     rest.space.residual = self->picked.output;
     rest.token_count = self->picked.row_count;
-    finish_layer(&rest, index, sparse_index);
+    finish_layer(&rest, index);
 }
 
 static void fill_rope_tables(const stack_pass *self)
@@ -277,24 +286,25 @@ void stack_run(const stack_pass *self)
 {
     const model_spec *spec = self->stack->spec;
     const stack_weights *weights = self->stack->weights;
-    stack_norm(self, weights->embedding_norm, self->space.residual, self->token_count);
+    index_range own = share_of_layers(self->stack->share, spec->layer_count);
+    if (own.first == 0)
+        stack_norm(self, weights->embedding_norm, self->space.residual, self->token_count);
     fill_rope_tables(self);
-    int sparse_index = 0;
-    for (int i = 0; i < spec->layer_count; i++) {
+    for (int i = own.first; i < own.first + own.count; i++) {
         const layer_weights *layer = &weights->layers[i];
         tap_before(self, i);
         mixer_of(&spec->layers[i])->run(self, i);
         if (self->only_caches && i == spec->layer_count - 1)
             return;
-        into_residual(self, self->space.attended, &layer->attention_output, NULL,
-                      layer->attention_output_norm);
+        into_residual(self, (block_end){.input = self->space.attended,
+                                        .used = &layer->attention_output,
+                                        .output_norm = layer->attention_output_norm});
         if (spec->post_norms)
             stack_norm(self, layer->attention_norm, self->space.residual, self->token_count);
         if (i == spec->layer_count - 1 && self->picked.row_count)
-            finish_picked(self, i, sparse_index);
+            finish_picked(self, i);
         else
-            finish_layer(self, i, sparse_index);
-        sparse_index += spec->layers[i].experts.count > 0;
+            finish_layer(self, i);
     }
     tap_before(self, spec->layer_count);
 }

@@ -14,7 +14,8 @@ typedef struct {
 
 typedef struct {
     const backend *target;
-    const model_spec *spec;
+    const model_spec *spec; /* with this rank's numbers of heads */
+    const model_share *share;
     const stack_weights *weights;
     const expert_table *tuned;
     dtype activation_type;
@@ -23,13 +24,15 @@ typedef struct {
 
 typedef struct {
     float *residual;
-    float *block_result; /* where that is normed before it is added */
+    float *block_result; /* where that is normed before it is added; or the experts' input */
     float *rope_tables[MAX_ROPES];
     activations expanded; /* queries, keys and values, or the MLP's inner rows */
     activations attended;
     float *shared_weights; /* of the shared expert, for each token */
     char *work;            /* a mixer's */
     void *scratch;
+    float *pooled_inputs; /* this and the next: all replicas' rows, where they pool their experts */
+    float *pooled_results;
 } stack_space;
 
 /* Where some of the layers attend in one pass. Of a recurrent group, a block is a state. */
@@ -74,7 +77,8 @@ size_t stack_scratch_bytes(const stack *self, const projection *used, int row_co
 /* The scratch is at least `least_scratch_bytes`, for what comes before and after the layers. */
 stack_space stack_lay_out(const stack *self, int token_count, size_t least_scratch_bytes, arena *memory);
 
-/* Takes the residual stream from the embedding to just before the final norm. */
+/* Takes the residual stream through this rank's layers: alone, from the embedding to just before the final
+ * norm. */
 void stack_run(const stack_pass *self);
 /* A block's first projection. */
 linear_args stack_from_residual(const stack_pass *self, norm_weights norm, const projection *used,

@@ -35,10 +35,13 @@ typedef struct {
 } step_slot;
 
 struct model {
+    struct replica *spread; /* if it only stands for that, it has nothing else but its info and its design */
     backend target;
     model_options options;
     model_info info;
     architecture design;
+    const model_share *share;
+    model_spec own_spec; /* the text's, with this rank's numbers of heads */
     pooler_spec pooler;
     weights_plan plan;
     model_weights weights;
@@ -78,6 +81,11 @@ struct model {
 static inline size_t expert_load_bytes(const model *self)
 {
     return sizeof(uint32_t) * self->info.sparse_layer_count * self->info.expert_count;
+}
+
+static inline bool model_pools_experts(const model *self)
+{
+    return share_pools_experts(self->share) && self->info.sparse_layer_count > 0;
 }
 
 /* The slot of the step that is being launched. */

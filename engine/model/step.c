@@ -6,6 +6,7 @@
 
 #include "engine/model/draft_head.h"
 #include "engine/model/forward.h"
+#include "engine/parallel/spread.h"
 
 enum {
     MAX_GRAPH_TOKENS = 256,
@@ -71,11 +72,20 @@ static int padded_count(const model *self, int sequence_count)
                MIN(self->options.max_sequences, self->options.max_batch_tokens));
 }
 
+static int round_token_count(const model *self)
+{
+    int count = 0;
+    for (int i = 0; model_pools_experts(self) && i < self->share->counts[AXIS_REPLICA]; i++)
+        count += self->share->round_token_counts[i];
+    return count;
+}
+
 static step_shape measure_step(const model *self, const step_sequence *sequences, int sequence_count)
 {
     step_shape shape = {.sequence_count = sequence_count,
                         .follows_itself = sequences[0].follows_itself,
-                        .adapters = adapters_measure(sequences, sequence_count)};
+                        .adapters = adapters_measure(sequences, sequence_count),
+                        .round_token_count = round_token_count(self)};
     for (int i = 0; i < sequence_count; i++) {
         shape.token_count += sequences[i].token_count;
         shape.output_count += sequences[i].output_count;
@@ -92,7 +102,7 @@ static step_shape measure_step(const model *self, const step_sequence *sequences
 static graph_entry *choose_graph(model *self, const step_sequence *sequences, step_shape *shape)
 {
     if (!self->target.ops->graph_begin || self->options.eager || self->info.task != MODEL_GENERATES ||
-        shape->token_count > MAX_GRAPH_TOKENS)
+        shape->token_count > MAX_GRAPH_TOKENS || shape->round_token_count || self->share->waits_in_exchanges)
         return NULL;
     for (int i = 0; i < shape->sequence_count; i++)
         if (sequences[i].token_count > MAX_GRAPH_RUN)
@@ -148,9 +158,24 @@ static bool replay(model *self, graph_entry *entry, const step_inputs *inputs, c
     return true;
 }
 
+static bool lend_experts(model *self, stk_error *err)
+{
+    step_shape shape = {.token_count = 1, .sequence_count = 1, .round_token_count = round_token_count(self)};
+    workspace space = workspace_lay_out(self, &shape, self->workspace.base);
+    launching_slot(self)->pooled_count = 0;
+    if (!model_grow_region(self, &self->workspace, space.bytes, err))
+        return abandon_step(self);
+    forward_for_others(self, &space);
+    return true;
+}
+
 bool model_forward(model *self, const step_sequence *sequences, int sequence_count, stk_error *err)
 {
+    if (self->spread)
+        return spread_forward(self->spread, sequences, sequence_count, err);
     assert(self->launched_count - self->collected_count < MAX_STEPS_IN_FLIGHT);
+    if (sequence_count == 0)
+        return lend_experts(self, err);
     const backend *target = &self->target;
     step_slot *slot = launching_slot(self);
     step_shape shape = measure_step(self, sequences, sequence_count);
@@ -158,7 +183,8 @@ bool model_forward(model *self, const step_sequence *sequences, int sequence_cou
     size_t block_count = inputs_count_blocks(self, sequences, sequence_count);
     step_inputs inputs = inputs_lay_out(self, &shape, block_count, self->input_memory.base);
     workspace space = workspace_lay_out(self, &shape, self->workspace.base);
-    slot->pooled_count = self->info.task == MODEL_GENERATES ? 0 : shape.output_count;
+    bool pools = self->info.task != MODEL_GENERATES && share_is_last(self->share, AXIS_STAGE);
+    slot->pooled_count = pools ? shape.output_count : 0;
     size_t pooled_bytes = sizeof(float) * slot->pooled_count * self->pooler.computed_width;
     if (!model_grow_host_buffer(self, &slot->inputs, inputs.bytes, err) ||
         (pooled_bytes && !model_grow_host_buffer(self, &slot->pooled, pooled_bytes, err)) ||
@@ -206,6 +232,8 @@ static sample_args stage_sampling(const model *self, const step_sampling *sampli
 
 bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
 {
+    if (self->spread)
+        return spread_sample(self->spread, sampling, err);
     const backend *target = &self->target;
     step_slot *slot = launching_slot(self);
     arena memory = {0};
@@ -230,12 +258,16 @@ bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
 
 bool model_step_finished(model *self)
 {
+    if (self->spread)
+        return spread_step_finished(self->spread);
     step_slot *slot = &self->slots[self->collected_count % MAX_STEPS_IN_FLIGHT];
     return self->target.ops->fence_reached(self->target.dev, slot->finished);
 }
 
 bool model_collect(model *self, const sample_result **results, stk_error *err)
 {
+    if (self->spread)
+        return spread_collect(self->spread, results, err);
     assert(self->collected_count < self->launched_count);
     step_slot *slot = &self->slots[self->collected_count++ % MAX_STEPS_IN_FLIGHT];
     *results = slot->results;
@@ -250,5 +282,7 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
 
 const float *model_pooled_rows(const model *self)
 {
+    if (self->spread)
+        return spread_pooled_rows(self->spread);
     return (const float *)self->slots[(self->collected_count - 1) % MAX_STEPS_IN_FLIGHT].pooled.data;
 }

@@ -4,6 +4,7 @@
 
 #include "engine/model/dense.h"
 #include "engine/model/patches.h"
+#include "engine/parallel/spread.h"
 
 enum {
     SITE_TILES,
@@ -39,6 +40,7 @@ bool tower_size(model *self, stk_error *err)
     const vision_spec *vision = &self->design.vision;
     self->tower.target = &self->target;
     self->tower.spec = &vision->tower;
+    self->tower.share = &whole_share;
     self->tower.weights = &self->weights.tower;
     self->tower.activation_type = self->text.activation_type;
     for (int i = 0; i < vision->tower.layer_count; i++)
@@ -171,6 +173,8 @@ bool model_encode(model *self, const encoder_item *items, int item_count, stk_er
     patch_counts counts = {0};
     if (!count_patches(self, items, item_count, &counts, err))
         return false;
+    if (self->spread)
+        return spread_encode(self->spread, items, item_count, err);
     tower_space space = lay_out(self, &counts, self->workspace.base);
     if (!model_grow_region(self, &self->workspace, space.bytes, err) ||
         !model_grow_host_buffer(self, staging, space.input_bytes, err))

@@ -34,7 +34,8 @@ static void add_mlp(layout *self, const mlp_spec *spec, bool shared, layer_weigh
                                 .row_padding = padding,
                                 .bias = spec->bias,
                                 .adapted = ADAPTS_UP,
-                                .pieces = {{up, spec->width}}};
+                                .pieces = {{up, spec->width}},
+                                .row_units = {spec->width}};
     projection_shape gated = {
         .columns = hidden_size,
         .row_padding = padding,
@@ -43,6 +44,7 @@ static void add_mlp(layout *self, const mlp_spec *spec, bool shared, layer_weigh
         .adapted = ADAPTS_UP,
         .fused = shared ? ROLE_NONE : ROLE_GATE_UP,
         .pieces = {{shared ? ROLE_SHARED_GATE : ROLE_GATE, spec->width}, {up, spec->width}},
+        .row_units = {spec->width, spec->width},
     };
     layout_projection(self, &layer->up, spec->gated ? gated : ungated);
     layout_projection(self, &layer->down,
@@ -52,6 +54,7 @@ static void add_mlp(layout *self, const mlp_spec *spec, bool shared, layer_weigh
                           .bias = spec->bias,
                           .adapted = ADAPTS_DOWN,
                           .pieces = {{shared ? ROLE_SHARED_DOWN : ROLE_DOWN, hidden_size}},
+                          .column_units = spec->width,
                       });
 }
 
@@ -73,6 +76,7 @@ static void add_experts(layout *self, const experts_spec *spec, layer_weights *l
             (projection_shape){.columns = hidden_size, .plain = true, .pieces = {{ROLE_SHARED_WEIGHT, 1}}});
 
     size_t start = self->memory.used_bytes;
+    int units = self->share->splits_experts ? 0 : spec->width;
     layout_projection(self, &layer->expert_up,
                       (projection_shape){
                           .columns = hidden_size,
@@ -80,6 +84,7 @@ static void add_experts(layout *self, const experts_spec *spec, layer_weights *l
                           .bias = spec->bias,
                           .expert_count = spec->count,
                           .pieces = {{ROLE_EXPERT_GATE, spec->width}, {ROLE_EXPERT_UP, spec->width}},
+                          .row_units = {units, units},
                       });
     layout_projection(self, &layer->expert_down,
                       (projection_shape){
@@ -87,6 +92,7 @@ static void add_experts(layout *self, const experts_spec *spec, layer_weights *l
                           .bias = spec->bias,
                           .expert_count = spec->count,
                           .pieces = {{ROLE_EXPERT_DOWN, hidden_size}},
+                          .column_units = units,
                       });
     size_t expert_bytes = (self->memory.used_bytes - start) / spec->count;
     self->unread_bytes += expert_bytes * (spec->count - spec->routing.chosen_count);
@@ -131,8 +137,13 @@ static void add_stack(layout *self, stack_weights *out)
     if (spec->final_norm)
         out->final_norm = layout_norm(self, ROLE_FINAL_NORM, spec->hidden_size);
     out->ropes = arena_take(&self->memory, spec->rope_count * sizeof *out->ropes);
-    for (self->layer = 0; self->layer < spec->layer_count; self->layer++)
+    bool absent = self->absent;
+    index_range own = share_of_layers(self->share, spec->layer_count);
+    for (self->layer = 0; self->layer < spec->layer_count; self->layer++) {
+        self->absent = absent || self->layer < own.first || self->layer >= own.first + own.count;
         add_layer(self, &spec->layers[self->layer], &out->layers[self->layer]);
+    }
+    self->absent = absent;
     self->layer = NO_INDEX;
 }
 
@@ -161,13 +172,17 @@ static void add_text(layout *self, model_weights *weights)
     weight_role head = spec->tied_head ? ROLE_EMBEDDING : ROLE_HEAD;
     bool generates = pooler->task == MODEL_GENERATES;
     bool shares = generates && spec->tied_head;
+    bool embeds = share_is_first(self->share, AXIS_STAGE);
+    self->absent = !embeds;
     add_tables(self, &weights->text, !shares);
+    self->absent = !share_is_last(self->share, AXIS_STAGE) && !(shares && embeds);
     if (generates)
         layout_table(self, &weights->head.weight, head, spec->vocabulary_size);
     else if (pooler->token_count)
         layout_token_rows(self, &weights->pooler[0].weight, head, pooler->tokens, pooler->token_count);
     else
         add_chain(self, &pooler->chain, spec->hidden_size, weights->pooler);
+    self->absent = false;
     if (shares)
         weights->text.embedding = weights->head.weight;
     add_stack(self, &weights->text);
@@ -181,6 +196,9 @@ static void add_vision(layout *self, model_weights *weights)
     self->spec = &vision->tower;
     self->family = design->family;
     self->in_tower = true;
+    /* The rank that adds the images' rows to the embedding has all of the tower. */
+    self->absent = !share_is_first(self->share, AXIS_STAGE) || !share_is_first(self->share, AXIS_TENSOR);
+    self->share = &whole_share;
     int width = vision->tower.hidden_size;
     int columns = IMAGE_CHANNELS * vision->frame_count * vision->patch_size * vision->patch_size;
     layout_projection(self, &weights->patches,
@@ -214,6 +232,7 @@ bool weights_lay_out(model_weights *self, const weights_plan *plan, char *base, 
                     .family = plan->design->text_family,
                     .layer = NO_INDEX,
                     .expert = NO_INDEX,
+                    .share = plan->share,
                     .err = err};
     self->adaptable_count = 0;
     self->part_count = 0;

@@ -4,6 +4,7 @@
 
 #include "engine/model/family.h"
 #include "engine/model/pooler.h"
+#include "engine/model/share.h"
 #include "engine/weights/scheme.h"
 #include "kernels/backend.h"
 
@@ -72,6 +73,9 @@ typedef struct {
     int column_count; /* as stored; the target may have more, which are zeros */
     int stored_rows;  /* of a tensor from which it picks some; otherwise 0 */
     int first_stored_row;
+    int stored_columns; /* of a tensor from which it takes a run; otherwise 0 */
+    int first_stored_column;
+    bool absent;     /* it is another rank's, so it is checked and not read */
     bool skips_rows; /* it takes every other one */
     bool turned;     /* its columns are the stored rows that it picks, and its rows the stored columns */
     const projection *owner; /* whose matrix it fills, if an adapter may change that; or NULL */
@@ -84,6 +88,11 @@ typedef struct {
 static inline int part_row_step(const weight_part *part)
 {
     return part->skips_rows ? 2 : 1;
+}
+
+static inline int part_stored_columns(const weight_part *part)
+{
+    return part->stored_columns ? part->stored_columns : part->column_count;
 }
 
 typedef struct {
@@ -127,6 +136,7 @@ typedef struct {
     const architecture *design;
     const pooler_spec *pooler;
     const model_weights *base; /* a draft head's, or NULL */
+    const model_share *share;
     dtype type;
     weight_scheme scheme;
     /* For each part, what a checkpoint calls for in place of the scheme's format; or NULL. The parts are the

@@ -6,6 +6,7 @@
 
 #include "base/array.h"
 #include "engine/core/runner.h"
+#include "engine/parallel/ranks.h"
 #include "engine/trials/attention_trial.h"
 #include "engine/trials/experts_trial.h"
 
@@ -40,6 +41,8 @@ static bool run_on_shapes(stk_engine *engine, const stk_model_options *options, 
 {
     served_model *served = served_create(options, self->err);
     model *shapes = NULL;
+    if (served && engine->ranks)
+        served->sizes.share = &engine->ranks->own.share;
     if (served && served_read_config(served, &engine->target, engine->budget_bytes,
                                      &(hub_options){.without_weights = true}, self->err))
         shapes = model_create(&engine->target, served->folder.config, &served->sizes, self->err);

@@ -66,13 +66,21 @@ static bool load_plane(row_reader *self, const stored_plane *plane, int row_coun
     size_t count = CEIL_DIV(self->first_row + row_count, plane->line_rows) - first;
     size_t unit_bytes = (size_t)plane->unit_bytes;
     size_t line_bytes = plane->unit_count * unit_bytes;
-    uint64_t start = line_bytes * plane->line_count * plane->slab;
+    size_t stored_bytes = plane->stored_unit_count * unit_bytes;
+    uint64_t start = stored_bytes * plane->line_count * plane->slab;
     if (!reserve(lines, count * line_bytes, err))
         return false;
-    if (!plane->transposed)
-        return safetensors_read(plane->tensor, start + first * line_bytes, count * line_bytes, lines->data,
-                                err);
+    if (!plane->transposed) {
+        start += first * stored_bytes + plane->first_unit * unit_bytes;
+        size_t together = line_bytes == stored_bytes ? count : 1;
+        for (size_t i = 0; i < count; i += together)
+            if (!safetensors_read(plane->tensor, start + i * stored_bytes, together * line_bytes,
+                                  lines->data + i * line_bytes, err))
+                return false;
+        return true;
+    }
 
+    start += plane->first_unit * unit_bytes * plane->line_count;
     size_t strip_bytes = count * unit_bytes;
     if (!reserve(&self->strips, STRIPS * strip_bytes, err))
         return false;

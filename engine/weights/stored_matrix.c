@@ -13,7 +13,8 @@
 
 enum {
     NAME_BYTES = 640,
-    WORD_BITS = 32
+    WORD_BITS = 32,
+    MOST_UNIT_COLUMNS = 8
 };
 
 typedef struct {
@@ -93,6 +94,7 @@ static bool set_plane(const search *self, stored_plane *plane, stored_plane give
 {
     *plane = given;
     plane->slab = self->query->slab;
+    plane->stored_unit_count = given.unit_count;
     plane->line_count = CEIL_DIV(self->query->rows, given.line_rows);
     if (!check_shape(self, given.tensor, given.transposed ? plane->unit_count : plane->line_count,
                      given.transposed ? plane->line_count : plane->unit_count))
@@ -359,6 +361,28 @@ bool stored_matrix_find(stored_matrix *self, checkpoint *stored, const weight_sc
             scheme->layers.rounds_input && (quantized->codes == CODES_FP8 || centred_rows);
         break;
     }
+    return true;
+}
+
+static void narrow_plane(stored_plane *plane, int unit_columns, int first_column, int column_count)
+{
+    plane->first_unit = first_column / unit_columns;
+    plane->unit_count = column_count / unit_columns;
+}
+
+bool stored_matrix_narrow(stored_matrix *self, int first_column, int column_count)
+{
+    int group = self->quantized.group_columns;
+    int least = group ? group : self->values.unit_count < self->columns ? MOST_UNIT_COLUMNS : 1;
+    if (self->order || first_column % least != 0 || column_count % least != 0 || self->columns % least != 0)
+        return false;
+    narrow_plane(&self->values, self->columns / self->values.unit_count, first_column, column_count);
+    narrow_plane(&self->mask, MOST_UNIT_COLUMNS, first_column, column_count);
+    if (group) {
+        narrow_plane(&self->scales, group, first_column, column_count);
+        narrow_plane(&self->zeros, group, first_column, column_count);
+    }
+    self->columns = column_count;
     return true;
 }
 

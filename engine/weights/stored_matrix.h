@@ -24,6 +24,8 @@ typedef struct {
     int line_count;
     int line_rows; /* of the matrix, that one line serves */
     int unit_count;
+    int first_unit; /* of a stored line, once the matrix is narrowed */
+    int stored_unit_count;
     int unit_bytes;
     bool transposed; /* the tensor has the first unit of every line, then the second */
 } stored_plane;
@@ -53,6 +55,9 @@ typedef struct {
  * `values.tensor` NULL. */
 bool stored_matrix_find(stored_matrix *self, checkpoint *stored, const weight_scheme *scheme,
                         const matrix_query *query, stk_error *err);
+/* Makes it a run of its columns, of which no others are then read. False, with no change, if that would cut a
+ * group or its columns are reordered. */
+bool stored_matrix_narrow(stored_matrix *self, int first_column, int column_count);
 void stored_matrix_free(stored_matrix *self);
 /* Whether a tensor that no matrix took is one that the scheme's tools write and a model runs without. */
 bool stored_tensor_is_spare(const stored_tensor *tensor, const weight_scheme *scheme);

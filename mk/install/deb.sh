@@ -4,7 +4,7 @@ set -eu
 root=$(realpath "$1")
 command -v dpkg-shlibdeps >/dev/null || { echo "make deb needs the package dpkg-dev" >&2; exit 1; }
 
-# dpkg-shlibdeps insists on a source tree. The CUDA plug-in is left out, so that no CUDA package is required.
+# dpkg-shlibdeps insists on a source tree. The plug-ins are left out, so that neither CUDA nor MPI is required.
 source=$(mktemp -d)
 trap 'rm -rf "$source"' EXIT
 mkdir "$source/debian"
@@ -24,6 +24,7 @@ Architecture: $(dpkg --print-architecture)
 Maintainer: ${DEB_MAINTAINER:-stoker maintainers}
 Installed-Size: $size
 Depends: ${depends#*=}, ca-certificates
+Suggests: openmpi-bin, libnccl2
 Section: science
 Priority: optional
 Description: chat console and server on an LLM inference engine

@@ -80,6 +80,12 @@ bool model_resize_cache(model *self, int group, int block_count, stk_error *err)
     return true;
 }
 
+void *model_cache_block(const model *self, int group, int32_t block)
+{
+    (void)self, (void)group, (void)block;
+    return NULL;
+}
+
 size_t model_workspace_bytes(const model *self)
 {
     return self->info.workspace_bytes;

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -62,9 +62,15 @@ class Reply:
 class Server:
     """`stoker serve ARGUMENTS... --port 0`, as a context manager. With `ready`, it waits for the models."""
 
-    def __init__(self, *arguments: object, ready: bool = True, env: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        *arguments: object,
+        ready: bool = True,
+        env: dict[str, str] | None = None,
+        launcher: Sequence[object] = (),
+    ) -> None:
         self.process = subprocess.Popen(
-            [STOKER, "serve", *map(str, arguments), "--port", "0"],
+            [*map(str, launcher), STOKER, "serve", *map(str, arguments), "--port", "0"],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             env=os.environ | {"XDG_CONFIG_HOME": os.devnull} | (env or {}),

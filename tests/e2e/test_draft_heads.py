@@ -29,6 +29,7 @@ from parity import (
     random_prompts,
     until_preempted,
 )
+from ranks import needs_mpi, sizes
 from safetensors.torch import load_file, save_file
 from serving import Server
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
@@ -120,8 +121,11 @@ def expect_logprobs(base, reference, tokens, drafts):
             rows, following = torch.cat([rows, results[-1:]]), [*following, token]
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_a_head_guesses_as_its_reference_and_changes_no_output(case, tmp_path):
+@pytest.mark.parametrize(
+    ("case", "rank_count"),
+    [*((case, 1) for case in CASES), pytest.param("eagle3", 2, marks=needs_mpi)],
+)
+def test_a_head_guesses_as_its_reference_and_changes_no_output(case, rank_count, tmp_path):
     method, write, write_head = CASES[case]
     kind = AutoModelForImageTextToText if case == "qwen3_5" else AutoModelForCausalLM
     folder = write(tmp_path / "base")
@@ -129,7 +133,8 @@ def test_a_head_guesses_as_its_reference_and_changes_no_output(case, tmp_path):
     head = write_head(tmp_path / "head", folder)
     flags = (folder, *device_flags(), *SMALL_ENGINE)
     keys = {"num_speculative_tokens": 3, "adaptive": False, "log_guesses": True}
-    with Server(*flags, *speculating(method, None if method == "mtp" else head, **keys)) as server:
+    drafting = speculating(method, None if method == "mtp" else head, **keys)
+    with Server(*flags, *drafting, *sizes(tensor=rank_count)) as server:
         runs = generate_all(server)
         stats = server.wait_until_idle()
         stopped = generate_stopping(server)

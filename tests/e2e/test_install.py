@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 
 import pytest
+from ranks import needs_mpi
 from reciter import write_reciter
 from serving import ROOT
 
@@ -52,6 +53,16 @@ def test_an_installation_is_small_and_answers_without_cuda(prefix, model):
     assert sum((prefix / name).lstat().st_size for name in files_under(prefix)) < 50e6
     assert not re.search("cuda|nvidia|mpi", run("ldd", prefix / "bin/stoker"))
     assert_answers(prefix, model)
+
+
+@needs_mpi
+def test_an_installation_starts_its_ranks_and_names_what_they_lack(prefix, model, tmp_path):
+    command = ("run", model, "Hi", "--temperature=0", "--data-parallel-size=2")
+    assert run(prefix / "bin/stoker", *command) == "red green blue\n"
+    assert re.search(r"^MPI +.*MPI.* v?\d", run(prefix / "bin/stoker", "doctor"), re.M)
+    alone = shutil.copy(prefix / "bin/stoker", tmp_path)
+    assert "libstoker-mpi.so is not in" in run(alone, *command, status=1)
+    assert re.search(r"^MPI +missing", run(alone, "doctor"), re.M)
 
 
 def test_uninstall_takes_back_every_file_and_no_other(tmp_path):

@@ -27,6 +27,7 @@
     ((condition) ? (void)0 : (fprintf(stderr, "the fake model needs %s\n", #condition), abort()))
 
 enum {
+    FAKE_MOST_STAGES = 4,
     FAKE_VOCABULARY = 97,
     FAKE_MAX_LENGTH = 512,
     FAKE_MAX_SEQUENCES = 64,
@@ -61,7 +62,8 @@ struct model {
     uint64_t features[FAKE_MAX_FEATURES];
     int feature_count;
     int32_t last_tokens[FAKE_MAX_SEQUENCES];
-    fake_step steps[MAX_STEPS_IN_FLIGHT];
+    fake_step steps[FAKE_MOST_STAGES];
+    int stage_count; /* if it is a pipeline, whose first stage cannot know what the last has sampled */
     uint64_t launched;
     uint64_t collected;
     sample_result results[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS];
@@ -305,7 +307,7 @@ bool model_resize_features(model *self, int row_count, stk_error *err)
 bool model_encode(model *self, const encoder_item *items, int item_count, stk_error *err)
 {
     (void)err;
-    fake_step *step = &self->steps[self->launched % MAX_STEPS_IN_FLIGHT];
+    fake_step *step = &self->steps[self->launched % FAKE_MOST_STAGES];
     fake_require(step->encoded_count == 0);
     for (const encoder_item *item = items; item < items + item_count; item++) {
         fake_require(item->first_row + item->tile->token_count <= self->feature_count);
@@ -340,10 +342,12 @@ static void fake_place_images(const model *self, fake_step *step, const step_seq
 bool model_forward(model *self, const step_sequence *sequences, int sequence_count, stk_error *err)
 {
     (void)err;
-    fake_require(self->launched - self->collected < MAX_STEPS_IN_FLIGHT);
+    fake_require(self->launched - self->collected < (uint64_t)MAX(MAX_STEPS_IN_FLIGHT, self->stage_count));
+    for (int i = 0; self->stage_count > 1 && i < sequence_count; i++)
+        fake_require(sequences[i].tokens[sequences[i].token_count - 1] >= 0);
     fake_require(sequence_count > 0 && sequence_count <= self->options.max_sequences);
     fake_overlapped_steps += self->launched > self->collected;
-    fake_step *step = &self->steps[self->launched % MAX_STEPS_IN_FLIGHT];
+    fake_step *step = &self->steps[self->launched % FAKE_MOST_STAGES];
     step->count = sequence_count;
     step->row_count = 0;
     int token_count = 0;
@@ -371,10 +375,11 @@ bool model_forward(model *self, const step_sequence *sequences, int sequence_cou
 bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
 {
     (void)err;
-    fake_step *step = &self->steps[self->launched++ % MAX_STEPS_IN_FLIGHT];
+    fake_step *step = &self->steps[self->launched++ % FAKE_MOST_STAGES];
     fake_require(sampling->row_count == (self->info.task == MODEL_GENERATES ? step->row_count : 0));
     for (int i = 0; i < sampling->row_count; i++) {
         const sample_row *row = &sampling->rows[i];
+        fake_require(row->mask_index == NO_INDEX || sampling->masks);
         step->rows[i] = *row;
         memset(step->counts[i], 0, sizeof step->counts[i]);
         for (int token = 0; token < FAKE_VOCABULARY; token++) {
@@ -481,7 +486,7 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
     while (fake_paused && fake_passes == 0)
         nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
     fake_passes -= fake_passes > 0;
-    fake_step *step = &self->steps[self->collected++ % MAX_STEPS_IN_FLIGHT];
+    fake_step *step = &self->steps[self->collected++ % FAKE_MOST_STAGES];
     for (; step->encoded_count > 0; step->encoded_count--)
         self->features[step->encoded_rows[step->encoded_count - 1]] = step->encoded[step->encoded_count - 1];
     if (atomic_exchange(&fake_fail_next_step, false))

@@ -40,6 +40,7 @@ typedef struct {
     uint64_t chunks_inside_tiles;
     uint64_t restored_blocks;
     uint64_t fetched_blocks;
+    uint64_t full_pipelines;
 } coverage;
 
 typedef struct {
@@ -49,7 +50,7 @@ typedef struct {
     fake_connector connector;
     kv_cache cache;
     scheduler scheduler;
-    step_plan plans[MAX_STEPS_IN_FLIGHT];
+    step_plan plans[FAKE_MOST_STAGES];
     uint64_t launched;
     uint64_t collected;
     job jobs[JOBS];
@@ -103,11 +104,16 @@ static void open_world(world *self)
         self->cache.offload = (cache_offload){.connector = &self->connector.interface,
                                               .locate = fake_locate,
                                               .group_count = layout.group_count};
-    scheduler_limits limits = {options.max_sequences, options.max_batch_tokens, info->max_output_rows,
+    if (self->seed % 3 == 1 && self->seed % 2 == 0)
+        self->fake->stage_count = 2 + draw(self, FAKE_MOST_STAGES - 1);
+    scheduler_limits limits = {options.max_sequences,
+                               options.max_batch_tokens,
+                               info->max_output_rows,
                                info->vision.max_encoded_tokens,
-                               MOST_TILE_TOKENS + draw(self, 4 * MOST_TILE_TOKENS)};
+                               MOST_TILE_TOKENS + draw(self, 4 * MOST_TILE_TOKENS),
+                               self->fake->stage_count};
     assert_true(scheduler_init(&self->scheduler, &self->cache, limits));
-    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+    for (int i = 0; i < FAKE_MOST_STAGES; i++)
         assert_true(step_plan_init(&self->plans[i], options.max_sequences));
 }
 
@@ -195,7 +201,7 @@ static void collect_pooled(world *self, const step_plan *plan)
 
 static void collect(world *self)
 {
-    const step_plan *plan = &self->plans[self->collected++ % MAX_STEPS_IN_FLIGHT];
+    const step_plan *plan = &self->plans[self->collected++ % FAKE_MOST_STAGES];
     const sample_result *result = NULL;
     fake_connector_copy(&self->connector);
     require(model_collect(self->fake, &result, NULL), "the step failed");
@@ -224,7 +230,7 @@ static void collect(world *self)
 
 static bool launch(world *self)
 {
-    step_plan *plan = &self->plans[self->launched % MAX_STEPS_IN_FLIGHT];
+    step_plan *plan = &self->plans[self->launched % FAKE_MOST_STAGES];
     scheduler_plan(&self->scheduler, plan);
     if (plan->count == 0)
         return false;
@@ -339,7 +345,7 @@ static void disturb(world *self)
 static void check_job(const world *self, const job *done)
 {
     const sequence *item = &done->sequence;
-    uint64_t states[CONTEXT];
+    uint64_t states[CONTEXT] = {0};
     fake_reference_with(model_describe(self->fake), item->tokens, item->known_count, &done->images, states);
     if (pools(self) && !done->cancelled) {
         float expected[FAKE_WIDTH];
@@ -376,7 +382,7 @@ static void close_world(world *self)
     self->seen->restored_blocks += self->cache.offload.restored_count;
     self->seen->fetched_blocks += self->connector.fetched_count;
     self->seen->hit_tokens += self->scheduler.hit_tokens;
-    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
+    for (int i = 0; i < FAKE_MOST_STAGES; i++)
         step_plan_free(&self->plans[i]);
     scheduler_free(&self->scheduler);
     kv_cache_free(&self->cache);
@@ -392,7 +398,9 @@ static void simulate(uint64_t seed, coverage *seen)
         disturb(&self);
         bool launched = launch(&self);
         check_invariants(&self);
-        while (self.launched - self.collected > (launched && draw(&self, 4) > 0))
+        seen->full_pipelines += self.launched - self.collected == FAKE_MOST_STAGES;
+        uint64_t most_left = MAX(self.fake->stage_count - 1, 1);
+        while (self.launched - self.collected > (launched && draw(&self, 4) > 0 ? most_left : 0))
             collect(&self);
     }
     check_invariants(&self);
@@ -410,6 +418,7 @@ static void every_token_is_right_and_nothing_is_left(void **state)
     assert_true(seen.pooled > SEEDS && seen.chunks_inside_tiles > SEEDS);
     assert_true(seen.encoded_tiles > SEEDS && seen.reused_tiles > SEEDS);
     assert_true(seen.restored_blocks > SEEDS && seen.fetched_blocks > SEEDS);
+    assert_true(seen.full_pipelines > SEEDS);
     assert_true(seen.preemptions > SEEDS && seen.hit_tokens > SEEDS);
     assert_true(seen.slid_tables > SEEDS && seen.shared_blocks > SEEDS && fake_overlapped_steps > SEEDS);
 }

@@ -1,6 +1,7 @@
 /* Reads the command line, and runs its command. */
 #include "tui/cli/command.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,6 +93,18 @@ static bool check_arguments(const command *self, const invocation *call, stk_err
     return true;
 }
 
+/* Signals are for the first rank, which ends the others once it has finished its replies. */
+static int run_rank(void)
+{
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
+    stk_log_set_sink(NULL, NULL);
+    stk_error err;
+    if (stk_rank_run(&err))
+        return EXIT_SUCCESS;
+    return err.status == STK_CANCELLED ? EXIT_FAILURE : report_failure(&err);
+}
+
 static int run(const command *self, char **words)
 {
     stk_error err;
@@ -110,7 +123,9 @@ static int run(const command *self, char **words)
         if (!call.chosen.http.api_key && key && *key)
             call.chosen.http.api_key = key;
         print_log_from(STK_LOG_WARNING);
-        status = wants_help ? print_help(self) : self->run(&call);
+        status = wants_help                              ? print_help(self)
+                 : stk_rank_follows(&call.chosen.engine) ? run_rank()
+                                                         : self->run(&call);
     }
     settings_free(&call.chosen);
     return status;
@@ -123,6 +138,8 @@ int command_main(int argument_count, char **arguments)
         printf("stoker " STK_VERSION "\n");
         return finish_output();
     }
+    if (words[0] && strcmp(words[0], "--rank") == 0)
+        return run_rank();
     if (words[0] && strcmp(words[0], "--manual") == 0)
         return print_manual();
     if (words[0] && strcmp(words[0], "--complete") == 0)

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/user_folder.h"
+#include "engine/tools.h"
 #include "tui/cli/command.h"
 #include "tui/cli/output.h"
 
@@ -27,6 +28,14 @@ __attribute__((format(printf, 2, 3))) static void print_fact(const char *name, c
     putchar('\n');
 }
 
+static void print_library(const char *name, bool is_found, const char *version, const stk_error *why)
+{
+    if (is_found)
+        print_fact(name, "%s", version);
+    else
+        print_fact(name, "missing, which matters only to several ranks: %s", why->message);
+}
+
 static bool print_device(const char *name, const char *device, stk_error *err)
 {
     stk_engine_options options = STK_ENGINE_OPTIONS_INIT;
@@ -39,6 +48,10 @@ static bool print_device(const char *name, const char *device, stk_error *err)
                    format_bytes(stats->device_bytes).text, stats->kernels ? stats->kernels : "default",
                    strcmp(device, "cpu") == 0 ? " on " : "",
                    strcmp(device, "cpu") == 0 ? format_counted(stats->threads, "thread").text : "");
+    char version[TOOLS_NAME_BYTES];
+    stk_error why;
+    if (is_found && strcmp(device, "cuda") == 0)
+        print_library("NCCL", tools_find_nccl(engine, version, &why), version, &why);
     stk_free(stats);
     stk_engine_close(engine);
     return is_found;
@@ -98,6 +111,9 @@ int doctor_command(invocation *call)
     print_fact("stoker", STK_VERSION);
     bool can_run = print_device("CPU", "cpu", &err);
     print_gpu(&call->chosen);
+    char version[TOOLS_NAME_BYTES];
+    stk_error why;
+    print_library("MPI", tools_find_mpi(version, &why), version, &why);
     print_models();
     print_path("config", USER_CONFIG, "stoker/config.json");
     print_path("data", USER_DATA, "stoker");

@@ -7,13 +7,16 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "engine/tools.h"
 #include "tui/cli/command.h"
 #include "tui/cli/output.h"
 #include "tui/model_facts.h"
 
 enum {
     DEFAULT_PORT = 8000,
-    DRAIN_MS = 10000
+    DRAIN_MS = 10000,
+    FAILED_DRAIN_MS = 500, /* for the errors of requests to reach their clients */
+    RANK_CHECK_MS = 100
 };
 
 /* The first one named is the default. It loads last, so that it is not evicted. Among several, a load's tag
@@ -34,12 +37,17 @@ static bool start_loads(stk_engine *engine, const invocation *call, stk_queue *q
     return true;
 }
 
-/* Fails if a load does. */
-static bool wait_for_signal(stk_queue *queue, int signals, stk_error *err)
+/* Fails if a load or a rank does. */
+static bool wait_for_signal(stk_engine *engine, stk_queue *queue, int signals, stk_error *err)
 {
-    for (;;) {
+    stk_stats *stats = stk_stats_take(engine, err);
+    if (!stats)
+        return false;
+    int timeout_ms = stats->rank_count > 0 ? RANK_CHECK_MS : -1;
+    stk_free(stats);
+    while (stk_engine_check(engine, err)) {
         struct pollfd watched[] = {{signals, POLLIN, 0}, {stk_queue_descriptor(queue), POLLIN, 0}};
-        if (poll(watched, 2, -1) < 0 && errno != EINTR)
+        if (poll(watched, 2, timeout_ms) < 0 && errno != EINTR)
             return FAIL(err, STK_IO, "cannot wait for events: %s", strerror(errno));
         struct signalfd_siginfo received;
         if (watched[0].revents && read(signals, &received, sizeof received) > 0)
@@ -56,6 +64,7 @@ static bool wait_for_signal(stk_queue *queue, int signals, stk_error *err)
             return event->tag ? FAIL_WITHIN(err, "%s", (const char *)event->tag) : false;
         }
     }
+    return false;
 }
 
 int serve_command(invocation *call)
@@ -84,11 +93,14 @@ int serve_command(invocation *call)
     stk_queue *queue = engine ? stk_queue_open(&err) : NULL;
     http_server *server =
         queue && start_loads(engine, call, queue, &err) ? http_server_start(engine, &http, &err) : NULL;
-    bool ok = server && wait_for_signal(queue, signals, &err);
-    if (ok)
+    bool ok = server && wait_for_signal(engine, queue, signals, &err);
+    if (ok) {
+        tools_hurry_ranks(engine);
         print_note("stopping; replies under way get %d s, unless another signal comes", DRAIN_MS / 1000);
+    }
     pthread_sigmask(SIG_UNBLOCK, &stops, NULL);
-    http_server_stop(server, ok ? DRAIN_MS : 0);
+    http_server_stop(server, ok ? DRAIN_MS : server && !stk_engine_check(engine, NULL) ? FAILED_DRAIN_MS : 0);
+    ok = ok && stk_engine_check(engine, &err);
     stk_engine_close(engine);
     stk_queue_close(queue);
     close(signals);

@@ -183,7 +183,7 @@ static int run_loop(console *self)
     double tick_time = 0;
     double frame_time = 0;
     double next_frame = 0;
-    while (!self->is_quitting && !end_signal) {
+    while (!self->is_quitting && !end_signal && stk_engine_check(self->engine, NULL)) {
         double now = clock_seconds();
         if (now >= tick_time + tick_seconds(self)) {
             tick_time = next_frame = now;
@@ -277,6 +277,7 @@ bool console_run(settings *chosen, const char *model, int *end_signal, stk_error
             *end_signal = run_loop(self);
             chat_recall_waiting(self);
             draft_remember(draft_text());
+            ok = stk_engine_check(self->engine, err);
         }
         draft_close();
         terminal_close();

@@ -63,7 +63,9 @@ void models_switch(console *self, const char *source)
         if (models->keeps_own_drafts)
             options->speculative_config = NULL;
     }
-    if (!options->speculative_config)
+    const stk_engine_options *engine = &self->chosen->engine;
+    if (!options->speculative_config && engine->pipeline_parallel_size <= 1 &&
+        engine->data_parallel_size <= 1)
         options->speculative_config = "{\"method\": \"ngram\"}";
     stk_error err;
     models->load = stk_model_load(self->engine, options, self->queue, models, &err);

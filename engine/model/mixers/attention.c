@@ -13,6 +13,7 @@ static void add_inputs(layout *self, const attention_spec *spec, layer_weights *
         .adapted = ADAPTS_ATTENTION_INPUT,
         .fused = ROLE_QKV,
         .pieces = {{ROLE_QUERY, query_width}, {ROLE_KEY, kv_width}, {ROLE_VALUE, kv_width}},
+        .row_units = {spec->head_count, spec->kv_head_count, spec->kv_head_count},
     };
     if (spec->gated || paired_count)
         qkv.picks[0] = (row_pick){spec->head_count, spec->gated ? 2 * size : size, 0, paired_count};
@@ -27,6 +28,7 @@ static void add_inputs(layout *self, const attention_spec *spec, layer_weights *
                               .adapted = ADAPTS_ATTENTION_SIDE,
                               .pieces = {{ROLE_QUERY, query_width}},
                               .picks = {{spec->head_count, 2 * size, size, 0}},
+                              .row_units = {spec->head_count},
                           });
 }
 
@@ -35,7 +37,7 @@ static void add_weights(layout *self, const layer_spec *whole, layer_weights *la
     const attention_spec *spec = &whole->attention;
     add_inputs(self, spec, layer);
     if (spec->sinks)
-        layer->sinks = layout_vector(self, PART_VECTOR, ROLE_SINKS, spec->head_count);
+        layer->sinks = layout_runs(self, ROLE_SINKS, &(vector_run){spec->head_count, spec->head_count}, 1);
     if (spec->bare_head_norms) {
         layer->query_norm = layout_bare_norm(self, spec->head_size);
         layer->key_norm = layer->query_norm;
@@ -49,6 +51,7 @@ static void add_weights(layout *self, const layer_spec *whole, layer_weights *la
                           .bias = spec->output_bias,
                           .adapted = ADAPTS_ATTENTION_OUTPUT,
                           .pieces = {{ROLE_ATTENTION_OUTPUT, self->spec->hidden_size}},
+                          .column_units = spec->head_count,
                       });
 }
 

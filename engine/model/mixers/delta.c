@@ -3,12 +3,18 @@
 
 static projection_shape stored_apart(const delta_shape *shape)
 {
-    return (projection_shape){.pieces = {
-                                  {ROLE_DELTA_QKV, delta_channels(shape)},
-                                  {ROLE_DELTA_Z, shape->value_head_count * shape->value_size},
-                                  {ROLE_DELTA_B, shape->value_head_count},
-                                  {ROLE_DELTA_A, shape->value_head_count},
-                              }};
+    int keys = shape->key_head_count * shape->key_size;
+    int values = shape->value_head_count * shape->value_size;
+    int channels = delta_channels(shape);
+    return (projection_shape){
+        .pieces = {{ROLE_DELTA_QKV, keys},
+                   {ROLE_DELTA_QKV, keys},
+                   {ROLE_DELTA_QKV, values},
+                   {ROLE_DELTA_Z, values},
+                   {ROLE_DELTA_B, shape->value_head_count},
+                   {ROLE_DELTA_A, shape->value_head_count}},
+        .picks = {{1, channels, 0, 0}, {1, channels, keys, 0}, {1, channels, 2 * keys, 0}},
+    };
 }
 
 /* One tensor has each key head's query, key, values and z together, and another its b and a. */
@@ -41,12 +47,18 @@ static void add_weights(layout *self, const layer_spec *spec, layer_weights *lay
                                                                                   : stored_apart(shape);
     input.columns = self->spec->hidden_size;
     input.adapted = ADAPTS_ATTENTION_INPUT;
+    int units = shape->key_head_count;
+    for (int i = 0; i < MAX_PIECES; i++)
+        input.row_units[i] = units;
     layout_projection(self, &layer->qkv, input);
     delta_weights *delta = &layer->delta;
-    delta->convolution = layout_vector(self, PART_VECTOR, ROLE_DELTA_CONVOLUTION,
-                                       delta_channels(shape) * shape->convolution_width);
-    delta->decay_logs = layout_vector(self, PART_VECTOR, ROLE_DELTA_DECAY, shape->value_head_count);
-    delta->step_biases = layout_vector(self, PART_VECTOR, ROLE_DELTA_STEP, shape->value_head_count);
+    vector_run keys = {shape->key_head_count * shape->key_size * shape->convolution_width, units};
+    vector_run values = {shape->value_head_count * shape->value_size * shape->convolution_width, units};
+    vector_run channels[] = {keys, keys, values};
+    vector_run heads = {shape->value_head_count, units};
+    delta->convolution = layout_runs(self, ROLE_DELTA_CONVOLUTION, channels, COUNT_OF(channels));
+    delta->decay_logs = layout_runs(self, ROLE_DELTA_DECAY, &heads, 1);
+    delta->step_biases = layout_runs(self, ROLE_DELTA_STEP, &heads, 1);
     /* Its weights are stored as they are, whatever the offset of the other norms'. */
     delta->norm = (norm_weights){.kind = NORM_RMS, .epsilon = self->spec->norm_epsilon};
     delta->norm.weight = layout_vector(self, PART_VECTOR, ROLE_DELTA_NORM, shape->value_size);
@@ -55,6 +67,7 @@ static void add_weights(layout *self, const layer_spec *spec, layer_weights *lay
                           .columns = shape->value_head_count * shape->value_size,
                           .adapted = ADAPTS_ATTENTION_OUTPUT,
                           .pieces = {{ROLE_DELTA_OUTPUT, self->spec->hidden_size}},
+                          .column_units = units,
                       });
 }
 

@@ -26,6 +26,7 @@ static void add_queries(layout *self, const layer_spec *whole, layer_weights *la
         .columns = spec->query_rank ? spec->query_rank : self->spec->hidden_size,
         .adapted = ADAPTS_ATTENTION_INPUT,
         .pieces = {{spec->query_rank ? ROLE_QUERY_UP : ROLE_QUERY, attention->head_count * size}},
+        .row_units = {attention->head_count},
     };
     if (attention->pairs_neighbours)
         queries.picks[0] = (row_pick){attention->head_count, size, 0, rotated_size};
@@ -70,6 +71,7 @@ static void add_weights(layout *self, const layer_spec *whole, layer_weights *la
                           .bias = attention->output_bias,
                           .adapted = ADAPTS_ATTENTION_OUTPUT,
                           .pieces = {{ROLE_ATTENTION_OUTPUT, self->spec->hidden_size}},
+                          .column_units = attention->head_count,
                       });
 }
 

@@ -15,6 +15,8 @@ enum {
     FEWEST_CACHE_ROWS = 7,
     FEWEST_SCHEDULER_ROWS = 6,
     EXPERT_FRAME_ROWS = 3,
+    RANK_FRAME_ROWS = 3,
+    HEIGHT_FOR_RANKS = 14,
     HEIGHT_FOR_EXPERTS = 16,
     PAGE_ROWS = 10
 };
@@ -23,12 +25,15 @@ static void draw(console *self, rect area)
 {
     if (area.height >= HEIGHT_FOR_LOG)
         draw_log_panel(self, cut_bottom(&area, MAX(area.height / 6, 4)));
+    const stk_stats *stats = self->watch.stats;
+    if (stats->rank_count > 0 && area.height >= HEIGHT_FOR_RANKS)
+        draw_ranks_panel(stats,
+                         cut_bottom(&area, MIN(stats->rank_count + RANK_FRAME_ROWS, area.height * 3 / 8)));
     if (area.width >= WIDTH_FOR_TWO_COLUMNS) {
         rect side = cut_right(&area, MAX(area.width * 2 / 5, NARROWEST_SIDE));
         int spare = side.height - FEWEST_CACHE_ROWS - LATENCY_ROWS - MEMORY_ROWS;
         if (spare >= 0)
-            draw_memory_panel(self,
-                              cut_bottom(&side, MEMORY_ROWS + MIN(spare, self->watch.stats->model_count)));
+            draw_memory_panel(self, cut_bottom(&side, MEMORY_ROWS + MIN(spare, stats->model_count)));
         if (side.height >= FEWEST_CACHE_ROWS + LATENCY_ROWS)
             draw_latency_panel(self, cut_bottom(&side, LATENCY_ROWS));
         draw_cache_panel(self, side);

@@ -21,6 +21,8 @@ void draw_latency_panel(const console *self, rect area);
 void draw_memory_panel(const console *self, rect area);
 /* For a model with sparse layers. */
 void draw_experts_panel(const stk_model_stats *model, rect area);
+/* For an engine that has ranks. */
+void draw_ranks_panel(const stk_stats *stats, rect area);
 void draw_log_panel(const console *self, rect area);
 /* `selection` may be NULL. */
 void draw_requests_panel(const console *self, rect area, request_selection *selection);
