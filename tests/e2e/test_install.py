@@ -137,7 +137,7 @@ def test_a_shell_completes_commands_flags_choices_and_models(prefix, shell, tmp_
         "stoker cl": {"classify"},
         "stoker be": {"bench"},
         "stoker bench ": {"latency", "throughput", "serve", "kernels"},
-        "stoker classify x --la": {"--labels"},
+        "stoker classify x --la": {"--labels", "--labels-file"},
         "stoker serve --device c": {"cpu", "cuda"},
         "stoker run --seed 1 smolvlm-2": {"smolvlm-256m"},
         "stoker run x smolvlm-2": set(),
