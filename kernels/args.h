@@ -56,6 +56,7 @@ typedef struct {
     const int32_t *last_tokens; /* written by sample */
     const matrix *table;
     float scale;
+    const float *row_scales; /* one more factor for each token's row of the table, or NULL */
     const int32_t *positions;
     const matrix *position_table; /* or NULL */
     const float *features;        /* as wide as the table; or NULL */

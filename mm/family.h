@@ -4,6 +4,10 @@
 
 #include "mm/processor.h"
 
+enum {
+    MAX_PROCESSOR_TYPES = 6
+};
+
 /* The first wrong value is recorded and later reads give their fallbacks, so a family reads straight through.
  */
 typedef struct {
@@ -15,7 +19,7 @@ typedef struct {
 } processor_settings;
 
 typedef struct {
-    const char *model_types[2];
+    const char *model_types[MAX_PROCESSOR_TYPES];
     const char *placeholder;
     const char *token;
     resample_filter filter; /* this and the next two are defaults */

@@ -18,6 +18,15 @@ typedef struct {
     stk_error *err;
 } part_search;
 
+static bool is_transposed(const part_search *self, weight_role role, const char *module, int columns)
+{
+    const model_family *family = self->part->family;
+    if (!self->part->target || !(family->transposed & ROLE_BIT(role)))
+        return false;
+    const stored_tensor *tensor = family->turns_to_fit ? checkpoint_take(self->stored, module) : NULL;
+    return !tensor || tensor->rank == 0 || tensor->shape[tensor->rank - 1] != columns;
+}
+
 /* Looks for the part under each name of `role`. `half` is which half of those tensors it is, or NO_INDEX. */
 static bool find_role(const part_search *self, const char *prefix, weight_role role, int half)
 {
@@ -38,8 +47,7 @@ static bool find_role(const part_search *self, const char *prefix, weight_role r
             .columns = part->target ? columns : 1,
             .slab = stacked ? part->expert : 0,
             .slab_count = stacked ? self->plan->design->text.layers[part->layer].experts.count : 1,
-            .transposed = part->target && (stacked || part->expert == NO_INDEX) &&
-                          (family->transposed & ROLE_BIT(role)),
+            .transposed = (stacked || part->expert == NO_INDEX) && is_transposed(self, role, module, columns),
         };
         bool alternates = half != NO_INDEX && family->interleaved;
         source->first_row =

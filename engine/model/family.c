@@ -33,9 +33,7 @@ static const model_family *const families[] = {
     &qwen3_family,
     &qwen3_moe_family,
     &qwen3_next_family,
-    &qwen3_5_family,
     &qwen3_5_text_family,
-    &qwen3_5_moe_family,
     &qwen3_5_moe_text_family,
     /* Encoders. */
     &bert_family,
@@ -48,6 +46,10 @@ static const model_family *const families[] = {
     &llava_family,
     &qwen2_vl_family,
     &qwen2_5_vl_family,
+    &qwen3_vl_family,
+    &qwen3_vl_moe_family,
+    &qwen3_5_family,
+    &qwen3_5_moe_family,
     &smolvlm_family,
 };
 
@@ -198,7 +200,7 @@ static void check_vision(model_config *config, const vision_spec *vision)
     if (patch_values > MAX_ROW_ELEMENTS || merged_values > MAX_ROW_ELEMENTS)
         config_fail(config, STK_INVALID, "a patch, alone or merged, must have at most %d values",
                     MAX_ROW_ELEMENTS);
-    if (vision->grid_side % vision->merge_side != 0)
+    if (vision->grid_filter == GRID_NEAREST && vision->grid_side % vision->merge_side != 0)
         config_fail(config, STK_INVALID, "a side of %d patches cannot be merged by %d", vision->grid_side,
                     vision->merge_side);
 }
@@ -220,6 +222,8 @@ static bool describe_vision(const json_t *config, architecture *out, stk_error *
 bool family_describe(const json_t *config, int requested_length, architecture *out, stk_error *err)
 {
     out->family = find_family(config, err);
+    if (out->family && out->family->without_tower && !json_member(config, "vision_config"))
+        out->family = out->family->without_tower;
     out->text_family = out->family ? find_text_family(out->family, config, err) : NULL;
     return out->text_family && describe_text(config, requested_length, out, err) &&
            (!out->family->text || describe_vision(config, out, err));

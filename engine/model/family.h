@@ -34,11 +34,13 @@ struct model_family {
     const char *const *unused; /* patterns of tensors that are rightly left out, ended by NULL; or NULL */
     uint64_t transposed; /* the roles whose plain matrices are stored with one column for each output; of
                             experts, only if they are stacked */
+    bool turns_to_fit;   /* but only where a tensor's shape calls for that */
     bool interleaved;    /* the rows of an expert's gate alternate with those that they multiply */
 
     /* A family that takes images has these in place of `describe`, and all of the above is its tower's. */
     const model_family *text;
-    bool text_varies; /* text_config's model_type may name another */
+    const model_family *without_tower; /* serves a config that has no vision_config; or NULL */
+    bool text_varies;                  /* text_config's model_type may name another */
     /* Reads the whole config, once the language model is described. */
     void (*describe_vision)(model_config *config, model_spec *text, vision_spec *vision);
 };

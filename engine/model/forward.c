@@ -72,6 +72,23 @@ static void run_embedding(const model *self, const step_inputs *inputs, float *r
     share_sum(self->share, residual, (size_t)inputs->shape.token_count * spec->hidden_size);
 }
 
+static embed_args fed_rows(const model *self, const step_inputs *inputs, float *residual)
+{
+    const model_spec *spec = &self->design.text;
+    if (spec->fed_layer_count == 0 || !share_is_first(self->share, AXIS_TENSOR))
+        return (embed_args){0};
+    return (embed_args){
+        .token_count = inputs->shape.token_count,
+        .tokens = inputs->tokens,
+        .last_tokens = self->last_tokens,
+        .table = &self->weights.no_tokens,
+        .features = (const float *)self->features.base + spec->hidden_size,
+        .accumulate = true,
+        .output = residual,
+        .ids_after = spec->vocabulary_size,
+    };
+}
+
 /* The residual stream goes from each stage of a pipeline to the next. */
 static void cross_stages(const stack_pass *pass, exchange_kind kind)
 {
@@ -184,6 +201,7 @@ float *forward(const model *self, const step_inputs *inputs, const workspace *sp
                      .weights = self->adapter_table,
                      .scratch = space->adapter_scratch},
         .adapter_ranks = inputs->shape.adapters.ranks,
+        .fed = fed_rows(self, inputs, space->layers.residual),
         .taps = self->taps,
         .tapped = (float *)self->tap_memory.base,
     };

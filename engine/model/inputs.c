@@ -103,7 +103,7 @@ static void fill_text(const model_spec *spec, const step_inputs *inputs, const s
     }
 }
 
-static void fill_images(const model_spec *spec, const step_inputs *inputs, const step_sequence *sequence,
+static void fill_images(const model *self, const step_inputs *inputs, const step_sequence *sequence,
                         int first_row)
 {
     int step_end = sequence->computed_count + sequence->token_count;
@@ -112,7 +112,8 @@ static void fill_images(const model_spec *spec, const step_inputs *inputs, const
         int end = MIN(span->start + span->token_count, step_end);
         for (int position = MAX(span->start, sequence->computed_count); position < end; position++) {
             int row = first_row + position - sequence->computed_count;
-            inputs->tokens[row] = spec->vocabulary_size + span->first_row + position - span->start;
+            inputs->tokens[row] = self->design.text.vocabulary_size +
+                                  (span->first_row + position - span->start) * feature_row_count(self);
             if (inputs->last_visible)
                 inputs->last_visible[row] = end - 1;
         }
@@ -184,7 +185,7 @@ static void fill_rows(const model *self, const step_inputs *inputs, const step_s
         inputs->context_lengths[i] =
             i < sequence_count ? sequence->computed_count + sequence->token_count : 0;
         fill_text(spec, inputs, sequence, row);
-        fill_images(spec, inputs, sequence, row);
+        fill_images(self, inputs, sequence, row);
         if (spec->axis_count > 1)
             fill_axes(&self->design.vision, inputs, sequence, row);
         if (inputs->saved_states)

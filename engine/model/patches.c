@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "engine/model/grid.h"
+
 enum {
     LEVEL_COUNT = 256
 };
@@ -52,14 +54,19 @@ patch_inputs patches_lay_out(const model *self, const patch_counts *counts, aren
     patch_inputs inputs = {.counts = *counts};
     inputs.pixels =
         (activations){arena_take(memory, patch_count * pixel_row_bytes(self)), self->tower.activation_type};
-    inputs.positions = arena_take_integers(memory, patch_count * vision->tower.axis_count);
+    if (vision->tower.rope_count)
+        inputs.positions = arena_take_integers(memory, patch_count * vision->tower.axis_count);
+    inputs.term_count = grid_term_count(vision) * grid_term_count(vision);
+    inputs.term_rows = arena_take_integers(memory, patch_count * inputs.term_count);
+    if (inputs.term_count > 1)
+        inputs.term_weights = arena_take(memory, patch_count * inputs.term_count * sizeof(float));
     if (has_class_token(vision))
         inputs.sources = arena_take_integers(memory, patch_count);
     if (vision->averages) {
         inputs.merge_starts = arena_take_integers(memory, counts->merged_count);
         inputs.merge_counts = arena_take_integers(memory, counts->merged_count);
     }
-    inputs.token_rows = arena_take_integers(memory, counts->token_count);
+    inputs.token_rows = arena_take_integers(memory, (size_t)counts->token_count * feature_row_count(self));
     inputs.tiles = whole_lay_out(&self->tower_attention, counts->patch_count, counts->tile_count, memory);
     if (counts->window_count)
         inputs.windows =
@@ -103,6 +110,22 @@ static void copy_pixels(const cutter *self, int row, int column)
     memset(plane, 0, start + self->row_bytes - plane);
 }
 
+static void add_terms(const cutter *self, int index, int row, int column)
+{
+    const vision_spec *vision = self->vision;
+    const patch_inputs *inputs = self->inputs;
+    grid_terms down = grid_find_terms(vision, row, self->token_rows * vision->merge_side);
+    grid_terms across = grid_find_terms(vision, column, self->token_columns * vision->merge_side);
+    int count = grid_term_count(vision);
+    for (int i = 0; i < inputs->term_count; i++) {
+        size_t at = (size_t)i * inputs->counts.patch_count + index;
+        inputs->term_rows[at] =
+            has_class_token(vision) + down.places[i / count] * vision->grid_side + across.places[i % count];
+        if (inputs->term_weights)
+            inputs->term_weights[at] = down.weights[i / count] * across.weights[i % count];
+    }
+}
+
 static void add_patch(cutter *self, int row, int column)
 {
     const vision_spec *vision = self->vision;
@@ -111,15 +134,19 @@ static void add_patch(cutter *self, int row, int column)
     int index = self->done.patch_count++;
     if (inputs->sources)
         inputs->sources[index] = vision->tower.vocabulary_size + index;
-    if (vision->grid_side == 0) {
+    if (inputs->positions) {
         inputs->positions[index] = row;
         inputs->positions[inputs->counts.patch_count + index] = column;
-        return;
     }
-    /* The learned grid is stretched over the tile. */
-    int grid_row = row * vision->grid_side / (self->token_rows * vision->merge_side);
-    int grid_column = column * vision->grid_side / (self->token_columns * vision->merge_side);
-    inputs->positions[index] = has_class_token(vision) + grid_row * vision->grid_side + grid_column;
+    if (vision->grid_side)
+        add_terms(self, index, row, column);
+}
+
+static void place_token(const cutter *self, int token, int merged)
+{
+    int count = 1 + self->vision->taps.count;
+    for (int i = 0; i < count; i++)
+        self->inputs->token_rows[token * count + i] = i * self->inputs->counts.merged_count + merged;
 }
 
 static void add_token(cutter *self, int row, int column)
@@ -127,7 +154,7 @@ static void add_token(cutter *self, int row, int column)
     const patch_inputs *inputs = self->inputs;
     int side = self->vision->merge_side;
     int merged = self->done.merged_count++;
-    inputs->token_rows[self->done.token_count + row * self->token_columns + column] = merged;
+    place_token(self, self->done.token_count + row * self->token_columns + column, merged);
     if (self->vision->averages) {
         inputs->merge_starts[merged] = self->done.patch_count;
         inputs->merge_counts[merged] = side * side;
@@ -151,9 +178,9 @@ static void add_class_token(cutter *self)
     int index = self->done.patch_count++;
     memset((char *)inputs->pixels.data + index * self->row_bytes, 0, self->row_bytes);
     inputs->sources[index] = 0;
-    inputs->positions[index] = 0;
+    inputs->term_rows[index] = 0;
     if (self->vision->keeps_class_token)
-        inputs->token_rows[self->done.token_count++] = self->done.merged_count;
+        place_token(self, self->done.token_count++, self->done.merged_count);
     self->done.merged_count++;
 }
 

@@ -16,11 +16,14 @@ typedef struct {
 typedef struct {
     patch_counts counts;
     activations pixels;
-    int32_t *positions;    /* a row of the learned table; or all the patches' rows, then their columns */
+    int32_t *positions;    /* with RoPE: all the patches' rows, then their columns */
+    int term_count;        /* of the learned table's rows that a patch takes */
+    int32_t *term_rows;    /* every patch's first, then the second */
+    float *term_weights;   /* the same, where there are several */
     int32_t *sources;      /* with a class token: what embed takes for each row */
     int32_t *merge_starts; /* this and the next, where patches are averaged */
     int32_t *merge_counts;
-    int32_t *token_rows; /* each token's place among the merged rows */
+    int32_t *token_rows; /* each token's place among the merged rows, and then among each tap's */
     whole_batch tiles;
     whole_batch windows;
 } patch_inputs;

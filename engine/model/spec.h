@@ -123,11 +123,12 @@ typedef struct {
     rope_spec ropes[MAX_ROPES];
     int layer_count;
     layer_spec layers[MAX_LAYERS];
+    int fed_layer_count;   /* the first ones, each of which also adds a further row of an image's token */
     int spare_layer_count; /* which a checkpoint may have after those, to predict further tokens */
     const struct model_family *next_token_layer; /* the names in the layer that does so; or NULL */
 } model_spec;
 
-/* Copies of the residual stream that a step keeps, for a draft head to read. */
+/* Copies of the residual stream that a step keeps, for a draft head or a tower's connectors to read. */
 typedef struct {
     int count;
     int layers[MAX_TAPS]; /* before which each is made; the layer count stands for the end */
@@ -163,6 +164,12 @@ typedef struct {
     dense_spec layers[MAX_DENSE_LAYERS];
 } dense_chain;
 
+/* How a square of learned positions is stretched over a tile's patches. */
+typedef enum {
+    GRID_NEAREST,
+    GRID_BILINEAR, /* the corner patches lie on the corner positions */
+} grid_filter;
+
 /* A tile is cut into patches, which pass through the tower. Each square of them is then merged into a row,
  * which the connector turns into the embedding of one token. */
 typedef struct {
@@ -170,14 +177,19 @@ typedef struct {
     int patch_size;
     int frame_count; /* a patch holds its pixels so many times, as those of a video would be */
     bool patch_bias;
-    int grid_side;   /* of the learned positions, or 0 */
+    int grid_side; /* of the learned positions, or 0 */
+    grid_filter grid_filter;
     int window_side; /* of the squares that local layers see, in tokens; or 0 */
     int merge_side;  /* in patches */
     bool averages;   /* merged patches are averaged; otherwise they are laid side by side */
     bool keeps_class_token;
     bool connector_norm; /* of the language model's kind */
     dense_chain connector;
-    bool attends_both_ways; /* in the language model, among a tile's tokens */
+    /* Each is merged, normed and put through a connector of its own, and feeds a layer of the language model.
+     */
+    tap_spec taps;
+    const struct model_family *tap_names; /* in which the layer is the tap */
+    bool attends_both_ways;               /* in the language model, among a tile's tokens */
 } vision_spec;
 
 #endif

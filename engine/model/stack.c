@@ -219,6 +219,16 @@ static void into_residual(const stack_pass *self, block_end end)
                                    });
 }
 
+/* Only the first rank has the rows, so they join the stream before the ranks' streams are summed. */
+static void add_fed_rows(const stack_pass *self, int index)
+{
+    if (!self->fed.features || index >= self->stack->spec->fed_layer_count)
+        return;
+    embed_args fed = self->fed;
+    fed.features += (size_t)index * self->stack->spec->hidden_size;
+    self->stack->target->ops->embed(self->stack->target->dev, &fed);
+}
+
 /* The MLP, the experts, or both. All of them read the residual stream before any adds to it. */
 static void run_feed_forward(const stack_pass *self, int index)
 {
@@ -239,6 +249,7 @@ static void run_feed_forward(const stack_pass *self, int index)
     }
     if (spec->experts.count)
         experts_run(self, index);
+    add_fed_rows(self, index);
     if (spec->mlp.width)
         into_residual(self, (block_end){self->space.expanded, &layer->down, row_scales,
                                         layer->mlp_output_norm, spec->experts.count > 0});

@@ -63,6 +63,7 @@ typedef struct {
     pool_args picked;
     float *wide_input; /* as attention_spec says */
     bool only_caches;  /* nothing is wanted of the pass but its keys and values */
+    embed_args fed;    /* what the first of the spec's fed layers adds; without features, nothing */
     tap_spec taps;
     float *tapped; /* all of the first tap's rows, then the next's */
 } stack_pass;

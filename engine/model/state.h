@@ -83,6 +83,12 @@ static inline size_t expert_load_bytes(const model *self)
     return sizeof(uint32_t) * self->info.sparse_layer_count * self->info.expert_count;
 }
 
+/* An image's token has its embedding in the store, and then a row for each layer that it feeds. */
+static inline int feature_row_count(const model *self)
+{
+    return 1 + self->design.text.fed_layer_count;
+}
+
 static inline bool model_pools_experts(const model *self)
 {
     return share_pools_experts(self->share) && self->info.sparse_layer_count > 0;

@@ -22,14 +22,16 @@ typedef struct {
     stack_space layers;
     char *cache;
     float *staged; /* the patches before a class token joins them, or their averages */
+    float *tapped;
     dense_pass connector;
+    float *connected; /* the connector's rows, then those of each tap's */
     size_t bytes;
 } tower_space;
 
 static patch_counts usual_tile(const vision_spec *vision)
 {
-    int side =
-        vision->patch_size * (vision->grid_side ? vision->grid_side : USUAL_TILE_SIDE * vision->merge_side);
+    bool has_one_size = vision->grid_side && vision->grid_filter == GRID_NEAREST;
+    int side = vision->patch_size * (has_one_size ? vision->grid_side : USUAL_TILE_SIDE * vision->merge_side);
     patch_counts counts = {0};
     patches_count(vision, side, side, &counts);
     return counts;
@@ -38,6 +40,12 @@ static patch_counts usual_tile(const vision_spec *vision)
 bool tower_size(model *self, stk_error *err)
 {
     const vision_spec *vision = &self->design.vision;
+    int fed_count = self->design.text.fed_layer_count;
+    if (share_is_first(self->share, AXIS_STAGE) &&
+        share_of_layers(self->share, self->design.text.layer_count).count < fed_count)
+        return FAIL(err, STK_UNSUPPORTED,
+                    "DeepStack needs the first %d layers in one stage; lower --pipeline-parallel-size",
+                    fed_count);
     self->tower.target = &self->target;
     self->tower.spec = &vision->tower;
     self->tower.share = &whole_share;
@@ -48,7 +56,7 @@ bool tower_size(model *self, stk_error *err)
     patch_counts tile = usual_tile(vision);
     int64_t tile_count = (int64_t)PATCHES_PER_BATCH_TOKEN * self->options.max_batch_tokens / tile.patch_count;
     self->info.vision = (vision_info){
-        .feature_row_bytes = self->design.text.hidden_size * sizeof(float),
+        .feature_row_bytes = sizeof(float) * self->design.text.hidden_size * feature_row_count(self),
         .max_encoded_tokens = (int)MAX(tile_count, 1) * tile.token_count,
         .attends_both_ways = vision->attends_both_ways,
     };
@@ -72,6 +80,11 @@ static tower_space lay_out(const model *self, const patch_counts *counts, char *
         space.staged = arena_take(&memory, sizeof(float) * counts->merged_count * vision->tower.hidden_size);
     space.connector = dense_lay_out(&self->tower, &vision->connector, self->weights.connector,
                                     counts->merged_count, &memory);
+    space.tapped = arena_take(&memory, sizeof(float) * vision->taps.count * counts->patch_count *
+                                           vision->tower.hidden_size);
+    space.connected = vision->taps.count
+                          ? arena_take(&memory, self->info.vision.feature_row_bytes * counts->merged_count)
+                          : space.connector.outputs[vision->connector.count - 1];
     space.bytes = memory.used_bytes;
     return space;
 }
@@ -85,11 +98,27 @@ size_t tower_workspace_bytes(const model *self)
     return lay_out(self, &all, NULL).bytes;
 }
 
+static void add_positions(const model *self, const patch_inputs *inputs, float *residual)
+{
+    for (int i = 0; i < inputs->term_count; i++) {
+        size_t first = (size_t)i * inputs->counts.patch_count;
+        self->target.ops->embed(self->target.dev,
+                                &(embed_args){
+                                    .token_count = inputs->counts.patch_count,
+                                    .tokens = inputs->term_rows + first,
+                                    .table = &self->weights.tower.positions,
+                                    .scale = 1,
+                                    .row_scales = inputs->term_weights ? inputs->term_weights + first : NULL,
+                                    .accumulate = true,
+                                    .output = residual,
+                                });
+    }
+}
+
 static void embed_patches(const model *self, const tower_space *space)
 {
     const backend *target = &self->target;
     const model_spec *spec = self->tower.spec;
-    const stack_weights *weights = self->tower.weights;
     const patch_inputs *inputs = &space->inputs;
     float *projected = spec->vocabulary_size ? space->staged : space->layers.residual;
     target->ops->linear(target->dev, &(linear_args){
@@ -101,25 +130,20 @@ static void embed_patches(const model *self, const tower_space *space)
                                          .output = {projected, DTYPE_F32},
                                          .scratch = space->layers.scratch,
                                      });
-    embed_args embed = {
-        .token_count = inputs->counts.patch_count, .scale = 1, .output = space->layers.residual};
-    if (spec->vocabulary_size) {
-        embed.tokens = inputs->sources;
-        embed.table = &weights->embedding;
-        embed.features = projected;
-        embed.positions = inputs->positions;
-        embed.position_table = &weights->positions;
-    } else {
-        embed.tokens = inputs->positions;
-        embed.table = &weights->positions;
-        embed.accumulate = true;
-    }
-    if (spec->learned_position_count)
-        target->ops->embed(target->dev, &embed);
+    if (spec->vocabulary_size)
+        target->ops->embed(target->dev, &(embed_args){
+                                            .token_count = inputs->counts.patch_count,
+                                            .tokens = inputs->sources,
+                                            .table = &self->weights.tower.embedding,
+                                            .scale = 1,
+                                            .features = projected,
+                                            .output = space->layers.residual,
+                                        });
+    add_positions(self, inputs, space->layers.residual);
 }
 
-/* Gives the connector's rows. */
-static const float *run_tower(const model *self, const tower_space *space)
+/* Gives the connector's input. */
+static float *run_tower(const model *self, const tower_space *space)
 {
     const patch_inputs *inputs = &space->inputs;
     stack_pass pass = {
@@ -127,6 +151,8 @@ static const float *run_tower(const model *self, const tower_space *space)
         .space = space->layers,
         .token_count = inputs->counts.patch_count,
         .positions = inputs->positions,
+        .taps = self->design.vision.taps,
+        .tapped = space->tapped,
         .sites = {[SITE_TILES] = whole_site(&self->tower_attention, &inputs->tiles, space->cache),
                   [SITE_WINDOWS] = whole_site(&self->tower_attention, &inputs->windows, space->cache)},
     };
@@ -144,7 +170,22 @@ static const float *run_tower(const model *self, const tower_space *space)
                                                      .counts = inputs->merge_counts,
                                                      .output = merged,
                                                  });
-    return dense_run(&self->target, &space->connector, self->weights.connector_norm, merged);
+    return merged;
+}
+
+static void run_connectors(const model *self, const tower_space *space, float *merged)
+{
+    const model_weights *weights = &self->weights;
+    size_t tap_size = (size_t)space->inputs.counts.patch_count * self->tower.spec->hidden_size;
+    dense_pass pass = space->connector;
+    float **output = &pass.outputs[pass.chain->count - 1];
+    *output = space->connected;
+    dense_run(&self->target, &pass, weights->connector_norm, merged);
+    for (int i = 0; i < self->design.vision.taps.count; i++) {
+        pass.weights = weights->tap_connectors[i];
+        *output += (size_t)pass.row_count * self->design.text.hidden_size;
+        dense_run(&self->target, &pass, weights->tap_norms[i], space->tapped + i * tap_size);
+    }
 }
 
 static bool count_patches(const model *self, const encoder_item *items, int item_count, patch_counts *counts,
@@ -183,12 +224,13 @@ bool model_encode(model *self, const encoder_item *items, int item_count, stk_er
     patches_fill(self, &staged, items);
     target->ops->copy_to_device(target->dev, self->workspace.base, staging->data, space.input_bytes);
 
-    pool_args store = {.width = self->design.text.hidden_size,
-                       .input = run_tower(self, &space),
-                       .starts = space.inputs.token_rows};
+    run_connectors(self, &space, run_tower(self, &space));
+    pool_args store = {
+        .width = self->design.text.hidden_size, .input = space.connected, .starts = space.inputs.token_rows};
     for (int i = 0; i < item_count; i++) {
-        store.row_count = items[i].tile->token_count;
-        store.output = (float *)self->features.base + (size_t)items[i].first_row * store.width;
+        store.row_count = items[i].tile->token_count * feature_row_count(self);
+        store.output =
+            (float *)(self->features.base + items[i].first_row * self->info.vision.feature_row_bytes);
         target->ops->pool(target->dev, &store);
         store.starts += store.row_count;
     }

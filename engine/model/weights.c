@@ -149,10 +149,12 @@ static void add_stack(layout *self, stack_weights *out)
 
 static void add_chain(layout *self, const dense_chain *chain, int width, projection *out)
 {
-    for (self->layer = 0; self->layer < chain->count; self->layer++) {
-        const dense_spec *spec = &chain->layers[self->layer];
+    int layer = self->layer;
+    for (int i = 0; i < chain->count; i++) {
+        const dense_spec *spec = &chain->layers[i];
+        self->layer = spec->folder[0] ? i : layer;
         self->folder = spec->folder[0] ? spec->folder : NULL;
-        layout_projection(self, &out[self->layer],
+        layout_projection(self, &out[i],
                           (projection_shape){
                               .columns = width,
                               .bias = spec->bias,
@@ -162,7 +164,7 @@ static void add_chain(layout *self, const dense_chain *chain, int width, project
         width = spec->width;
     }
     self->folder = NULL;
-    self->layer = NO_INDEX;
+    self->layer = layer;
 }
 
 static void add_text(layout *self, model_weights *weights)
@@ -186,6 +188,20 @@ static void add_text(layout *self, model_weights *weights)
     if (shares)
         weights->text.embedding = weights->head.weight;
     add_stack(self, &weights->text);
+}
+
+static void add_taps(layout *self, model_weights *weights, int width)
+{
+    const architecture *design = self->plan->design;
+    const vision_spec *vision = &design->vision;
+    self->spec = &vision->tower;
+    self->family = vision->tap_names;
+    for (self->layer = 0; self->layer < vision->taps.count; self->layer++) {
+        weights->tap_norms[self->layer] = layout_norm(self, ROLE_CONNECTOR_NORM, width);
+        add_chain(self, &vision->connector, width, weights->tap_connectors[self->layer]);
+    }
+    self->layer = NO_INDEX;
+    weights->no_tokens = (matrix){.columns = design->text.hidden_size, .type = self->plan->type};
 }
 
 static void add_vision(layout *self, model_weights *weights)
@@ -220,6 +236,7 @@ static void add_vision(layout *self, model_weights *weights)
         weights->connector_norm.epsilon = vision->tower.norm_epsilon;
     }
     add_chain(self, &vision->connector, width, weights->connector);
+    add_taps(self, weights, width);
     self->unread_bytes = self->memory.used_bytes - read_bytes;
 }
 

@@ -115,6 +115,9 @@ typedef struct {
     norm_weights
         connector_norm; /* this and the next take a tower's rows in, or those of a draft head's base */
     projection connector[MAX_DENSE_LAYERS];
+    norm_weights tap_norms[MAX_TAPS];
+    projection tap_connectors[MAX_TAPS][MAX_DENSE_LAYERS];
+    matrix no_tokens; /* a table without rows, through which only images' tokens find one */
 
     const projection *adaptable[MAX_LAYERS * ADAPTED_KINDS];
     int adaptable_count;

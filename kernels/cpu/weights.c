@@ -167,8 +167,9 @@ static void embed_token(const void *context, int index, int thread)
         memset(output, 0, (size_t)width * sizeof *output);
     int row = token - args->ids_before;
     int feature = row - args->table->rows - args->ids_after;
+    float scale = args->row_scales ? args->scale * args->row_scales[index] : args->scale;
     if (row >= 0 && row < args->table->rows)
-        add_row(job->dev, args->table, row, args->scale, output);
+        add_row(job->dev, args->table, row, scale, output);
     else if (feature >= 0 && args->features)
         job->dev->kernels->blend(output, 1, args->features + (size_t)feature * width, 1, width);
     if (args->position_table)

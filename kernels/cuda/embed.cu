@@ -44,10 +44,11 @@ static __global__ void embed_kernel(embed_params params)
     size_t width = table.width;
     int row = token - args.ids_before;
     int feature = row - table.rows - args.ids_after;
+    float scale = args.row_scales ? args.scale * args.row_scales[blockIdx.x] : args.scale;
     for (int i = threadIdx.x * 4; i < table.width; i += blockDim.x * 4) {
         float4 value = splat(0);
         if (row >= 0 && row < table.rows)
-            value = table.load<T>(row, i) * splat(args.scale);
+            value = table.load<T>(row, i) * splat(scale);
         else if (feature >= 0 && args.features)
             value = load4(args.features + feature * width + i);
         if (args.accumulate)

@@ -1,8 +1,11 @@
-/* Qwen2-VL and Qwen2.5-VL: the image keeps about its own size, in whole tokens and within a range of areas.
+/* Qwen's models from Qwen2-VL on: the image keeps about its own size, in whole tokens and within a range of
+ * areas.
  */
 #include <math.h>
+#include <string.h>
 
 #include "base/array.h"
+#include "base/json.h"
 #include "mm/family.h"
 
 enum {
@@ -34,7 +37,9 @@ static int read_factor(processor_settings *settings, const char *key, const char
 static void configure(image_processor *base, processor_settings *settings)
 {
     qwen2_vl_processor *self = (qwen2_vl_processor *)base;
-    self->token_side = read_factor(settings, "patch_size", "vision_config.patch_size", 14) *
+    const char *type = json_string_value(json_member(settings->model, "model_type"));
+    int usual_patch_size = strncmp(type, "qwen2", strlen("qwen2")) == 0 ? 14 : 16;
+    self->token_side = read_factor(settings, "patch_size", "vision_config.patch_size", usual_patch_size) *
                        read_factor(settings, "merge_size", "vision_config.spatial_merge_size", 2);
     self->min_pixels = read_area(settings, "min_pixels", "size.shortest_edge", 56 * 56);
     self->max_pixels = read_area(settings, "max_pixels", "size.longest_edge", 28 * 28 * 1280);
@@ -65,7 +70,7 @@ static bool prepare(const image_processor *base, const image *source, prepared_i
 }
 
 const processor_family qwen2_vl_processor_family = {
-    .model_types = {"qwen2_vl", "qwen2_5_vl"},
+    .model_types = {"qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"},
     .placeholder = "<|image_pad|>",
     .token = "<|image_pad|>",
     .filter = RESAMPLE_BICUBIC,

@@ -28,13 +28,17 @@ HYBRIDS: dict[str, dict[str, Any]] = {
 }
 
 
-def save_random(model: Any, folder: Path) -> Path:
+def randomize_hybrid(model: Any) -> None:
     randomize(model)
     for name, parameter in model.named_parameters():
         if name.endswith("A_log"):  # so that a state remembers for longer than a chunk
             parameter.data.copy_((parameter.data * 8 - 3).bfloat16())
         if name.endswith("conv1d.weight"):
             parameter.data *= 4
+
+
+def save_random(model: Any, folder: Path) -> Path:
+    randomize_hybrid(model)
     model.save_pretrained(folder)
     return folder
 

@@ -36,7 +36,7 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 GUESS = re.compile(r"request (\d+)\.0 guesses (\d+) at (\d+)\+(\d+), logprob (\S+)")
 REPLY_TOKENS = 20
-TOKENIZER = byte_tokenizer()
+TOKENIZER = byte_tokenizer("<|image_pad|>")
 LETTERS = TOKENIZER.encode("ab").ids
 # A random head is right only where there is little to choose from.
 SAMPLINGS = {

@@ -85,10 +85,14 @@ def test_hybrid(model_type, tmp_path):
     check_hybrid(write_hybrid(tmp_path, model_type))
 
 
-@pytest.mark.parametrize(("model_type", "tied"), [("qwen3_5", True), ("qwen3_5_moe", False)])
-def test_a_hybrids_tower_and_predicting_layer_are_left_out(model_type, tied, tmp_path):
+@pytest.mark.parametrize(
+    ("model_type", "tied", "sees"), [("qwen3_5", True, True), ("qwen3_5_moe", False, False)]
+)
+def test_a_hybrid_leaves_out_its_predicting_layer_and_may_its_tower(model_type, tied, sees, tmp_path):
     write_with_tower(tmp_path, model_type, tied)
     edit_tensors(tmp_path, lambda tensors: tensors.update({"mtp.norm.weight": torch.ones(96)}))
+    if not sees:
+        edit_config(tmp_path, lambda config: config.update(vision_config=None))
     check_hybrid(tmp_path)
 
 

@@ -87,8 +87,12 @@ def test_gemma3(prepare, tmp_path, scans):
 def assert_equals_qwen(prepare, picture, config, folder, reference):
     expected = reference([picture])
     (tile,), text = prepare(picture, config, folder)
-    assert np.array_equal(reference.patchify(tile, 14, 2, 2)[0], expected["pixel_values"]), picture.size
-    assert [side // 14 for side in tile.shape[1:]] == list(expected["image_grid_thw"][0][1:])
+    assert np.array_equal(
+        reference.patchify(tile, reference.patch_size, 2, 2)[0], expected["pixel_values"]
+    ), picture.size
+    assert [side // reference.patch_size for side in tile.shape[1:]] == list(
+        expected["image_grid_thw"][0][1:]
+    )
     assert text == "<|image_pad|>" * (len(expected["pixel_values"]) // 4)
 
 
@@ -104,6 +108,15 @@ def test_qwen2_vl(prepare, tmp_path, model_type):
         assert_equals_qwen(prepare, noise(*size), {"model_type": model_type}, tmp_path, reference)
     with pytest.raises(DriverError, match="3000x9 is over 200 times"):
         prepare(noise(3000, 9), QWEN2_VL)
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"])
+def test_qwen3(prepare, tmp_path, model_type):
+    areas = {"shortest_edge": 4096, "longest_edge": 50000}
+    reference = transformers.Qwen2VLImageProcessorPil(size=areas, patch_size=16, **TINTED)
+    reference.save_pretrained(tmp_path)
+    for size in set(SIZES) - {(3000, 9)}:
+        assert_equals_qwen(prepare, noise(*size), {"model_type": model_type}, tmp_path, reference)
 
 
 def test_a_large_photo_is_brought_into_the_default_range(prepare):

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import packers
@@ -101,6 +102,23 @@ def test_quantized_weights(tmp_path):
     assert "256 columns, which are quantised in groups of 128; the sizes that would do are 1, 2\n" in message
 
 
+def look(model, server):
+    request = {
+        "messages": messages([["What is ", noise(120, 85), "?"]]),
+        "max_tokens": 1,
+        "prompt_logprobs": 0,
+    }
+    scores = server.post("/v1/chat/completions", request, model=str(model))["prompt_logprobs"]
+    return torch.tensor([next(iter(entries.values()))["logprob"] for entries in scores if entries])
+
+
+def test_deepstack_feeds_every_rank_of_the_first_stage(tmp_path):
+    seer = FAMILIES["qwen3_vl_moe"]().write(tmp_path)
+    with one_rank(seer) as alone, Server(seer, *device_flags(), *sizes(tensor=2, pipeline=2)) as server:
+        alone.assert_same("image", look(seer, server), partial(look, seer))
+    assert "DeepStack needs the first 2 layers in one stage" in refusal(seer, *sizes(pipeline=3))
+
+
 def test_adapters_images_and_pooling(tmp_path):
     base = write_checkpoint(tmp_path / "base", "llama", **EVEN)
     adapters = {
@@ -129,15 +147,6 @@ def test_adapters_images_and_pooling(tmp_path):
         """Each reply is forced, and each value is still the model's own."""
         request = {"model": name, "max_tokens": 4, "logit_bias": {"9": 100}}
         return lambda server: values_of(generate(server, PROMPTS, **request)[0])
-
-    def look(server):
-        request = {
-            "messages": messages([["What is ", noise(120, 85), "?"]]),
-            "max_tokens": 1,
-            "prompt_logprobs": 0,
-        }
-        scores = server.post("/v1/chat/completions", request, model=str(seer))["prompt_logprobs"]
-        return torch.tensor([next(iter(entries.values()))["logprob"] for entries in scores if entries])
 
     def embed(server):
         return torch.tensor(
@@ -172,7 +181,7 @@ def test_adapters_images_and_pooling(tmp_path):
         for name, ask in {
             "lora": ask_adapter("lora"),
             "prompt": ask_adapter("prompt"),
-            "image": look,
+            "image": partial(look, seer),
             "embedding": embed,
             "classes": classify,
         }.items():

@@ -90,7 +90,7 @@ def test_gpu_variant(name, dtype, flags, serve, tmp_path):
     check_family(name, serve, tmp_path, *flags, dtype=dtype)
 
 
-@pytest.mark.parametrize("name", ["gemma3", "qwen2_vl"])
+@pytest.mark.parametrize("name", ["gemma3", "qwen2_vl", "qwen3_vl"])
 def test_a_draft_head_guesses_after_images(name, serve, tmp_path):
     family = FAMILIES[name]()
     folder = family.write(tmp_path / "model")
@@ -138,6 +138,19 @@ def test_qwen_loads_with_the_flat_config_on_the_hub(serve, tmp_path):
     check_in_one_step(serve(tmp_path / "ours", *device_flags()), family, family.write(tmp_path / "theirs"))
 
 
+@pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1)])
+def test_qwen3_vl_reads_stacked_experts_either_way(axes, serve, tmp_path):
+    family = FAMILIES["qwen3_vl_moe"]()
+
+    def turn(tensors):
+        stacked = [name for name in tensors if ".experts." in name]
+        assert {tensors[name].shape for name in stacked} == {(4, 64, 96), (4, 96, 32)}
+        tensors.update({name: tensors[name].permute(axes).contiguous() for name in stacked})
+
+    packers.edit_tensors(family.write(tmp_path / "ours", save_original_format=False), turn)
+    check_in_one_step(serve(tmp_path / "ours", *device_flags()), family, family.write(tmp_path / "theirs"))
+
+
 def test_a_tower_that_is_stored_quantised(serve, tmp_path):
     """Its MLP is padded, and so has to be expanded."""
     family = FAMILIES["qwen2_5_vl"]()
@@ -171,8 +184,9 @@ def test_quantising_while_loading_leaves_the_tower_plain():
     assert saved_bytes(1) == saved_bytes(12) > 0
 
 
-def test_some_tokens_make_a_vision_model_a_classifier(serve, tmp_path):
-    family = FAMILIES["gemma3"]()
+@pytest.mark.parametrize("name", ["gemma3", "qwen3_vl", "qwen3_5"])
+def test_some_tokens_make_a_vision_model_a_classifier(name, serve, tmp_path):
+    family = FAMILIES[name]()
     names = {"A": "Chair", "B": "Couch", "C": "Table", "D": "Bed", "E": "Cupboard"}
     conversion = {
         "architectures": ["Gemma3ForSequenceClassification"],
@@ -253,6 +267,8 @@ def test_the_dummy_shape_has_the_published_size():
         ("idefics3", {"text_config": {"model_type": "bert"}}, "must be a language model's"),
         ("gemma3", {"mm_tokens_per_image": 9}, "mm_tokens_per_image"),
         ("qwen2_vl", {"text_config": {"rope_parameters": {"mrope_section": [4, 4, 4]}}}, "add up to 8"),
+        ("qwen3_vl", {"vision_config": {"deepstack_visual_indexes": [2, 0]}}, "in rising order"),
+        ("qwen3_5", {"vision_config": {"depth": 2}}, "visual.blocks.2."),
         ("llava", {"vision_feature_layer": [-1, -2]}, "vision_feature_layer"),
         ("llava", {"vision_config": {"model_type": "pixtral"}}, "clip_vision_model"),
     ],

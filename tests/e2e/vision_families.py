@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 import transformers
-from checkpoints import SMALL, byte_tokenizer, randomize
+from checkpoints import SMALL, byte_tokenizer
+from hybrid_families import HYBRIDS, randomize_hybrid
+from parity import ON_GPU
 from pictures import image_part, saved
 from transformers import AutoConfig, AutoModelForImageTextToText
 
@@ -47,7 +49,7 @@ class VisionFamily:
         model = AutoModelForImageTextToText.from_config(
             AutoConfig.for_model(self.model_type, **self.settings)
         )
-        randomize(model)
+        randomize_hybrid(model)
         model.save_pretrained(folder, **saving)
         self.processor.save_pretrained(folder)
         byte_tokenizer(*self.special).save(str(folder / "tokenizer.json"))
@@ -150,6 +152,17 @@ def qwen(model_type: str, tower: dict[str, Any]) -> VisionFamily:
     )
 
 
+def qwen3(model_type: str, text: dict[str, Any], **tower: Any) -> VisionFamily:
+    """The table of positions has more rows than some images have patches, and fewer than others."""
+    family = qwen(model_type, tower | {"depth": 3, "hidden_size": 80, "intermediate_size": 100})
+    family.settings["vision_config"] |= {"out_hidden_size": 96, "num_position_embeddings": 49}
+    rope = {"rope_type": "default", "rope_theta": 300.0, "mrope_section": [3, 3, 2]}
+    family.settings["text_config"] = text | {"rope_parameters": rope}
+    areas = {"shortest_edge": 4096, "longest_edge": 40000}
+    family.processor = image_processor("qwen2_vl", "Qwen2VL", size=areas, patch_size=16)
+    return family
+
+
 def llava(tower_type: str, strategy: str, processor: Any, **settings: Any) -> VisionFamily:
     tower = TOWER | {"model_type": tower_type, "hidden_size": 64, "image_size": 70, "patch_size": 14}
     common = {"text_config": dict(SMALL), "vision_config": tower, "image_token_index": FIRST_SPECIAL}
@@ -170,6 +183,9 @@ def llava(tower_type: str, strategy: str, processor: Any, **settings: Any) -> Vi
 
 
 CROP = {"crop_size": {"height": 70, "width": 70}}
+# In 16 bits a rounding may change a token's experts, so there every token takes them all.
+EXPERTS = {"num_experts_per_tok": 4 if ON_GPU else 2, "moe_intermediate_size": 32}
+QWEN3 = SMALL | {"head_dim": 32, "intermediate_size": 144}
 FAMILIES: dict[str, Callable[[], VisionFamily]] = {
     "idefics3": lambda: idefics3("Idefics3", {}),
     "smolvlm": lambda: idefics3("SmolVLM", {"model_type": "qwen3", "head_dim": 32}),
@@ -186,6 +202,14 @@ FAMILIES: dict[str, Callable[[], VisionFamily]] = {
             "fullatt_block_indexes": [1],
         },
     ),
+    "qwen3_vl": lambda: qwen3("qwen3_vl", QWEN3, deepstack_visual_indexes=[0, 2]),
+    "qwen3_vl_moe": lambda: qwen3(
+        "qwen3_vl_moe",
+        QWEN3 | EXPERTS | {"num_experts": 4, "num_hidden_layers": 4, "mlp_only_layers": [1]},
+        deepstack_visual_indexes=[0, 1],
+    ),
+    "qwen3_5": lambda: qwen3("qwen3_5", HYBRIDS["qwen3_5_text"]),
+    "qwen3_5_moe": lambda: qwen3("qwen3_5_moe", HYBRIDS["qwen3_5_moe_text"] | EXPERTS | {"num_experts": 4}),
     "llava": lambda: llava(
         "clip_vision_model", "default", image_processor("clip", "CLIP", size={"shortest_edge": 75}, **CROP)
     ),

@@ -43,6 +43,9 @@ static const char with_states[] =
     "{\"model_type\": \"qwen3_5_text\"," TWO_LAYERS
     "\"full_attention_interval\": 2, \"linear_num_key_heads\": 1,"
     " \"linear_num_value_heads\": 2, \"linear_key_head_dim\": 8, \"linear_value_head_dim\": 8}";
+static const char with_deepstack[] =
+    "{\"model_type\": \"qwen3_vl\"," TWO_LAYERS "\"vision_config\": {\"depth\": 1, \"hidden_size\": 16,"
+    " \"intermediate_size\": 16, \"num_heads\": 1, \"patch_size\": 2, \"deepstack_visual_indexes\": [0]}}";
 static const char eagle3_head[] =
     "{\"vocab_size\": 50, \"hidden_size\": 16, \"intermediate_size\": 16, \"num_hidden_layers\": 1,"
     " \"num_attention_heads\": 1, \"draft_vocab_size\": 40, \"eagle_aux_hidden_state_layer_ids\": [0, 1, 2]}";
@@ -315,7 +318,7 @@ static int open_rig(void **state)
     for (int i = 0; i < SEQUENCES * BLOCKS_EACH; i++)
         self->blocks[i % SEQUENCES][i / SEQUENCES] = i;
     for (int i = 0; i < 2; i++) {
-        self->takes_images = !*state;
+        self->takes_images = !*state || *state == with_deepstack;
         self->models[i] = open_model(self, *state ? *state : with_images, (model_options){.eager = i == 0});
         if (self->takes_images)
             encode_tile(self->models[i]);
@@ -531,6 +534,8 @@ int main(void)
         {"the same with latents", decoding_replays_a_padded_graph, open_rig, close_rig, (void *)with_latents},
         {"the same with chunks", decoding_replays_a_padded_graph, open_rig, close_rig, (void *)with_chunks},
         {"the same with states", decoding_replays_a_padded_graph, open_rig, close_rig, (void *)with_states},
+        {"the same with DeepStack", decoding_replays_a_padded_graph, open_rig, close_rig,
+         (void *)with_deepstack},
         cmocka_unit_test_setup_teardown(verifying_replays_once_its_size_has_recurred, open_rig, close_rig),
         cmocka_unit_test_prestate_setup_teardown(an_eagle3_head_replays, open_rig, close_rig,
                                                  (void *)with_latents),

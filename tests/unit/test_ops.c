@@ -22,6 +22,7 @@ static void check_embed(ops_rig *rig, dtype type, int width, bool has_positions,
     const float *position_rows = rig_put_matrix(rig, &position_table, 3e-4f);
     const float *features = rig_random(rig, (size_t)FEATURES * width, 3e-4f, DTYPE_F32);
     const float *before = rig_random(rig, (size_t)TOKENS * width, 3e-4f, DTYPE_F32);
+    const float *row_scales = accumulate ? rig_random(rig, TOKENS, 0.25f, DTYPE_F32) : NULL;
     const int32_t last_tokens[] = {7, table.rows - 1};
     int32_t tokens[TOKENS] = {PENDING_TOKEN(1), PENDING_TOKEN(0)};
     int32_t positions[TOKENS] = {POSITIONS - 1};
@@ -34,6 +35,8 @@ static void check_embed(ops_rig *rig, dtype type, int width, bool has_positions,
                        .last_tokens = rig_put(rig, last_tokens, sizeof last_tokens),
                        .table = &table,
                        .scale = 12,
+                       .row_scales =
+                           row_scales ? rig_put(rig, row_scales, TOKENS * sizeof *row_scales) : NULL,
                        .positions = rig_put(rig, positions, sizeof positions),
                        .position_table = has_positions ? &position_table : NULL,
                        .features = rig_put(rig, features, (size_t)FEATURES * width * sizeof *features),
@@ -45,8 +48,9 @@ static void check_embed(ops_rig *rig, dtype type, int width, bool has_positions,
     const float *output = rig_get_floats(rig, args.output, (size_t)TOKENS * width, DTYPE_F32);
     for (int i = 0; i < TOKENS; i++) {
         int token = i < 2 ? last_tokens[1 - i] : tokens[i];
+        double scale = row_scales ? 12.0 * row_scales[i] : 12.0;
         for (int column = 0; column < width; column++) {
-            double expected = token < table.rows ? 12.0 * rows[token * width + column]
+            double expected = token < table.rows ? scale * rows[token * width + column]
                                                  : features[(token - table.rows) * width + column];
             expected += accumulate ? before[i * width + column] : 0;
             expected += has_positions ? position_rows[positions[i] * width + column] : 0;

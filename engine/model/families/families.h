@@ -35,6 +35,8 @@ extern const model_family qwen3_5_family;
 extern const model_family qwen3_5_text_family;
 extern const model_family qwen3_5_moe_family;
 extern const model_family qwen3_5_moe_text_family;
+extern const model_family qwen3_vl_family;
+extern const model_family qwen3_vl_moe_family;
 extern const model_family roberta_family;
 extern const model_family smolvlm_family;
 extern const model_family xlm_roberta_family;
@@ -65,6 +67,8 @@ void qwen2_describe(model_config *config, model_spec *spec);
 void qwen_describe_windows(model_config *config, model_spec *spec);
 /* Makes some layers sparse. `shared_width` is 0 where they have no shared expert. */
 void qwen_describe_experts(model_config *config, model_spec *spec, int shared_width);
+/* M-RoPE in which the pairs take turns at time, an image's rows and its columns. */
+void qwen_interleave_axes(model_config *config, model_spec *spec);
 /* Gated delta networks between layers of gated attention, all with dense MLPs. */
 void qwen_describe_hybrid(model_config *config, model_spec *spec);
 /* All but how the experts are chosen, which `routing` says. */
@@ -93,5 +97,11 @@ void qwen_describe_tower(model_config *section, const model_spec *text, vision_s
 extern const model_family qwen2_vl_text_family;
 extern const char *const qwen_tower_prefixes[];
 extern const tensor_name qwen_tower_names[];
+/* Qwen3-VL's tower, without its taps. */
+void qwen3_describe_tower(model_config *config, model_spec *text, vision_spec *vision);
+extern const config_default qwen3_tower_defaults[];
+extern const tensor_name qwen3_tower_names[];
+extern const model_family qwen3_vl_text_family;
+extern const model_family qwen3_vl_moe_text_family;
 
 #endif

@@ -1,5 +1,6 @@
-/* Qwen3.5's language models, dense and with experts: Qwen3-Next with the delta networks' inputs stored apart.
- * Text has the same position on every axis, so their M-RoPE is plain RoPE here. */
+/* Qwen3.5, dense and with experts: Qwen3-Next with the delta networks' inputs stored apart, under Qwen3-VL's
+ * tower without DeepStack. Text has the same position on every axis, so without the tower their M-RoPE is
+ * plain RoPE. */
 #include "engine/model/families/families.h"
 
 static void describe_sparse(model_config *config, model_spec *spec)
@@ -11,6 +12,18 @@ static void describe_sparse(model_config *config, model_spec *spec)
         spec->layers[i].experts = experts;
         spec->layers[i].mlp.width = config_size(config, "shared_expert_intermediate_size");
     }
+}
+
+static void describe_dense_with_axes(model_config *config, model_spec *spec)
+{
+    qwen_describe_hybrid(config, spec);
+    qwen_interleave_axes(config, spec);
+}
+
+static void describe_sparse_with_axes(model_config *config, model_spec *spec)
+{
+    describe_sparse(config, spec);
+    qwen_interleave_axes(config, spec);
 }
 
 static const tensor_name tensor_names[] = {
@@ -26,8 +39,9 @@ static const tensor_name tensor_names[] = {
     {ROLE_NONE, NULL},
 };
 
-/* The published checkpoints also have a layer that predicts further tokens, and a tower. */
-static const char *const unused[] = {"mtp.*", "model.visual.*", "visual.*", NULL};
+/* The published checkpoints also have a layer that predicts further tokens. */
+static const char *const unused[] = {"mtp.*", NULL};
+static const char *const unused_by_text[] = {"mtp.*", "model.visual.*", "visual.*", NULL};
 
 static const config_default dense_defaults[] = {
     {"vocab_size", "248320"},
@@ -40,6 +54,7 @@ static const config_default dense_defaults[] = {
     {"max_position_embeddings", "32768"},
     {"hidden_act", "\"silu\""},
     {"partial_rotary_factor", "0.25"},
+    {"mrope_section", "[11, 11, 10]"},
     {NULL, NULL},
 };
 
@@ -54,6 +69,7 @@ static const config_default sparse_defaults[] = {
     {"max_position_embeddings", "32768"},
     {"hidden_act", "\"silu\""},
     {"partial_rotary_factor", "0.25"},
+    {"mrope_section", "[11, 11, 10]"},
     {"moe_intermediate_size", "512"},
     {"shared_expert_intermediate_size", "512"},
     {"num_local_experts", "256"},
@@ -61,28 +77,31 @@ static const config_default sparse_defaults[] = {
     {NULL, NULL},
 };
 
-const model_family qwen3_5_family = {
-    .model_type = "qwen3_5",
-    .defaults = dense_defaults,
-    .describe = qwen_describe_hybrid,
-    .tensors = tensor_names,
-    .unused = unused,
-};
-
 const model_family qwen3_5_text_family = {
     .model_type = "qwen3_5_text",
     .defaults = dense_defaults,
     .describe = qwen_describe_hybrid,
     .tensors = tensor_names,
+    .unused = unused_by_text,
+};
+
+static const model_family dense_with_axes = {
+    .model_type = "qwen3_5_text",
+    .defaults = dense_defaults,
+    .describe = describe_dense_with_axes,
+    .tensors = tensor_names,
     .unused = unused,
 };
 
-const model_family qwen3_5_moe_family = {
-    .model_type = "qwen3_5_moe",
-    .defaults = sparse_defaults,
-    .describe = describe_sparse,
-    .tensors = tensor_names,
-    .unused = unused,
+const model_family qwen3_5_family = {
+    .model_type = "qwen3_5",
+    .defaults = qwen3_tower_defaults,
+    .prefixes = qwen_tower_prefixes,
+    .tensors = qwen3_tower_names,
+    .shared_tensors = qwen_tower_names,
+    .text = &dense_with_axes,
+    .without_tower = &qwen3_5_text_family,
+    .describe_vision = qwen3_describe_tower,
 };
 
 const model_family qwen3_5_moe_text_family = {
@@ -90,5 +109,24 @@ const model_family qwen3_5_moe_text_family = {
     .defaults = sparse_defaults,
     .describe = describe_sparse,
     .tensors = tensor_names,
+    .unused = unused_by_text,
+};
+
+static const model_family sparse_with_axes = {
+    .model_type = "qwen3_5_moe_text",
+    .defaults = sparse_defaults,
+    .describe = describe_sparse_with_axes,
+    .tensors = tensor_names,
     .unused = unused,
+};
+
+const model_family qwen3_5_moe_family = {
+    .model_type = "qwen3_5_moe",
+    .defaults = qwen3_tower_defaults,
+    .prefixes = qwen_tower_prefixes,
+    .tensors = qwen3_tower_names,
+    .shared_tensors = qwen_tower_names,
+    .text = &sparse_with_axes,
+    .without_tower = &qwen3_5_moe_text_family,
+    .describe_vision = qwen3_describe_tower,
 };
