@@ -28,9 +28,9 @@ typedef struct {
 } chat_prompt;
 
 /* Compiles the template of a model folder: chat_template.jinja, else chat_template.json, else the one in
- * tokenizer_config.json. `override`, unless NULL, is used instead: a file's path, or the template's own text.
- * The folder also supplies bos_token, eos_token and the like; it may be NULL if there is an override. A
- * folder with no template is STK_NOT_FOUND. */
+ * tokenizer_config.json, else its model_type's in fallbacks/. `override`, unless NULL, is used instead: a
+ * file's path, or the template's own text. The folder also supplies bos_token, eos_token and the like; it may
+ * be NULL if there is an override. A folder with no template is STK_NOT_FOUND. */
 chat_template *chat_template_load(const char *folder, const char *override, stk_error *err);
 chat_template *chat_template_compile(const char *source, size_t length, stk_error *err);
 void chat_template_free(chat_template *self);

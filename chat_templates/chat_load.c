@@ -1,8 +1,10 @@
 /* Finding and compiling a model's chat template. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
+#include "base/embedded.h"
 #include "base/file.h"
 #include "chat_templates/chat_parts.h"
 
@@ -83,6 +85,20 @@ static bool compile_from_config(chat_template *self, const char *folder, const c
     return ok;
 }
 
+/* Some families were published without a template. */
+static bool compile_fallback(chat_template *self, const char *folder, stk_error *err)
+{
+    json_t *config = NULL;
+    if (self->plain.compiled || !read_if_present(folder, "config.json", &config, err))
+        return self->plain.compiled != NULL;
+    const char *type = json_string_value(json_object_get(config, "model_type"));
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "chat_templates/fallbacks/%s.jinja", type ? type : "");
+    json_decref(config);
+    const char *source = embedded_find(path);
+    return !source || compile_variant(&self->plain, source, strlen(source), err);
+}
+
 static bool compile_from_folder(chat_template *self, const char *folder, stk_error *err)
 {
     return compile_file_if_present(&self->plain, folder, "chat_template.jinja", err) &&
@@ -90,6 +106,7 @@ static bool compile_from_folder(chat_template *self, const char *folder, stk_err
                                    err) &&
            compile_from_config(self, folder, "chat_template.json", err) &&
            compile_from_config(self, folder, "tokenizer_config.json", err) &&
+           compile_fallback(self, folder, err) &&
            (self->plain.compiled ||
             FAIL(err, STK_NOT_FOUND,
                  "this model has no chat template; use completions, or give one with --chat-template"));

@@ -43,7 +43,7 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libsupport.a $(BUILD)/lib
 
 # Each tests/drivers/NAME.c lets pytest call a part of the library. tests/e2e/drivers.py builds it.
 DRIVEN_SOURCES := $(filter base/% chat_templates/% mm/% engine/text/% engine/decode/grammar/%,$(LIBRARY_SOURCES))
-$(BUILD)/libdriven.a: $(call objects,$(DRIVEN_SOURCES))
+$(BUILD)/libdriven.a: $(call objects,$(DRIVEN_SOURCES)) $(BUILD)/obj/embedded_files.o
 	@rm -f $@
 	@$(AR) qcs $@ $^
 

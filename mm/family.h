@@ -37,6 +37,7 @@ struct image_processor {
     pixel_levels levels;
 };
 
+extern const processor_family blip2_processor_family;
 extern const processor_family gemma3_processor_family;
 extern const processor_family idefics3_processor_family;
 extern const processor_family llava_processor_family;

@@ -27,6 +27,7 @@ static const model_family *const families[] = {
     &llama4_text_family,
     &mistral_family,
     &mixtral_family,
+    &opt_family,
     &phi3_family,
     &qwen2_family,
     &qwen2_moe_family,
@@ -41,6 +42,7 @@ static const model_family *const families[] = {
     &roberta_family,
     &xlm_roberta_family,
     /* Those that take images. */
+    &blip2_family,
     &gemma3_family,
     &idefics3_family,
     &llava_family,
@@ -194,6 +196,7 @@ static bool describe_text(const json_t *config, int requested_length, architectu
 static void check_vision(model_config *config, const vision_spec *vision)
 {
     check_spec(config, &vision->tower);
+    check_spec(config, &vision->resampler);
     double patch_values =
         (double)IMAGE_CHANNELS * vision->frame_count * vision->patch_size * vision->patch_size;
     double merged_values = (double)vision->tower.hidden_size * vision->merge_side * vision->merge_side;
@@ -213,6 +216,7 @@ static bool describe_vision(const json_t *config, architecture *out, stk_error *
     model_config reader = {.values = config, .defaults = defaults, .err = err};
     out->vision = (vision_spec){.frame_count = 1, .merge_side = 1};
     start_spec(&out->vision.tower);
+    start_spec(&out->vision.resampler);
     out->family->describe_vision(&reader, &out->text, &out->vision);
     check_vision(&reader, &out->vision);
     json_decref(defaults);

@@ -87,7 +87,7 @@ static void fill_text(const model_spec *spec, const step_inputs *inputs, const s
                       int first_row)
 {
     int uncounted = spec->uncounted_token;
-    int counted = sequence->computed_count + (uncounted == NO_INDEX ? 0 : uncounted + 1);
+    int counted = spec->first_position + sequence->computed_count;
     for (int i = 0, row = first_row; i < sequence->token_count; i++, row++) {
         int position = sequence->computed_count + i;
         inputs->tokens[row] = sequence->tokens[i];

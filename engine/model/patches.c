@@ -38,8 +38,9 @@ void patches_count(const vision_spec *vision, int width, int height, patch_count
     if (vision->window_side)
         counts->window_count += CEIL_DIV(columns, vision->window_side) * CEIL_DIV(rows, vision->window_side);
     counts->patch_count += columns * rows * vision->merge_side * vision->merge_side + has_class_token(vision);
-    counts->merged_count += columns * rows + has_class_token(vision);
-    counts->token_count += columns * rows + vision->keeps_class_token;
+    int query_count = vision->resampler.vocabulary_size;
+    counts->merged_count += has_resampler(vision) ? query_count : columns * rows + has_class_token(vision);
+    counts->token_count += has_resampler(vision) ? query_count : columns * rows + vision->keeps_class_token;
 }
 
 static size_t pixel_row_bytes(const model *self)
@@ -71,6 +72,8 @@ patch_inputs patches_lay_out(const model *self, const patch_counts *counts, aren
     if (counts->window_count)
         inputs.windows =
             whole_lay_out(&self->tower_attention, counts->patch_count, counts->window_count, memory);
+    if (has_resampler(vision))
+        inputs.resampler = resampler_lay_out_inputs(self, counts->tile_count, counts->patch_count, memory);
     return inputs;
 }
 
@@ -154,7 +157,8 @@ static void add_token(cutter *self, int row, int column)
     const patch_inputs *inputs = self->inputs;
     int side = self->vision->merge_side;
     int merged = self->done.merged_count++;
-    place_token(self, self->done.token_count + row * self->token_columns + column, merged);
+    if (!has_resampler(self->vision))
+        place_token(self, self->done.token_count + row * self->token_columns + column, merged);
     if (self->vision->averages) {
         inputs->merge_starts[merged] = self->done.patch_count;
         inputs->merge_counts[merged] = side * side;
@@ -216,4 +220,9 @@ void patches_fill(const model *self, const patch_inputs *inputs, const encoder_i
     close_batch(self, &inputs->tiles);
     if (inputs->counts.window_count)
         close_batch(self, &inputs->windows);
+    if (!has_resampler(state.vision))
+        return;
+    resampler_fill(self, &inputs->resampler);
+    for (int i = 0; i < inputs->counts.token_count; i++)
+        place_token(&state, i, i);
 }

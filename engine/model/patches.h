@@ -3,7 +3,7 @@
 #ifndef STOKER_ENGINE_MODEL_PATCHES_H
 #define STOKER_ENGINE_MODEL_PATCHES_H
 
-#include "engine/model/state.h"
+#include "engine/model/resampler.h"
 
 typedef struct {
     int tile_count;
@@ -26,6 +26,7 @@ typedef struct {
     int32_t *token_rows; /* each token's place among the merged rows, and then among each tap's */
     whole_batch tiles;
     whole_batch windows;
+    resampler_inputs resampler;
 } patch_inputs;
 
 /* Adds a tile of so many pixels. */

@@ -153,6 +153,8 @@ size_t model_lay_out_lasting(model *self, char *base)
         group->attention_scratch = take_attention_scratch(self, &group->shape, &memory);
     self->encoder_attention.scratch = take_attention_scratch(self, &self->encoder_attention.shape, &memory);
     self->tower_attention.scratch = take_attention_scratch(self, &self->tower_attention.shape, &memory);
+    self->resampler_attention.scratch =
+        take_attention_scratch(self, &self->resampler_attention.shape, &memory);
     return memory.used_bytes;
 }
 

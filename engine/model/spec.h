@@ -85,7 +85,9 @@ typedef struct {
     attention_spec attention; /* not read for MIXER_DELTA */
     latent_spec latent;
     delta_shape delta;
-    mlp_spec mlp; /* beside experts, it is the one that all tokens share */
+    int cross_width; /* unless 0, attention of the same shape follows the mixer, to other rows of this width
+                      */
+    mlp_spec mlp;    /* beside experts, it is the one that all tokens share */
     experts_spec experts;
     bool bare_input;   /* the mixer's is not normed */
     bool output_norms; /* each block's result is normed before it is added */
@@ -97,9 +99,10 @@ typedef struct {
     int hidden_size;
     int max_length;
     int learned_position_count; /* rows of a table that is added to the embedding, or 0 */
+    int first_position;         /* that of a sequence's first token */
     int segment_count;          /* the same, for the texts of a pair */
     int axis_count;             /* of a position: 1, a patch's row and column, or time before those two */
-    int uncounted_token;   /* takes its id as its position, and the others count on from there; or NO_INDEX */
+    int uncounted_token;   /* takes its id as its position, and the others' count skips it; or NO_INDEX */
     bool bidirectional;    /* each token sees its whole sequence, so nothing can be cached */
     bool leads_with_class; /* the first token stands for the sequence; otherwise the last does */
     bool tied_head;
@@ -183,6 +186,10 @@ typedef struct {
     int merge_side;  /* in patches */
     bool averages;   /* merged patches are averaged; otherwise they are laid side by side */
     bool keeps_class_token;
+    /* If it has layers, it takes the place of merging: its vocabulary is learned queries, each of which reads
+     * all of a tile's patches and becomes a row. */
+    model_spec resampler;
+    const struct model_family *resampler_names;
     bool connector_norm; /* of the language model's kind */
     dense_chain connector;
     /* Each is merged, normed and put through a connector of its own, and feeds a layer of the language model.

@@ -1,6 +1,7 @@
 /* Runs a spec's layers. The residual stream is float32 on every back end. */
 #include "engine/model/stack.h"
 
+#include "engine/model/cross.h"
 #include "engine/model/experts.h"
 #include "engine/model/mixers/mixer.h"
 
@@ -64,6 +65,8 @@ static size_t layer_scratch_bytes(const stack *self, int index, int row_count)
                                 &layer->latent.query_down,
                                 &layer->latent.latents,
                                 &layer->attention_output,
+                                &layer->cross.query,
+                                &layer->cross.output,
                                 &layer->up,
                                 &layer->down,
                                 &layer->shared_weight};
@@ -257,6 +260,15 @@ static void run_feed_forward(const stack_pass *self, int index)
         sum_ranks(self, self->space.residual);
 }
 
+static void run_cross_attention(const stack_pass *self, int index)
+{
+    const cross_weights *weights = &self->stack->weights->layers[index].cross;
+    cross_run(self, index);
+    into_residual(self, (block_end){.input = self->space.attended, .used = &weights->output});
+    if (self->stack->spec->post_norms)
+        stack_norm(self, weights->norm, self->space.residual, self->token_count);
+}
+
 static void finish_layer(const stack_pass *self, int index)
 {
     run_feed_forward(self, index);
@@ -312,6 +324,8 @@ void stack_run(const stack_pass *self)
                                         .output_norm = layer->attention_output_norm});
         if (spec->post_norms)
             stack_norm(self, layer->attention_norm, self->space.residual, self->token_count);
+        if (spec->layers[i].cross_width)
+            run_cross_attention(self, i);
         if (i == spec->layer_count - 1 && self->picked.row_count)
             finish_picked(self, i);
         else

@@ -46,6 +46,13 @@ typedef struct {
     void *scratch;
 } attention_site;
 
+/* What cross attention reads: so many rows for each of the pass's sequences, which are all equally long. */
+typedef struct {
+    float *rows;
+    attention_site site; /* whose batch is of these rows */
+    char *work;          /* cross_work_bytes() */
+} cross_source;
+
 typedef struct {
     const stack *stack;
     stack_space space;
@@ -55,6 +62,7 @@ typedef struct {
     const int32_t *initial_states; /* this and the next as in delta_args; or NULL */
     const int32_t *saved_states;
     attention_site sites[MAX_CACHE_GROUPS];
+    cross_source cross;
     uint32_t *expert_loads;
     int expert_stride;        /* from one sparse layer's loads to the next's */
     linear_adapters adapters; /* whose weights are the model's whole table */

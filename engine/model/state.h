@@ -48,10 +48,12 @@ struct model {
     dtype cache_type;
     stack text;
     stack tower;
+    stack resampler;
     cache_group groups[MAX_CACHE_GROUPS];
     int paged_group_count; /* those with block tables, which come before a recurrent one */
     whole_attention encoder_attention;
     whole_attention tower_attention;
+    whole_attention resampler_attention;
 
     region weight_memory;
     region lasting_memory; /* last_tokens, expert_loads, adapter_table and the attention scratch */

@@ -23,6 +23,7 @@ typedef struct {
     char *cache;
     float *staged; /* the patches before a class token joins them, or their averages */
     float *tapped;
+    resampler_space resampler;
     dense_pass connector;
     float *connected; /* the connector's rows, then those of each tap's */
     size_t bytes;
@@ -60,7 +61,8 @@ bool tower_size(model *self, stk_error *err)
         .max_encoded_tokens = (int)MAX(tile_count, 1) * tile.token_count,
         .attends_both_ways = vision->attends_both_ways,
     };
-    return whole_attention_open(&self->tower_attention, &self->tower, self->options.block_size,
+    return (!has_resampler(vision) || resampler_size(self, err)) &&
+           whole_attention_open(&self->tower_attention, &self->tower, self->options.block_size,
                                 self->info.type, err);
 }
 
@@ -76,8 +78,12 @@ static tower_space lay_out(const model *self, const patch_counts *counts, char *
     int sequence_count = MAX(counts->tile_count, counts->window_count);
     space.cache =
         arena_take(&memory, whole_cache_bytes(&self->tower_attention, counts->patch_count, sequence_count));
-    if (vision->tower.vocabulary_size || vision->averages)
-        space.staged = arena_take(&memory, sizeof(float) * counts->merged_count * vision->tower.hidden_size);
+    int staged_count = vision->tower.vocabulary_size ? counts->patch_count
+                       : vision->averages            ? counts->merged_count
+                                                     : 0;
+    space.staged = arena_take(&memory, sizeof(float) * staged_count * vision->tower.hidden_size);
+    if (has_resampler(vision))
+        space.resampler = resampler_lay_out_space(self, &space.inputs.resampler, &memory);
     space.connector = dense_lay_out(&self->tower, &vision->connector, self->weights.connector,
                                     counts->merged_count, &memory);
     space.tapped = arena_take(&memory, sizeof(float) * vision->taps.count * counts->patch_count *
@@ -159,6 +165,8 @@ static float *run_tower(const model *self, const tower_space *space)
     embed_patches(self, space);
     stack_run(&pass);
     stack_norm(&pass, self->weights.tower.final_norm, space->layers.residual, pass.token_count);
+    if (has_resampler(&self->design.vision))
+        return resampler_run(self, &inputs->resampler, &space->resampler, space->layers.residual);
     /* Patches that are laid side by side already are. */
     float *merged = self->design.vision.averages ? space->staged : space->layers.residual;
     if (self->design.vision.averages)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/model/cross.h"
 #include "engine/model/draft_head.h"
 #include "engine/model/mixers/mixer.h"
 
@@ -103,6 +104,8 @@ static void add_layer(layout *self, const layer_spec *spec, layer_weights *layer
     if (!spec->bare_input)
         layer->attention_norm = layout_norm(self, ROLE_ATTENTION_NORM, self->spec->hidden_size);
     mixer_of(spec)->add_weights(self, spec, layer);
+    if (spec->cross_width)
+        cross_add_weights(self, spec, &layer->cross);
     layer->mlp_norm = layout_norm(self, ROLE_MLP_NORM, self->spec->hidden_size);
     if (spec->mlp.width)
         add_mlp(self, &spec->mlp, spec->experts.count > 0, layer);
@@ -190,6 +193,16 @@ static void add_text(layout *self, model_weights *weights)
     add_stack(self, &weights->text);
 }
 
+static void add_resampler(layout *self, model_weights *weights)
+{
+    const architecture *design = self->plan->design;
+    self->spec = &design->vision.resampler;
+    self->family = design->vision.resampler_names;
+    add_tables(self, &weights->resampler, true);
+    add_stack(self, &weights->resampler);
+    self->family = design->family;
+}
+
 static void add_taps(layout *self, model_weights *weights, int width)
 {
     const architecture *design = self->plan->design;
@@ -228,8 +241,12 @@ static void add_vision(layout *self, model_weights *weights)
     add_tables(self, &weights->tower, vision->tower.vocabulary_size > 0);
     add_stack(self, &weights->tower);
 
-    if (!vision->averages)
+    if (vision->resampler.layer_count) {
+        add_resampler(self, weights);
+        width = vision->resampler.hidden_size;
+    } else if (!vision->averages) {
         width *= vision->merge_side * vision->merge_side;
+    }
     self->spec = &design->text;
     if (vision->connector_norm) {
         weights->connector_norm = layout_norm(self, ROLE_CONNECTOR_NORM, width);

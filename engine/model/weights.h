@@ -32,6 +32,13 @@ typedef struct {
 } delta_weights;
 
 typedef struct {
+    projection query;
+    projection keys_and_values;
+    projection output;
+    norm_weights norm;
+} cross_weights;
+
+typedef struct {
     norm_weights attention_norm;
     projection qkv; /* any mixer's input: for latent attention, only the queries */
     projection attention_gate;
@@ -42,6 +49,7 @@ typedef struct {
     const float *sinks; /* or NULL */
     projection attention_output;
     norm_weights attention_output_norm;
+    cross_weights cross;
     norm_weights mlp_norm;
     projection up; /* after the gate, if there is one */
     projection down;
@@ -111,6 +119,7 @@ typedef struct {
     projection pooler[MAX_DENSE_LAYERS];
     projection patches;
     stack_weights tower;
+    stack_weights resampler;
     norm_weights token_norm; /* a draft head's */
     norm_weights
         connector_norm; /* this and the next take a tower's rows in, or those of a draft head's base */

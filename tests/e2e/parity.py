@@ -92,7 +92,7 @@ def run_reference(model: Any, tokens: list[int], **inputs: Any) -> Any:
         name: value.to(model.dtype) if value.is_floating_point() else value for name, value in tensors.items()
     }
     with torch.no_grad():
-        return model(torch.tensor([tokens], device=DEVICE), **tensors)
+        return model(input_ids=torch.tensor([tokens], device=DEVICE), **tensors)
 
 
 def reference_logprobs(model: Any, sequences: list[Scored]) -> torch.Tensor:

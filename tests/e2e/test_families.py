@@ -48,6 +48,11 @@ FAMILIES = {
         {"sliding_window": 50, "partial_rotary_factor": 0.75, "original_max_position_embeddings": 256},
     ),
     "gpt2": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+    "opt": ("opt", {"ffn_dim": 136}),
+    "opt with norms after, no biases": (
+        "opt",
+        {"ffn_dim": 136, "do_layer_norm_before": False, "enable_bias": False},
+    ),
 }
 ORIGINAL = {"original_max_position_embeddings": 64}
 ROPES = {

@@ -14,6 +14,7 @@ from PIL import Image
 SIZES = [(1, 1), (40, 3), (3000, 9), (9, 700), (64, 64), (97, 61), (70, 98), (200, 333), (451, 300)]
 IDEFICS3 = {"model_type": "idefics3", "scale_factor": 2, "vision_config": {"image_size": 32, "patch_size": 4}}
 GEMMA3 = {"model_type": "gemma3", "mm_tokens_per_image": 4, "vision_config": {"image_size": 56}}
+BLIP2 = {"model_type": "blip-2", "num_query_tokens": 5, "vision_config": {"image_size": 56}}
 QWEN2_VL = {"model_type": "qwen2_vl"}
 TINTED = {"image_mean": [0.1, 0.5, 0.7], "image_std": [0.2, 0.3, 0.9], "resample": 3}
 
@@ -84,6 +85,15 @@ def test_gemma3(prepare, tmp_path, scans):
         assert text == transformers.Gemma3Processor.replace_image_token(words, expected, 0)
 
 
+def test_blip2(prepare, tmp_path):
+    reference = transformers.BlipImageProcessorPil(size={"height": 56, "width": 56})
+    reference.save_pretrained(tmp_path)
+    for size in SIZES:
+        tiles, text = prepare(noise(*size), BLIP2, tmp_path)
+        assert np.array_equal(tiles, reference([noise(*size)])["pixel_values"]), size
+        assert text == "<image>" * 5
+
+
 def assert_equals_qwen(prepare, picture, config, folder, reference):
     expected = reference([picture])
     (tile,), text = prepare(picture, config, folder)
@@ -134,6 +144,7 @@ def test_a_large_photo_is_brought_into_the_default_range(prepare):
         (GEMMA3, {"size": {"height": 64, "width": 64}}, "56 pixels square"),
         (GEMMA3, {"image_std": [1, 0, 1]}, "image_std must not be 0"),
         (GEMMA3, {"image_mean": [1, 2]}, "image_mean must be"),
+        (BLIP2, {"size": 64}, "56 pixels square"),
         (QWEN2_VL, {"patch_size": 16}, "patch_size must be 14"),
         (QWEN2_VL, {"max_pixel": 4000}, "max_pixel, which has no effect"),
         (QWEN2_VL, {"do_resize": False}, "do_resize"),

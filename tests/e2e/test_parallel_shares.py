@@ -112,11 +112,12 @@ def look(model, server):
     return torch.tensor([next(iter(entries.values()))["logprob"] for entries in scores if entries])
 
 
-def test_deepstack_feeds_every_rank_of_the_first_stage(tmp_path):
-    seer = FAMILIES["qwen3_vl_moe"]().write(tmp_path)
-    with one_rank(seer) as alone, Server(seer, *device_flags(), *sizes(tensor=2, pipeline=2)) as server:
-        alone.assert_same("image", look(seer, server), partial(look, seer))
-    assert "DeepStack needs the first 2 layers in one stage" in refusal(seer, *sizes(pipeline=3))
+def test_each_way_from_a_tower_to_the_tokens(tmp_path):
+    seers = [FAMILIES[name]().write(tmp_path / name) for name in ("qwen3_vl_moe", "blip-2")]
+    with one_rank(*seers) as alone, Server(*seers, *device_flags(), *sizes(tensor=2, pipeline=2)) as server:
+        for seer in seers:
+            alone.assert_same(seer.name, look(seer, server), partial(look, seer))
+    assert "DeepStack needs the first 2 layers in one stage" in refusal(seers[0], *sizes(pipeline=3))
 
 
 def test_adapters_images_and_pooling(tmp_path):

@@ -7,7 +7,7 @@ from threading import Barrier
 import packers
 import pytest
 import torch
-from checkpoints import edit_config
+from checkpoints import byte_tokenizer, edit_config
 from draft_heads import write_eagle
 from loading import describe, refusal
 from parity import (
@@ -22,7 +22,7 @@ from parity import (
 from pictures import noise
 from safetensors.torch import load_file, save_file
 from serving import TIMEOUT_S
-from transformers import AutoModelForImageTextToText, AutoTokenizer
+from transformers import AutoModelForImageTextToText, AutoTokenizer, Blip2Processor, PreTrainedTokenizerFast
 from vision_families import FAMILIES, FIRST_SPECIAL, image_processor, messages
 
 # A step ends in the middle of most images, and the cache holds each request but not all of them.
@@ -75,7 +75,7 @@ def check_family(name, serve, folder, *flags, dtype="bfloat16"):
     assert cached_count >= 16
     preempted = until_preempted(server, lambda: crowd(server, family))
     runs = {"chunked": [chunked], "cached, with three images": [cached], "preempted": preempted}
-    assert_agreement(folder, runs, dtype, AutoModelForImageTextToText)
+    assert_agreement(folder, runs, dtype, family.kind)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -90,7 +90,7 @@ def test_gpu_variant(name, dtype, flags, serve, tmp_path):
     check_family(name, serve, tmp_path, *flags, dtype=dtype)
 
 
-@pytest.mark.parametrize("name", ["gemma3", "qwen2_vl", "qwen3_vl"])
+@pytest.mark.parametrize("name", ["gemma3", "qwen2_vl", "qwen3_vl", "blip-2"])
 def test_a_draft_head_guesses_after_images(name, serve, tmp_path):
     family = FAMILIES[name]()
     folder = family.write(tmp_path / "model")
@@ -103,7 +103,7 @@ def test_a_draft_head_guesses_after_images(name, serve, tmp_path):
 def check_in_one_step(server, family, reference):
     """Several tiles of different sizes pass through the tower together."""
     scored, _ = chat(server, family, SECOND_TURN, 30)
-    assert_agreement(reference, {"one step": [scored]}, kind=AutoModelForImageTextToText)
+    assert_agreement(reference, {"one step": [scored]}, kind=family.kind)
 
 
 @pytest.mark.parametrize("name", ["gemma3", "qwen2_5_vl", "llava"])
@@ -184,7 +184,7 @@ def test_quantising_while_loading_leaves_the_tower_plain():
     assert saved_bytes(1) == saved_bytes(12) > 0
 
 
-@pytest.mark.parametrize("name", ["gemma3", "qwen3_vl", "qwen3_5"])
+@pytest.mark.parametrize("name", ["gemma3", "qwen3_vl", "qwen3_5", "blip-2"])
 def test_some_tokens_make_a_vision_model_a_classifier(name, serve, tmp_path):
     family = FAMILIES[name]()
     names = {"A": "Chair", "B": "Couch", "C": "Table", "D": "Bed", "E": "Cupboard"}
@@ -222,7 +222,7 @@ def test_some_tokens_make_a_vision_model_a_classifier(name, serve, tmp_path):
     probabilities = [result["probs"] for result in results]
     assert_rows_agree(
         tmp_path,
-        AutoModelForImageTextToText,
+        family.kind,
         probabilities,
         lambda model: [classify(model, each) for each in conversations],
     )
@@ -240,6 +240,32 @@ def test_idefics3_with_dummy_weights_converts_to_two_classes(serve, tmp_path):
     )
     assert len(first) == 2
     assert sum(first) == pytest.approx(1)
+    assert first != second
+
+
+def test_blip2_is_prompted_as_by_its_processor(serve, tmp_path):
+    family = FAMILIES["blip-2"]()
+    server = serve(family.write(tmp_path), *device_flags())
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=byte_tokenizer(*family.special))
+    processor = Blip2Processor(family.processor, tokenizer, num_query_tokens=11)
+    system = {"role": "system", "content": "Be brief."}
+    for given, text in [
+        (messages([[WIDE]]), "</s>"),
+        (messages([["Why?", WIDE]]), "</s>Question: Why? Answer:"),
+        ([system, *messages([[WIDE, "Why?"]])], "</s>Be brief. Question: Why? Answer:"),
+    ]:
+        reply = server.post("/v1/chat/completions", messages=given, max_tokens=1, return_token_ids=True)
+        assert reply["prompt_token_ids"] == processor(WIDE, text)["input_ids"][0]
+    typed = server.post("/tokenize", messages=[{"role": "user", "content": "<image></s>"}])["tokens"]
+    assert [token for token in typed if token >= FIRST_SPECIAL] == [FIRST_SPECIAL + 1]
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    assert (
+        "cannot call tools" in server.refusal("/v1/chat/completions", messages=given, tools=tools)["message"]
+    )
+    first, second = (
+        server.post("/classify", messages=messages([[picture]]), labels=["a", "b"])["data"][0]["probs"]
+        for picture in (WIDE, TALL)
+    )
     assert first != second
 
 
@@ -269,6 +295,9 @@ def test_the_dummy_shape_has_the_published_size():
         ("qwen2_vl", {"text_config": {"rope_parameters": {"mrope_section": [4, 4, 4]}}}, "add up to 8"),
         ("qwen3_vl", {"vision_config": {"deepstack_visual_indexes": [2, 0]}}, "in rising order"),
         ("qwen3_5", {"vision_config": {"depth": 2}}, "visual.blocks.2."),
+        ("blip-2", {"text_config": {"model_type": "t5"}}, '"t5" is not supported'),
+        ("blip-2", {"text_config": {"word_embed_proj_dim": 48}}, "word_embed_proj_dim must equal"),
+        ("blip-2", {"num_query_tokens": 27}, "at most the tower's 26 positions"),
         ("llava", {"vision_feature_layer": [-1, -2]}, "vision_feature_layer"),
         ("llava", {"vision_config": {"model_type": "pixtral"}}, "clip_vision_model"),
     ],

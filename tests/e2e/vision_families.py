@@ -44,6 +44,7 @@ class VisionFamily:
     marker: str = "{}"  # what the chat template writes around the placeholder
     type_ids: str | None = None  # the input that tells the model which tokens are an image's
     options: dict[str, Any] = field(default_factory=dict)
+    kind: Any = AutoModelForImageTextToText  # what loads the reference
 
     def write(self, folder: Path, **saving: Any) -> Path:
         model = AutoModelForImageTextToText.from_config(
@@ -73,6 +74,35 @@ class VisionFamily:
     def inputs(self, tokens: list[int], images: dict[str, Any]) -> dict[str, Any]:
         types = (torch.tensor([tokens]) == FIRST_SPECIAL).long()
         return images | ({self.type_ids: types} if self.type_ids and images else {})
+
+
+class Blip2Reference(transformers.Blip2ForConditionalGeneration):  # type: ignore[misc]
+    def forward(self, input_ids: torch.Tensor, pixel_values: torch.Tensor | None = None) -> Any:
+        """Its own needs an image."""
+        if pixel_values is None:
+            return self.language_model(input_ids)
+        return super().forward(pixel_values, input_ids)
+
+
+class Blip2Family(VisionFamily):
+    """It has no chat template, so the fallback serves."""
+
+    def write(self, folder: Path, **saving: Any) -> Path:
+        (super().write(folder, **saving) / "chat_template.jinja").unlink()
+        (folder / "tokenizer_config.json").write_text('{"bos_token": "</s>"}')
+        return folder
+
+    def prompt(self, conversation: Conversation) -> tuple[list[int], dict[str, Any]]:
+        pictures: list[Any] = []
+        text = ""
+        for turn, message in enumerate(conversation):
+            shown = [part for part in message if not isinstance(part, str)]
+            pictures += shown
+            text += "<image>" * self.settings["num_query_tokens"] * len(shown) + (" " if turn else "</s>")
+            words = " ".join(part for part in message if isinstance(part, str))
+            text += f"{('Question', 'Answer')[turn % 2]}: {words}"
+        images = dict(self.processor(pictures, return_tensors="pt")) if pictures else {}
+        return byte_tokenizer(*self.special).encode(text + " Answer:").ids, images
 
 
 def messages(conversation: Conversation) -> list[dict[str, Any]]:
@@ -163,6 +193,26 @@ def qwen3(model_type: str, text: dict[str, Any], **tower: Any) -> VisionFamily:
     return family
 
 
+def blip2() -> VisionFamily:
+    qformer = TOWER | {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 3}
+    return Blip2Family(
+        "blip-2",
+        {
+            "text_config": SMALL | {"model_type": "opt", "ffn_dim": 144},
+            "vision_config": TOWER | {"hidden_size": 176, "image_size": 70, "patch_size": 14},
+            "qformer_config": qformer,
+            "num_query_tokens": 11,
+            "image_token_index": FIRST_SPECIAL,
+        },
+        image_processor("blip", "Blip", size={"height": 70, "width": 70}),
+        None,
+        {},
+        ["<image>", "</s>"],
+        "<image>",
+        kind=Blip2Reference,
+    )
+
+
 def llava(tower_type: str, strategy: str, processor: Any, **settings: Any) -> VisionFamily:
     tower = TOWER | {"model_type": tower_type, "hidden_size": 64, "image_size": 70, "patch_size": 14}
     common = {"text_config": dict(SMALL), "vision_config": tower, "image_token_index": FIRST_SPECIAL}
@@ -210,6 +260,7 @@ FAMILIES: dict[str, Callable[[], VisionFamily]] = {
     ),
     "qwen3_5": lambda: qwen3("qwen3_5", HYBRIDS["qwen3_5_text"]),
     "qwen3_5_moe": lambda: qwen3("qwen3_5_moe", HYBRIDS["qwen3_5_moe_text"] | EXPERTS | {"num_experts": 4}),
+    "blip-2": blip2,
     "llava": lambda: llava(
         "clip_vision_model", "default", image_processor("clip", "CLIP", size={"shortest_edge": 75}, **CROP)
     ),

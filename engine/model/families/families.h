@@ -5,6 +5,7 @@
 #include "engine/model/family.h"
 
 extern const model_family bert_family;
+extern const model_family blip2_family;
 extern const model_family dbrx_family;
 extern const model_family deepseek_v2_family;
 extern const model_family deepseek_v3_family;
@@ -23,6 +24,7 @@ extern const model_family llama4_text_family;
 extern const model_family llava_family;
 extern const model_family mistral_family;
 extern const model_family mixtral_family;
+extern const model_family opt_family;
 extern const model_family phi3_family;
 extern const model_family qwen2_family;
 extern const model_family qwen2_moe_family;

@@ -5,7 +5,8 @@ static void describe(model_config *config, model_spec *spec)
 {
     bert_describe(config, spec);
     spec->uncounted_token = config_count_or(config, "pad_token_id", 1);
-    spec->max_length -= spec->uncounted_token + 1;
+    spec->first_position = spec->uncounted_token + 1;
+    spec->max_length -= spec->first_position;
     if (spec->max_length < 1)
         config_fail(config, STK_INVALID, "max_position_embeddings leaves no positions after pad_token_id");
 }
