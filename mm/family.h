@@ -40,6 +40,7 @@ struct image_processor {
 extern const processor_family blip2_processor_family;
 extern const processor_family gemma3_processor_family;
 extern const processor_family idefics3_processor_family;
+extern const processor_family kimi_vl_processor_family;
 extern const processor_family llava_processor_family;
 extern const processor_family qwen2_vl_processor_family;
 

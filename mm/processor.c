@@ -10,9 +10,9 @@
 
 static const processor_family *find_family(const json_t *config)
 {
-    static const processor_family *const families[] = {&blip2_processor_family, &gemma3_processor_family,
-                                                       &idefics3_processor_family, &llava_processor_family,
-                                                       &qwen2_vl_processor_family};
+    static const processor_family *const families[] = {
+        &blip2_processor_family,   &gemma3_processor_family, &idefics3_processor_family,
+        &kimi_vl_processor_family, &llava_processor_family,  &qwen2_vl_processor_family};
     const char *type = json_string_value(json_member(config, "model_type"));
     for (size_t i = 0; type && i < COUNT_OF(families); i++)
         for (size_t j = 0; j < COUNT_OF(families[i]->model_types); j++)

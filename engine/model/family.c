@@ -45,6 +45,7 @@ static const model_family *const families[] = {
     &blip2_family,
     &gemma3_family,
     &idefics3_family,
+    &kimi_vl_family,
     &llava_family,
     &qwen2_vl_family,
     &qwen2_5_vl_family,

@@ -5,7 +5,7 @@
 #include "engine/model/spec.h"
 
 enum {
-    MAX_GRID_TERMS = 2
+    MAX_GRID_TERMS = 4
 };
 
 /* The weighted positions along one side that a patch is the sum of. */

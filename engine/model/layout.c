@@ -198,7 +198,8 @@ static void add_rows(layout *self, const piece_place *place, weight_part *rows)
 static void add_picked(layout *self, const piece_place *place, weight_part rows, row_pick pick)
 {
     int plain_count = rows.row_count / pick.group_count - pick.paired_count;
-    rows.stored_rows = pick.group_count * pick.group_rows;
+    rows.stored_rows =
+        place->shape->fused_rows ? place->shape->fused_rows : pick.group_count * pick.group_rows;
     for (int group = 0; group < pick.group_count; group++) {
         rows.first_stored_row = group * pick.group_rows + pick.first_row;
         rows.row_count = plain_count;
@@ -255,12 +256,13 @@ static void add_pieces(layout *self, const projection *out, piece_place place)
 static void pick_from_fused(projection_shape *shape)
 {
     int count = piece_count(shape);
-    int stored_rows = 0;
-    for (int i = 0; i < count; i++)
-        stored_rows += shape->pieces[i].row_count;
-    for (int i = 0, first_row = 0; i < count; first_row += shape->pieces[i++].row_count) {
+    for (int i = 0; i < count; i++) {
+        row_pick *pick = &shape->picks[i];
+        if (pick->group_count == 0)
+            *pick = (row_pick){1, shape->pieces[i].row_count, 0, 0};
         shape->pieces[i].role = shape->fused;
-        shape->picks[i] = (row_pick){1, stored_rows, first_row, 0};
+        pick->first_row += shape->fused_rows;
+        shape->fused_rows += pick->group_count * pick->group_rows;
     }
 }
 

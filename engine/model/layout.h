@@ -46,6 +46,7 @@ typedef struct {
     int expert_count; /* 0 for a single weight */
     adapted_kind adapted;
     weight_role fused; /* stands for all the pieces, in a family that stores them as one */
+    int fused_rows;    /* of that one; layout_projection sets it */
     struct {
         weight_role role;
         int row_count;

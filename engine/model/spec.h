@@ -171,6 +171,7 @@ typedef struct {
 typedef enum {
     GRID_NEAREST,
     GRID_BILINEAR, /* the corner patches lie on the corner positions */
+    GRID_BICUBIC,  /* the tile's edges lie on the square's */
 } grid_filter;
 
 /* A tile is cut into patches, which pass through the tower. Each square of them is then merged into a row,
@@ -182,9 +183,10 @@ typedef struct {
     bool patch_bias;
     int grid_side; /* of the learned positions, or 0 */
     grid_filter grid_filter;
-    int window_side; /* of the squares that local layers see, in tokens; or 0 */
-    int merge_side;  /* in patches */
-    bool averages;   /* merged patches are averaged; otherwise they are laid side by side */
+    int window_side;  /* of the squares that local layers see, in tokens; or 0 */
+    bool second_norm; /* of each patch, after the tower's final one */
+    int merge_side;   /* in patches */
+    bool averages;    /* merged patches are averaged; otherwise they are laid side by side */
     bool keeps_class_token;
     /* If it has layers, it takes the place of merging: its vocabulary is learned queries, each of which reads
      * all of a tile's patches and becomes a row. */

@@ -165,6 +165,7 @@ static float *run_tower(const model *self, const tower_space *space)
     embed_patches(self, space);
     stack_run(&pass);
     stack_norm(&pass, self->weights.tower.final_norm, space->layers.residual, pass.token_count);
+    stack_norm(&pass, self->weights.second_norm, space->layers.residual, pass.token_count);
     if (has_resampler(&self->design.vision))
         return resampler_run(self, &inputs->resampler, &space->resampler, space->layers.residual);
     /* Patches that are laid side by side already are. */

@@ -240,6 +240,8 @@ static void add_vision(layout *self, model_weights *weights)
                       });
     add_tables(self, &weights->tower, vision->tower.vocabulary_size > 0);
     add_stack(self, &weights->tower);
+    if (vision->second_norm)
+        weights->second_norm = layout_norm(self, ROLE_CONNECTOR_NORM, width);
 
     if (vision->resampler.layer_count) {
         add_resampler(self, weights);

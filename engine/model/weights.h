@@ -119,6 +119,7 @@ typedef struct {
     projection pooler[MAX_DENSE_LAYERS];
     projection patches;
     stack_weights tower;
+    norm_weights second_norm;
     stack_weights resampler;
     norm_weights token_norm; /* a draft head's */
     norm_weights

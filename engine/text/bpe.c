@@ -283,6 +283,32 @@ static bool index_merges(word_model *self, const bpe_merge *list, size_t count, 
     return true;
 }
 
+static bool derive_merges(word_model *self, stk_error *err)
+{
+    const vocabulary *tokens = &self->tokens;
+    bpe_merge *list = NULL;
+    size_t count = 0;
+    size_t capacity = 0;
+    bool ok = true;
+    for (int32_t id = 0; ok && id < tokens->size; id++) {
+        size_t length;
+        const char *spelling = vocabulary_spelling(tokens, id, &length);
+        for (size_t cut = 1; ok && cut < length && !tokens->entries[id].is_added; cut++) {
+            int32_t left = vocabulary_find(tokens, spelling, cut);
+            int32_t right =
+                left == NO_TOKEN ? NO_TOKEN : vocabulary_find(tokens, spelling + cut, length - cut);
+            if (right == NO_TOKEN)
+                continue;
+            ok = ARRAY_RESERVE(list, capacity, count + 1) || FAIL_NO_MEMORY(err);
+            if (ok)
+                list[count++] = (bpe_merge){merge_key(left, right), id, id};
+        }
+    }
+    ok = ok && index_merges(self, list, count, err);
+    free(list);
+    return ok;
+}
+
 bool bpe_read_merges(word_model *self, json_cursor text, stk_error *err)
 {
     for (uint32_t code_point = 0; code_point < WORD_MODEL_DIRECT_CHARACTERS; code_point++) {
@@ -292,6 +318,8 @@ bool bpe_read_merges(word_model *self, json_cursor text, stk_error *err)
     }
     self->cuts_at_marks = !self->prefers_whole_words && !*self->continuing_prefix && !*self->final_suffix &&
                           vocabulary_find(&self->tokens, SPACE_MARK, strlen(SPACE_MARK)) != NO_TOKEN;
+    if (self->ranks_by_id)
+        return derive_merges(self, err);
     buffer pair = {0};
     bpe_merge *list = NULL;
     size_t count = 0;

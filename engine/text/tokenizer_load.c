@@ -4,7 +4,7 @@
 #include "base/array.h"
 #include "base/file.h"
 #include "engine/text/stages.h"
-#include "engine/text/tokenizer_parts.h"
+#include "engine/text/tiktoken.h"
 
 enum {
     MAX_FILE_BYTES = 256 << 20
@@ -45,8 +45,6 @@ static bool read_members(json_cursor *text, bool is_model, json_t *out, large_me
 static bool read_description(tokenizer *self, const buffer *file, large_members *large, stk_error *err)
 {
     const char *start = buffer_text(file);
-    if (strncmp(start, "version https://git-lfs", strlen("version https://git-lfs")) == 0)
-        return FAIL(err, STK_INVALID, "a git-lfs pointer, not the file itself; run `git lfs pull` there");
     json_cursor text = {.at = start, .end = start + file->length};
     self->description = json_object();
     buffer key = {0};
@@ -237,26 +235,49 @@ static bool read_pipeline(tokenizer *self, const json_t *config, json_cursor mer
            copy_token_text(config, "eos_token", &self->eos_text, err);
 }
 
+typedef enum {
+    FORM_JSON,
+    FORM_BERT,
+    FORM_TIKTOKEN,
+    FORM_COUNT
+} file_form;
+
+static bool find_file(const char *folder, char path[PATH_MAX], file_form *form, stk_error *err)
+{
+    static const char *const names[FORM_COUNT] = {"tokenizer.json", "vocab.txt", "tiktoken.model"};
+    for (*form = 0; *form < FORM_COUNT; ++*form) {
+        if (!path_join(path, folder, names[*form], err))
+            return false;
+        if (path_is_file(path))
+            return true;
+    }
+    return FAIL(err, STK_NOT_FOUND,
+                "%s has no tokenizer.json; transformers' AutoTokenizer.save_pretrained writes one", folder);
+}
+
+static bool read_file(tokenizer *self, const buffer *file, file_form form, const json_t *config,
+                      stk_error *err)
+{
+    if (strncmp(buffer_text(file), "version https://git-lfs", strlen("version https://git-lfs")) == 0)
+        return FAIL(err, STK_INVALID, "a git-lfs pointer, not the file itself; run `git lfs pull` there");
+    large_members large = {0};
+    bool ok = form == FORM_BERT       ? read_bert_vocabulary(self, file, config, err)
+              : form == FORM_TIKTOKEN ? tiktoken_read(self, file, config, err)
+                                      : read_description(self, file, &large, err);
+    return ok && read_pipeline(self, config, large.merges, err);
+}
+
 static bool read_folder(tokenizer *self, const char *folder, const json_t *config, stk_error *err)
 {
     char path[PATH_MAX];
-    if (!path_join(path, folder, "tokenizer.json", err))
+    file_form form;
+    if (!find_file(folder, path, &form, err))
         return false;
-    bool is_bert = !path_is_file(path);
-    if (is_bert && !(path_join(path, folder, "vocab.txt", err) && path_is_file(path)))
-        return FAIL(err, STK_NOT_FOUND,
-                    "%s has no tokenizer.json; transformers' AutoTokenizer.save_pretrained writes one",
-                    folder);
     buffer file = {0};
-    large_members large = {0};
     /* The usual file is spared a pass over its megabytes. */
     bool ok = file_read(path, MAX_FILE_BYTES, &file, err) &&
-              (*buffer_text(&file) == '{' || text_decode(&file, err));
-    if (ok) {
-        ok = is_bert ? read_bert_vocabulary(self, &file, config, err)
-                     : read_description(self, &file, &large, err);
-        ok = (ok && read_pipeline(self, config, large.merges, err)) || FAIL_WITHIN(err, "%s", path);
-    }
+              (*buffer_text(&file) == '{' || text_decode(&file, err)) &&
+              (read_file(self, &file, form, config, err) || FAIL_WITHIN(err, "%s", path));
     buffer_free(&file);
     return ok;
 }

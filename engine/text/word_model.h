@@ -45,6 +45,8 @@ struct word_model {
 
     bpe_merge *merges; /* BPE */
     size_t merge_mask;
+    bool ranks_by_id; /* as in tiktoken: there is no list of merges, and any two tokens that spell a third do
+                       */
     bool prefers_whole_words;
     int32_t character_ids[WORD_MODEL_DIRECT_CHARACTERS];
     /* SentencePiece vocabularies get a whole text as one word. It may be cut before a space mark, unless

@@ -316,8 +316,9 @@ static bool choose_files(download *job, json_t *wanted, stk_error *err)
         return FAIL(err, STK_UNSUPPORTED,
                     "%s has no " HUB_CONFIG_FILE "; choose a copy in transformers' format",
                     job->repository->id);
-    if (!choose_module_files(job, wanted, err) ||
-        (!json_member(job->listing, "tokenizer.json") && !want_if_listed(job, wanted, "vocab.txt", err)))
+    if (!choose_module_files(job, wanted, err) || (!json_member(job->listing, "tokenizer.json") &&
+                                                   !(want_if_listed(job, wanted, "vocab.txt", err) &&
+                                                     want_if_listed(job, wanted, "tiktoken.model", err))))
         return false;
     for (size_t i = 0; i < COUNT_OF(DESCRIPTION_FILES); i++)
         if (!want_if_listed(job, wanted, DESCRIPTION_FILES[i], err))

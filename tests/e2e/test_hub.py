@@ -73,6 +73,13 @@ def test_a_pull_fills_the_standard_cache_with_only_what_is_needed(client):
     assert not scan_cache_dir(client.home / "hub").warnings
 
 
+def test_a_tiktoken_file_is_pulled_in_place_of_tokenizer_json(client):
+    del client.hub.files["tokenizer.json"]
+    client.hub.files["tiktoken.model"] = b"IQ== 0\n"
+    client.run("pull", "org/model")
+    assert client.snapshot() == client.hub.files
+
+
 def test_modules_are_fetched_with_their_folders_even_if_another_program_left_them_out(client):
     classes = {"": "Transformer", "1_Pooling": "Pooling", "2 Dense": "Dense", "3_Normalize": "Normalize"}
     modules = [

@@ -4,6 +4,7 @@ import json
 from importlib import import_module
 from types import SimpleNamespace
 
+import kimi_reference
 import numpy as np
 import pytest
 import transformers
@@ -15,6 +16,7 @@ SIZES = [(1, 1), (40, 3), (3000, 9), (9, 700), (64, 64), (97, 61), (70, 98), (20
 IDEFICS3 = {"model_type": "idefics3", "scale_factor": 2, "vision_config": {"image_size": 32, "patch_size": 4}}
 GEMMA3 = {"model_type": "gemma3", "mm_tokens_per_image": 4, "vision_config": {"image_size": 56}}
 BLIP2 = {"model_type": "blip-2", "num_query_tokens": 5, "vision_config": {"image_size": 56}}
+KIMI_VL = {"model_type": "kimi_vl"}
 QWEN2_VL = {"model_type": "qwen2_vl"}
 TINTED = {"image_mean": [0.1, 0.5, 0.7], "image_std": [0.2, 0.3, 0.9], "resample": 3}
 
@@ -94,6 +96,16 @@ def test_blip2(prepare, tmp_path):
         assert text == "<image>" * 5
 
 
+def test_kimi_vl(prepare, tmp_path):
+    (tmp_path / "preprocessor_config.json").write_text(kimi_reference.processor_config(300))
+    for size in SIZES:
+        (tile,), text = prepare(noise(*size), KIMI_VL, tmp_path)
+        assert np.array_equal(tile, kimi_reference.prepare(noise(*size), 300)), size
+        assert text == "<|media_pad|>" * (tile[0].size // 28**2)
+    with pytest.raises(DriverError, match="over 511 patches long"):
+        prepare(noise(7141, 9), KIMI_VL)
+
+
 def assert_equals_qwen(prepare, picture, config, folder, reference):
     expected = reference([picture])
     (tile,), text = prepare(picture, config, folder)
@@ -145,6 +157,7 @@ def test_a_large_photo_is_brought_into_the_default_range(prepare):
         (GEMMA3, {"image_std": [1, 0, 1]}, "image_std must not be 0"),
         (GEMMA3, {"image_mean": [1, 2]}, "image_mean must be"),
         (BLIP2, {"size": 64}, "56 pixels square"),
+        (KIMI_VL, {"pad_input": False}, "pad_input cannot"),
         (QWEN2_VL, {"patch_size": 16}, "patch_size must be 14"),
         (QWEN2_VL, {"max_pixel": 4000}, "max_pixel, which has no effect"),
         (QWEN2_VL, {"do_resize": False}, "do_resize"),

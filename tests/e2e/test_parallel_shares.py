@@ -113,7 +113,7 @@ def look(model, server):
 
 
 def test_each_way_from_a_tower_to_the_tokens(tmp_path):
-    seers = [FAMILIES[name]().write(tmp_path / name) for name in ("qwen3_vl_moe", "blip-2")]
+    seers = [FAMILIES[name]().write(tmp_path / name) for name in ("qwen3_vl_moe", "blip-2", "kimi_vl")]
     with one_rank(*seers) as alone, Server(*seers, *device_flags(), *sizes(tensor=2, pipeline=2)) as server:
         for seer in seers:
             alone.assert_same(seer.name, look(seer, server), partial(look, seer))

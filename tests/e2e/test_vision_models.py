@@ -7,7 +7,7 @@ from threading import Barrier
 import packers
 import pytest
 import torch
-from checkpoints import byte_tokenizer, edit_config
+from checkpoints import byte_tokenizer, edit_config, write_checkpoint
 from draft_heads import write_eagle
 from loading import describe, refusal
 from parity import (
@@ -90,11 +90,12 @@ def test_gpu_variant(name, dtype, flags, serve, tmp_path):
     check_family(name, serve, tmp_path, *flags, dtype=dtype)
 
 
-@pytest.mark.parametrize("name", ["gemma3", "qwen2_vl", "qwen3_vl", "blip-2"])
+@pytest.mark.parametrize("name", ["gemma3", "qwen2_vl", "qwen3_vl", "blip-2", "kimi_vl"])
 def test_a_draft_head_guesses_after_images(name, serve, tmp_path):
     family = FAMILIES[name]()
     folder = family.write(tmp_path / "model")
-    drafts = {"model": str(write_eagle(tmp_path / "eagle", folder)), "adaptive": False}
+    head = write_eagle(tmp_path / "eagle", write_checkpoint(tmp_path / "as wide", "llama"))
+    drafts = {"model": str(head), "adaptive": False}
     server = serve(folder, *device_flags(), *ENGINE, "--speculative-config", json.dumps(drafts))
     check_in_one_step(server, family, folder)
     assert server.wait_until_idle()["drafts"] > 10
@@ -184,7 +185,7 @@ def test_quantising_while_loading_leaves_the_tower_plain():
     assert saved_bytes(1) == saved_bytes(12) > 0
 
 
-@pytest.mark.parametrize("name", ["gemma3", "qwen3_vl", "qwen3_5", "blip-2"])
+@pytest.mark.parametrize("name", ["gemma3", "qwen3_vl", "qwen3_5", "blip-2", "kimi_vl"])
 def test_some_tokens_make_a_vision_model_a_classifier(name, serve, tmp_path):
     family = FAMILIES[name]()
     names = {"A": "Chair", "B": "Couch", "C": "Table", "D": "Bed", "E": "Cupboard"}
@@ -298,6 +299,8 @@ def test_the_dummy_shape_has_the_published_size():
         ("blip-2", {"text_config": {"model_type": "t5"}}, '"t5" is not supported'),
         ("blip-2", {"text_config": {"word_embed_proj_dim": 48}}, "word_embed_proj_dim must equal"),
         ("blip-2", {"num_query_tokens": 27}, "at most the tower's 26 positions"),
+        ("kimi_vl", {"vision_config": {"merge_kernel_size": [2, 1]}}, "two equal numbers"),
+        ("kimi_vl", {"vision_config": {"init_pos_emb_width": 8}}, "must be equal"),
         ("llava", {"vision_feature_layer": [-1, -2]}, "vision_feature_layer"),
         ("llava", {"vision_config": {"model_type": "pixtral"}}, "clip_vision_model"),
     ],

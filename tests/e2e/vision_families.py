@@ -1,18 +1,22 @@
 """Tiny vision-language checkpoints with every parameter random, and their prompts by transformers."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import kimi_reference
 import torch
 import transformers
 from checkpoints import SMALL, byte_tokenizer
+from expert_families import write_experts
 from hybrid_families import HYBRIDS, randomize_hybrid
 from parity import ON_GPU
 from pictures import image_part, saved
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 TEMPLATE = """\
@@ -54,6 +58,9 @@ class VisionFamily:
         model.save_pretrained(folder, **saving)
         self.processor.save_pretrained(folder)
         byte_tokenizer(*self.special).save(str(folder / "tokenizer.json"))
+        return self.write_template(folder)
+
+    def write_template(self, folder: Path) -> Path:
         template = TEMPLATE.replace("PLACEHOLDER", self.marker.format(self.placeholder))
         (folder / "chat_template.jinja").write_text(template)
         return folder
@@ -64,12 +71,15 @@ class VisionFamily:
         inputs = self.processor([pictures], return_tensors="pt", **self.options) if pictures else {}
         words = SimpleNamespace(image_processor=self.processor, **self.words)
         images = (self.expander.replace_image_token(words, inputs, i) for i in range(len(pictures)))
+        kept = {name: inputs[name] for name in ("pixel_values", "image_grid_thw") if name in inputs}
+        return self.tokens(conversation, images), kept
+
+    def tokens(self, conversation: Conversation, images: Iterator[str]) -> list[int]:
         text = ""
         for turn, message in enumerate(conversation):
             parts = (part if isinstance(part, str) else self.marker.format(next(images)) for part in message)
             text += f"{'ua'[turn % 2]}:{''.join(parts)};"
-        kept = {name: inputs[name] for name in ("pixel_values", "image_grid_thw") if name in inputs}
-        return byte_tokenizer(*self.special).encode(text + "a:").ids, kept
+        return list(byte_tokenizer(*self.special).encode(text + "a:").ids)
 
     def inputs(self, tokens: list[int], images: dict[str, Any]) -> dict[str, Any]:
         types = (torch.tensor([tokens]) == FIRST_SPECIAL).long()
@@ -103,6 +113,41 @@ class Blip2Family(VisionFamily):
             text += f"{('Question', 'Answer')[turn % 2]}: {words}"
         images = dict(self.processor(pictures, return_tensors="pt")) if pictures else {}
         return byte_tokenizer(*self.special).encode(text + " Answer:").ids, images
+
+
+class KimiFamily(VisionFamily):
+    """Its tiktoken file gives each byte the id that byte_tokenizer does."""
+
+    PATCH_LIMIT = 80
+
+    def write(self, folder: Path, **saving: Any) -> Path:
+        write_experts(folder, "deepseek_v3", **self.settings["text_config"])
+        text = json.loads((folder / "config.json").read_text())
+        del text["architectures"], text["model_type"]
+        config = self.settings | {"model_type": "kimi_vl", "text_config": text}
+        (folder / "config.json").write_text(json.dumps(config))
+        path = folder / "model.safetensors"
+        tensors = {f"language_model.{name}": tensor for name, tensor in load_file(path).items()}
+        for name, shape in kimi_reference.tower_shapes(
+            self.settings["vision_config"], text["hidden_size"]
+        ).items():
+            spread = (
+                0.2 if len(shape) == 1 else 1 if "pos_emb" in name else torch.Size(shape[1:]).numel() ** -0.5
+            )
+            mean = len(shape) == 1 and name.endswith("weight")
+            tensors[name] = (mean + spread * torch.randn(shape)).half().bfloat16().float()
+        save_file(tensors, path)
+        order = [*range(33, 127), *range(161, 173), *range(174, 256), *range(33), *range(127, 161), 173]
+        kimi_reference.write_tiktoken(folder, [bytes([byte]) for byte in order], self.special)
+        (folder / "preprocessor_config.json").write_text(kimi_reference.processor_config(self.PATCH_LIMIT))
+        return self.write_template(folder)
+
+    def prompt(self, conversation: Conversation) -> tuple[list[int], dict[str, Any]]:
+        pictures = [part for message in conversation for part in message if not isinstance(part, str)]
+        tiles = [kimi_reference.prepare(picture, self.PATCH_LIMIT) for picture in pictures]
+        token_pixels = (kimi_reference.PATCH * kimi_reference.MERGE) ** 2
+        images = (self.placeholder * (tile[0].numel() // token_pixels) for tile in tiles)
+        return self.tokens(conversation, images), {f"image_{i}": tile for i, tile in enumerate(tiles)}
 
 
 def messages(conversation: Conversation) -> list[dict[str, Any]]:
@@ -213,6 +258,30 @@ def blip2() -> VisionFamily:
     )
 
 
+def kimi_vl() -> VisionFamily:
+    """The language model has the published one's single group of experts, and no query latent."""
+    text = EXPERTS | {
+        "n_routed_experts": 4,
+        "n_group": 1,
+        "topk_group": 1,
+        "q_lora_rank": None,
+        "n_shared_experts": 2,
+        "intermediate_size": 144,
+    }
+    tower = TOWER | {"hidden_size": 144, "init_pos_emb_height": 7, "init_pos_emb_width": 7}
+    return KimiFamily(
+        "kimi_vl",
+        {"text_config": text, "vision_config": tower, "media_placeholder_token_id": FIRST_SPECIAL},
+        None,
+        None,
+        {},
+        ["<|media_pad|>", "<|media_start|>", "<|media_end|>"],
+        "<|media_pad|>",
+        marker="<|media_start|>{}<|media_end|>",
+        kind=kimi_reference.KimiVL,
+    )
+
+
 def llava(tower_type: str, strategy: str, processor: Any, **settings: Any) -> VisionFamily:
     tower = TOWER | {"model_type": tower_type, "hidden_size": 64, "image_size": 70, "patch_size": 14}
     common = {"text_config": dict(SMALL), "vision_config": tower, "image_token_index": FIRST_SPECIAL}
@@ -261,6 +330,7 @@ FAMILIES: dict[str, Callable[[], VisionFamily]] = {
     "qwen3_5": lambda: qwen3("qwen3_5", HYBRIDS["qwen3_5_text"]),
     "qwen3_5_moe": lambda: qwen3("qwen3_5_moe", HYBRIDS["qwen3_5_moe_text"] | EXPERTS | {"num_experts": 4}),
     "blip-2": blip2,
+    "kimi_vl": kimi_vl,
     "llava": lambda: llava(
         "clip_vision_model", "default", image_processor("clip", "CLIP", size={"shortest_edge": 75}, **CROP)
     ),

@@ -71,7 +71,8 @@ static void write_files(const json_t *files)
 {
     static const char *const names[] = {
         "config.json",    "generation_config.json", "preprocessor_config.json",
-        "tokenizer.json", "processor_config.json",  "chat_template.jinja"};
+        "tokenizer.json", "processor_config.json",  "chat_template.jinja",
+        "tiktoken.model", "tokenizer_config.json"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const json_t *content = json_object_get(files, names[i]);
         char *text = json_is_string(content) ? strdup(json_string_value(content)) : json_dumps(content, 0);

@@ -18,6 +18,7 @@ extern const model_family gpt_oss_family;
 extern const model_family granite_family;
 extern const model_family granite_moe_family;
 extern const model_family idefics3_family;
+extern const model_family kimi_vl_family;
 extern const model_family llama_family;
 extern const model_family llama4_family;
 extern const model_family llama4_text_family;
@@ -94,6 +95,8 @@ void siglip_describe(model_config *section, vision_spec *vision);
     "\"image_size\": 224, \"patch_size\": 16, \"hidden_act\": \"gelu_pytorch_tanh\"}"
 extern const tensor_name siglip_tensor_names[];
 extern const char *const llava_prefixes[];
+/* RoPE and the connector of a tower that takes any size, once it has its layers and its merge_side. */
+void describe_native_tower(model_config *section, const model_spec *text, vision_spec *vision);
 /* What Qwen's towers share, once they have their layers. */
 void qwen_describe_tower(model_config *section, const model_spec *text, vision_spec *vision);
 extern const model_family qwen2_vl_text_family;
