@@ -101,6 +101,20 @@ def test_a_draft_head_guesses_after_images(name, serve, tmp_path):
     assert server.wait_until_idle()["drafts"] > 10
 
 
+def test_a_recurrent_state_is_reused_only_after_the_same_image(serve, tmp_path):
+    family = FAMILIES["qwen3_5"]()
+    server = serve(family.write(tmp_path), *device_flags(), *ENGINE)
+    runs, cached_counts = zip(
+        *(
+            chat(server, family, [[picture, "What is in this picture?"]])
+            for picture in (WIDE, WIDE.rotate(180), WIDE)
+        ),
+        strict=True,
+    )
+    assert cached_counts == (0, 0, 48)
+    assert_agreement(tmp_path, {"cold, another image, cached": list(runs)}, kind=family.kind)
+
+
 def check_in_one_step(server, family, reference):
     """Several tiles of different sizes pass through the tower together."""
     scored, _ = chat(server, family, SECOND_TURN, 30)
