@@ -10,6 +10,16 @@
 /* Streams through more of the device's memory than any cache holds. Only while no request runs. */
 bool tools_measure_read_bandwidth(stk_engine *engine, double *bytes_per_second, stk_error *err);
 
+typedef struct {
+    double operations_per_second; /* of one large product in the model's type, not quantised */
+    double layer_operations;      /* of the products that each token goes through */
+    double head_operations;       /* of the one more before a token is drawn */
+} tools_products;
+
+/* The model's weights are not needed. With ranks, these are the first one's. */
+bool tools_measure_products(stk_engine *engine, const stk_model_options *options, tools_products *products,
+                            stk_error *err);
+
 /* For when a signal has come. mpirun sends one after a rank's death, and kills the rest a second later. So if
  * there are requests to tell, a rank on another host counts as dead from here on once it is silent for 0.6 s.
  */

@@ -6,6 +6,7 @@
 #include "engine/model/draft_head.h"
 #include "engine/model/forward.h"
 #include "engine/model/loader.h"
+#include "engine/model/op_shapes.h"
 #include "engine/parallel/spread.h"
 
 model *model_create(const backend *target, const json_t *config, const model_options *options, stk_error *err)
@@ -34,25 +35,6 @@ model *model_create(const backend *target, const json_t *config, const model_opt
 const model_info *model_describe(const model *self)
 {
     return &self->info;
-}
-
-attention_shape model_attention_shape(const model *self)
-{
-    attention_shape shape =
-        self->design.text.bidirectional ? self->encoder_attention.shape : self->groups[0].shape;
-    shape.chunked = false;
-    return shape;
-}
-
-bool model_experts_shape(const model *self, experts_args *shape)
-{
-    for (int i = 0; i < self->info.layer_count; i++) {
-        if (self->design.text.layers[i].experts.count) {
-            *shape = stack_experts(&self->text, i, 0);
-            return true;
-        }
-    }
-    return false;
 }
 
 static bool read_tuned_table(model *self, stk_error *err)

@@ -125,10 +125,6 @@ model *model_create(const backend *target, const json_t *config, const model_opt
  * If `folder` has no sound weights, the sizes stay as they are and a load will say why. */
 void model_survey(model *self, const char *folder);
 const model_info *model_describe(const model *self);
-/* For trials of single ops: the first layer's attention, and the first experts, of which only the matrices'
- * shapes and the plain values count. False for a dense model. */
-attention_shape model_attention_shape(const model *self);
-bool model_experts_shape(const model *self, experts_args *shape);
 /* Any thread, once no step is in flight. Accepts NULL. */
 void model_free(model *self);
 

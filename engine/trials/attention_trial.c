@@ -1,4 +1,4 @@
-/* Fills the cache by a step of whole prompts, then times that step or the one that decodes. */
+/* Times a step of whole prompts, or one that decodes after them. */
 #include "engine/trials/attention_trial.h"
 
 #include <math.h>
@@ -9,13 +9,17 @@
 typedef struct {
     trial *on;
     attention_args args;
+    latent_args latent; /* runs in place of those, with their batch and plan, if the shape has a latent */
 } attention_trial;
 
 static void run_turn(const void *context, int turn)
 {
     (void)turn;
     const attention_trial *self = context;
-    self->on->ops->attention(self->on->dev, &self->args);
+    if (self->args.shape.latent_size)
+        self->on->ops->latent_attention(self->on->dev, &self->latent);
+    else
+        self->on->ops->attention(self->on->dev, &self->args);
 }
 
 /* The sequences' blocks interleave, as they do when all grow together. */
@@ -60,22 +64,58 @@ static void plan_step(attention_trial *self, const attention_case *wanted, int t
     free(integers);
 }
 
-double attention_trial_time(trial *on, const attention_case *wanted)
+static activations random_rows(trial *on, int row_count, int width, dtype type)
+{
+    matrix rows = {.rows = row_count, .columns = width, .type = type};
+    trial_random_matrix(on, &rows, sqrtf(3));
+    return (activations){rows.data, type};
+}
+
+/* Its cache starts as random numbers, since a step of whole prompts would need a vast workspace. */
+static double time_latent(trial *on, const attention_case *wanted)
 {
     const attention_shape *shape = &wanted->shape;
-    size_t used_bytes = on->used_bytes;
+    attention_trial self = {.on = on, .args.shape = *shape, .latent = wanted->latent};
+    plan_step(&self, wanted, wanted->decodes ? 1 : wanted->context_length);
+    matrix key_up = *wanted->latent.key_up;
+    matrix value_up = *wanted->latent.value_up;
+    trial_random_matrix(on, &key_up, sqrtf(3.0f / (float)key_up.columns));
+    trial_random_matrix(on, &value_up, sqrtf(3.0f / (float)value_up.columns));
+    int token_count = self.args.batch.token_count;
+    int rotated_size = shape->head_size - shape->latent_size;
+    int position_count = wanted->sequence_count * ROUND_UP(wanted->context_length, shape->block_size);
+    dtype type = wanted->activation_type;
+    latent_args *args = &self.latent;
+    args->shape = *shape;
+    args->batch = self.args.batch;
+    args->plan = self.args.plan;
+    args->key_up = &key_up;
+    args->value_up = &value_up;
+    args->queries = random_rows(on, token_count, shape->head_count * (key_up.columns + rotated_size), type);
+    args->latents = random_rows(on, token_count, shape->head_size, type);
+    args->latent_norm.weight = trial_random_floats(on, shape->latent_size, 0.9f, 1.1f);
+    args->rope_table = trial_random_floats(on, (size_t)token_count * rotated_size, -1, 1);
+    args->scale = 1 / sqrtf((float)shape->head_size);
+    args->cache = random_rows(on, position_count, shape->head_size, shape->cache_type).data;
+    args->block_stride_bytes = dtype_bytes(shape->cache_type) * shape->block_size * shape->head_size;
+    args->output = random_rows(on, token_count, shape->head_count * value_up.rows, type);
+    args->scratch = trial_put(on, NULL, on->ops->attention_scratch_bytes(on->dev, shape));
+    args->work = trial_take(on, on->ops->latent_work_bytes(on->dev, args));
+    return trial_time(on, run_turn, &self);
+}
+
+static double time_plain(trial *on, const attention_case *wanted)
+{
+    const attention_shape *shape = &wanted->shape;
     size_t token_count = (size_t)wanted->sequence_count * wanted->context_length;
     size_t block_count = (size_t)wanted->sequence_count * CEIL_DIV(wanted->context_length, shape->block_size);
-    matrix qkv = {
-        .rows = (int)token_count,
-        .columns = (shape->head_count + 2 * shape->kv_head_count) * shape->head_size,
-        .type = wanted->activation_type,
-    };
-    trial_random_matrix(on, &qkv, sqrtf(3));
+    activations qkv =
+        random_rows(on, (int)token_count, (shape->head_count + 2 * shape->kv_head_count) * shape->head_size,
+                    wanted->activation_type);
     attention_trial self = {.on = on};
     self.args = (attention_args){
         .shape = *shape,
-        .qkv = {qkv.data, qkv.type},
+        .qkv = qkv,
         .scale = 1 / sqrtf((float)shape->head_size),
         .block_stride_bytes =
             2 * dtype_bytes(shape->cache_type) * shape->kv_head_count * shape->block_size * shape->head_size,
@@ -90,7 +130,13 @@ double attention_trial_time(trial *on, const attention_case *wanted)
         run_turn(&self, 0);
         plan_step(&self, wanted, 1);
     }
-    double seconds = trial_time(on, run_turn, &self);
+    return trial_time(on, run_turn, &self);
+}
+
+double attention_trial_time(trial *on, const attention_case *wanted)
+{
+    size_t used_bytes = on->used_bytes;
+    double seconds = wanted->shape.latent_size ? time_latent(on, wanted) : time_plain(on, wanted);
     on->used_bytes = used_bytes;
     return seconds;
 }

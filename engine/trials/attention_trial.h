@@ -6,6 +6,7 @@
 
 typedef struct {
     attention_shape shape;
+    latent_args latent; /* from model_latent_shape(), if the shape has a latent */
     dtype activation_type;
     int sequence_count;
     int context_length;
@@ -14,7 +15,8 @@ typedef struct {
     bool tells_of_sharing;
 } attention_case;
 
-/* The time includes writing the new keys and values to the cache, and leaves out RoPE. */
+/* The time includes writing the new keys and values to the cache, and for latent attention the heads' two
+ * products and RoPE, which other attention goes without. */
 double attention_trial_time(trial *on, const attention_case *wanted);
 
 #endif

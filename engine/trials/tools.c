@@ -1,14 +1,16 @@
-/* The trials behind `stoker tune` and `stoker bench kernels`. They run on the step thread, which owns the
+/* The trials behind `stoker tune` and `stoker bench`. They run on the step thread, which owns the
  * device. */
 #include "engine/tools.h"
 
-#include <string.h>
+#include <math.h>
 
 #include "base/array.h"
 #include "engine/core/runner.h"
+#include "engine/model/op_shapes.h"
 #include "engine/parallel/ranks.h"
 #include "engine/trials/attention_trial.h"
 #include "engine/trials/experts_trial.h"
+#include "engine/trials/product_trial.h"
 
 typedef struct job job;
 struct job {
@@ -18,6 +20,7 @@ struct job {
     char *path;
     tools_kernel_time *times;
     int time_count;
+    tools_products *products;
 
     const model *shapes;
     stk_error *err;
@@ -92,43 +95,64 @@ bool tools_tune_experts(stk_engine *engine, const stk_model_options *options, to
 /* A processor gets cases this many times smaller than a GPU's. */
 static int shrinkage(const trial *on)
 {
-    return strcmp(on->ops->name, "cpu") == 0 ? 16 : 1;
+    return trial_is_on_cpu(on) ? 16 : 1;
 }
+
+typedef struct {
+    const char *name;
+    int sequence_count;
+    int context_length;
+    int shared_length;
+    bool decodes;
+    bool cascades;
+} attention_row;
+
+static const attention_row PLAIN_ROWS[] = {
+    {"prefill attention", 16, 1024, 0, false, false},
+    {"prefill attention", 4, 4096, 0, false, false},
+    {"prefill attention", 1, 16384, 0, false, false},
+    {"decode attention", 1, 32768, 0, true, false},
+    {"decode attention", 64, 2048, 0, true, false},
+    {"decode attention", 256, 1024, 0, true, false},
+    {"shared prefix", 24, 4096, 3840, true, false},
+    {"the same, cascaded", 24, 4096, 3840, true, true},
+    {"shared prefix", 128, 2048, 1792, true, false},
+    {"the same, cascaded", 128, 2048, 1792, true, true},
+    {NULL, 0, 0, 0, false, false},
+};
+
+static const attention_row LATENT_ROWS[] = {
+    {"latent prefill", 4, 4096, 0, false, false},
+    {"latent decode", 1, 32768, 0, true, false},
+    {"latent decode", 64, 4096, 0, true, false},
+    {"latent decode", 256, 1024, 0, true, false},
+    {NULL, 0, 0, 0, false, false},
+};
 
 static void time_attention(job *self, trial *on, const model *shapes)
 {
-    static const struct {
-        const char *name;
-        int sequence_count;
-        int context_length;
-        int shared_length;
-        bool decodes;
-        bool cascades;
-    } cases[] = {
-        {"prefill attention", 16, 1024, 0, false, false}, {"prefill attention", 4, 4096, 0, false, false},
-        {"prefill attention", 1, 16384, 0, false, false}, {"decode attention", 1, 32768, 0, true, false},
-        {"decode attention", 64, 2048, 0, true, false},   {"decode attention", 256, 1024, 0, true, false},
-        {"shared prefix", 24, 4096, 3840, true, false},   {"the same, cascaded", 24, 4096, 3840, true, true},
-        {"shared prefix", 128, 2048, 1792, true, false},  {"the same, cascaded", 128, 2048, 1792, true, true},
-    };
-    attention_case wanted = {.shape = model_attention_shape(shapes)};
-    wanted.shape.window = 0;
+    attention_case wanted = {.shape = model_attention_shape(shapes), .latent = model_latent_shape(shapes)};
+    attention_shape *shape = &wanted.shape;
+    shape->window = 0;
+    int used_size = shape->head_size + (shape->latent_size ? shape->latent_size : shape->head_size);
+    int stored_size = shape->latent_size ? shape->head_size : used_size; /* of a key and its value */
     on->failed |= !on->ops->activation_type(model_describe(shapes)->type, &wanted.activation_type, on->err);
-    for (size_t i = 0; i < COUNT_OF(cases) && !on->failed; i++) {
-        wanted.sequence_count = cases[i].sequence_count;
-        wanted.context_length = cases[i].context_length / shrinkage(on);
-        wanted.decodes = cases[i].decodes;
-        wanted.shared_length = cases[i].shared_length / shrinkage(on);
-        wanted.tells_of_sharing = cases[i].cascades;
-        double elements = (double)wanted.sequence_count * wanted.context_length * wanted.shape.head_size;
+    for (const attention_row *row = shape->latent_size ? LATENT_ROWS : PLAIN_ROWS; row->name && !on->failed;
+         row++) {
+        wanted.sequence_count = row->sequence_count;
+        wanted.context_length = row->context_length / shrinkage(on);
+        wanted.decodes = row->decodes;
+        wanted.shared_length = row->shared_length / shrinkage(on);
+        wanted.tells_of_sharing = row->cascades;
+        double positions = (double)wanted.sequence_count * wanted.context_length;
         self->times[self->time_count++] = (tools_kernel_time){
-            .kernel = cases[i].name,
+            .kernel = row->name,
             .batch_size = wanted.sequence_count,
             .context_length = wanted.context_length,
             .seconds = attention_trial_time(on, &wanted),
             .operations =
-                elements * wanted.shape.head_count * (wanted.decodes ? 4 : 2 * wanted.context_length),
-            .bytes = elements * wanted.shape.kv_head_count * 2 * (double)dtype_bytes(wanted.shape.cache_type),
+                positions * used_size * shape->head_count * (wanted.decodes ? 2 : wanted.context_length),
+            .bytes = positions * stored_size * shape->kv_head_count * (double)dtype_bytes(shape->cache_type),
         };
     }
 }
@@ -170,4 +194,18 @@ int tools_time_kernels(stk_engine *engine, const stk_model_options *options,
 {
     job timing = {.run = time_kernels, .times = times, .err = err};
     return run_on_shapes(engine, options, &timing) ? timing.time_count : 0;
+}
+
+static void measure_products(job *self, trial *on, const model *shapes)
+{
+    *self->products =
+        (tools_products){.operations_per_second = product_trial_rate(on, model_describe(shapes)->type),
+                         .layer_operations = model_layer_operations(shapes),
+                         .head_operations = model_head_operations(shapes)};
+}
+
+bool tools_measure_products(stk_engine *engine, const stk_model_options *options, tools_products *products,
+                            stk_error *err)
+{
+    return run_on_shapes(engine, options, &(job){.run = measure_products, .products = products, .err = err});
 }

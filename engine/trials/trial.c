@@ -35,6 +35,11 @@ void trial_close(trial *self)
     self->ops->region_release(self->dev, &self->memory);
 }
 
+bool trial_is_on_cpu(const trial *self)
+{
+    return strcmp(self->ops->name, "cpu") == 0;
+}
+
 /* Spins, since waking up would count as the op's time. */
 static void finish_queue(trial *self)
 {

@@ -20,6 +20,8 @@ typedef struct {
 /* To be closed even if it fails. */
 void trial_open(trial *self, const backend *target, stk_error *err);
 void trial_close(trial *self);
+/* Which gets smaller cases than a GPU. */
+bool trial_is_on_cpu(const trial *self);
 
 void *trial_take(trial *self, size_t bytes);
 /* NULL writes zeros. */

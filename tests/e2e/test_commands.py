@@ -170,6 +170,42 @@ def test_the_benchmarks_figures_agree_with_one_another(run):
     seconds = throughput["seconds"]["median"]
     assert throughput["output_tokens_per_second"]["median"] * seconds == pytest.approx(5 * 7, rel=1e-4)
     assert throughput["total_tokens_per_second"]["median"] * seconds == pytest.approx(5 * 16, rel=1e-4)
+    assert throughput["layer_operations"] == 2 * 576 * (576 + 2 * 192 + 576 + 3 * 1536)
+    assert throughput["head_operations"] == 2 * 576 * 512
+    operations = 5 * (15 * throughput["layer_operations"] + 7 * throughput["head_operations"])
+    share = operations / seconds / throughput["product_operations_per_second"]
+    assert throughput["product_share"]["median"] == pytest.approx(share, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "overrides", "kernel", "bytes_per_token"),
+    [
+        (
+            "qwen3-30b-a3b",
+            {"num_key_value_heads": 1, "head_dim": 16, "num_experts": 8},
+            "decode attention",
+            64,
+        ),
+        ("deepseek-v2-lite", {"kv_lora_rank": 32, "n_routed_experts": 8}, "latent decode", 2 * (32 + 64)),
+    ],
+)
+def test_kernels_are_timed_at_a_models_shapes(run, shape, overrides, kernel, bytes_per_token):
+    small = {
+        "hidden_size": 64,
+        "moe_intermediate_size": 32,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+    }
+    flags = ["--load-format", "dummy", "--device", "cpu", "--hf-overrides", json.dumps(small | overrides)]
+    rows = json.loads(run("bench", "kernels", shape, *flags, "--json"))["kernels"]
+    assert {kernel, "experts"} <= {row["kernel"] for row in rows}
+    for row in rows:
+        assert row["seconds"] > 0
+        if row["kernel"] == kernel:
+            read = row["bytes_per_second"] * row["seconds"]
+            assert read == pytest.approx(
+                row["batch_size"] * row["context_length"] * bytes_per_token, rel=1e-4
+            )
 
 
 def test_show_names_the_inferred_formats_unless_they_are_overridden(run, puppet_folder):

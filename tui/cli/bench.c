@@ -27,6 +27,7 @@ typedef enum {
     REQUEST_RATE,
     OUTPUT_RATE,
     TOTAL_RATE,
+    PRODUCT_SHARE, /* of the prefill for latency, and of the whole run for throughput */
     FIGURE_COUNT
 } figure;
 
@@ -44,6 +45,7 @@ static const struct {
     [REQUEST_RATE] = {"requests_per_second", "requests", "/s", 1},
     [OUTPUT_RATE] = {"output_tokens_per_second", "output", "tok/s", 1},
     [TOTAL_RATE] = {"total_tokens_per_second", "input and output", "tok/s", 1},
+    [PRODUCT_SHARE] = {"product_share", "of product rate", "%", 100},
 };
 
 typedef struct {
@@ -56,6 +58,7 @@ typedef struct {
     stk_model_info *info;
     stk_stats *stats;
     double bandwidth;
+    tools_products products;
     int32_t *prompt;
     uint64_t draws;
     double results[FIGURE_COUNT][MAX_ITERATIONS]; /* sorted once all are in; NAN where one does not apply */
@@ -80,6 +83,17 @@ static bool submit_requests(benchmark *self, int count, stk_error *err)
             return false;
     }
     return true;
+}
+
+static double product_share(const benchmark *self, double computed_tokens, double drawn_tokens,
+                            double seconds)
+{
+    const tools_products *products = &self->products;
+    const stk_engine_options *sizes = &self->chosen->engine;
+    if (sizes->pipeline_parallel_size > 1 || sizes->data_parallel_size > 1 || sizes->tensor_parallel_size > 1)
+        return NAN;
+    return (computed_tokens * products->layer_operations + drawn_tokens * products->head_operations) /
+           seconds / products->operations_per_second;
 }
 
 static bool run_once(benchmark *self, int count, double figures[FIGURE_COUNT], stk_error *err)
@@ -116,10 +130,13 @@ static bool run_once(benchmark *self, int count, double figures[FIGURE_COUNT], s
     if (!self->is_latency) {
         figures[REQUEST_RATE] = count / (end - start);
         figures[TOTAL_RATE] = (input_tokens + output_tokens) / (end - start);
+        figures[PRODUCT_SHARE] =
+            product_share(self, input_tokens + output_tokens - count, output_tokens, end - start);
         return true;
     }
     figures[FIRST_TOKEN_SECONDS] = all_started - start;
     figures[PREFILL_RATE] = input_tokens / (all_started - start);
+    figures[PRODUCT_SHARE] = product_share(self, input_tokens, count, all_started - start);
     if (self->chosen->output_length > 1 && decoded > 0) {
         figures[DECODE_RATE] = decoded / (end - all_started);
         /* The last request to start takes a step for each of its other tokens. */
@@ -182,13 +199,16 @@ static json_t *results_as_json(const benchmark *self)
 {
     const stk_stats *stats = self->stats;
     json_t *report = json_pack(
-        "{s:s, s:s, s:s, s:s, s:s, s:i, s:i, s:i, s:i, s:i, s:I, s:f, s:I}", "benchmark",
+        "{s:s, s:s, s:s, s:s, s:s, s:i, s:i, s:i, s:i, s:i, s:I, s:f, s:f, s:I, s:I, s:I}", "benchmark",
         self->is_latency ? "latency" : "throughput", "model", self->info->name, "dtype", self->info->dtype,
         "device", stats->device_name, "kernels", stats->kernels, "threads", stats->threads, "input_len",
         self->chosen->input_length, "output_len", self->chosen->output_length,
         self->is_latency ? "batch_size" : "num_prompts", self->request_count, "num_iters",
         self->iteration_count, "step_read_bytes", (json_int_t)self->info->step_read_bytes,
-        "read_bytes_per_second", self->bandwidth, "preemptions", (json_int_t)stats->models[0]->preemptions);
+        "read_bytes_per_second", self->bandwidth, "product_operations_per_second",
+        self->products.operations_per_second, "layer_operations", (json_int_t)self->products.layer_operations,
+        "head_operations", (json_int_t)self->products.head_operations, "preemptions",
+        (json_int_t)stats->models[0]->preemptions);
     spread values;
     for (figure which = 0; report && which < FIGURE_COUNT; which++) {
         if (find_spread(self, which, &values) &&
@@ -208,10 +228,12 @@ static int print_results(const benchmark *self)
     printf("%s in %s on %s (%s", self->info->name, self->info->dtype, stats->device_name, stats->kernels);
     if (strcmp(stats->backend, "cpu") == 0)
         printf(", %d threads", stats->threads);
-    printf(")\n%d x (%d in, %d out); a step reads %s; the device reads %.1f GB/s; %s preemptions\n\n",
+    printf(")\n%d x (%d in, %d out); a step reads %s; %s preemptions\nThe device reads %.1f GB/s and "
+           "multiplies at %.0f GFLOP/s.\n\n",
            self->request_count, self->chosen->input_length, self->chosen->output_length,
-           format_bytes(self->info->step_read_bytes).text, self->bandwidth / 1e9,
-           format_count((int64_t)stats->models[0]->preemptions).text);
+           format_bytes(self->info->step_read_bytes).text,
+           format_count((int64_t)stats->models[0]->preemptions).text, self->bandwidth / 1e9,
+           self->products.operations_per_second / 1e9);
     printf("%-18s %10s %10s %10s\n", "", "median", "lowest", "highest");
     spread values;
     for (figure which = 0; which < FIGURE_COUNT; which++) {
@@ -232,6 +254,7 @@ static int run_benchmark(invocation *call, bool is_latency)
                       .request_count = is_latency ? chosen->batch_size : chosen->prompt_count,
                       .iteration_count =
                           chosen->iteration_count ? chosen->iteration_count : usual_iterations};
+    chosen->model.source = call->arguments[0];
     chosen->model.no_prefix_caching = true;
     chosen->engine.max_queued_requests = 2 * self.request_count;
 
@@ -239,6 +262,7 @@ static int run_benchmark(invocation *call, bool is_latency)
     self.engine = stk_engine_open(&chosen->engine, &err);
     self.queue = self.engine ? stk_queue_open(&err) : NULL;
     if (self.queue && tools_measure_read_bandwidth(self.engine, &self.bandwidth, &err) &&
+        tools_measure_products(self.engine, &chosen->model, &self.products, &err) &&
         load_model(self.engine, chosen, call->arguments[0], &err))
         self.info = stk_model_describe(self.engine, NULL, &err);
     int status = !self.info || !measure(&self, &err) ? report_failure(&err)
