@@ -6,7 +6,6 @@ adapter changes all seven projections of every layer."""
 import json
 import random
 import statistics
-import struct
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from side_by_side import Server, Side, compare, describe_ratios
+from stored_models import projections, read_shape, write_tensors
 
-SHAPES = Path(__file__).resolve().parents[2] / "configs/shapes"
 ADAPTERS = 8
 RANK = 16
 PROMPT_TOKENS = 32
@@ -23,35 +22,14 @@ OUTPUT_TOKENS = 96
 ROUNDS = 5
 
 
-def projections(config: dict[str, Any]) -> dict[str, tuple[int, int]]:
-    """The widths of each one's input and output."""
-    width, inner, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
-    head_size = config.get("head_dim", width // heads)
-    keys = config["num_key_value_heads"] * head_size
-    return {
-        "self_attn.q_proj": (width, heads * head_size),
-        "self_attn.k_proj": (width, keys),
-        "self_attn.v_proj": (width, keys),
-        "self_attn.o_proj": (heads * head_size, width),
-        "mlp.gate_proj": (width, inner),
-        "mlp.up_proj": (width, inner),
-        "mlp.down_proj": (inner, width),
-    }
-
-
 def write_adapter(folder: Path, config: dict[str, Any]) -> None:
-    header: dict[str, Any] = {}
-    end = 0
-    for layer in range(config["num_hidden_layers"]):
-        for module, (inputs, outputs) in projections(config).items():
-            for half, shape in (("A", [RANK, inputs]), ("B", [outputs, RANK])):
-                start, end = end, end + 2 * shape[0] * shape[1]
-                name = f"base_model.model.model.layers.{layer}.{module}.lora_{half}.weight"
-                header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [start, end]}
-    values = struct.pack("<4099e", *(random.uniform(-0.02, 0.02) for _ in range(4099)))
-    text = json.dumps(header).encode()
-    data = (values * (end // len(values) + 1))[:end]
-    (folder / "adapter_model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+    shapes = {
+        f"base_model.model.model.layers.{layer}.{module}.lora_{half}.weight": shape
+        for layer in range(config["num_hidden_layers"])
+        for module, (inputs, outputs) in projections(config).items()
+        for half, shape in (("A", [RANK, inputs]), ("B", [outputs, RANK]))
+    }
+    write_tensors(folder / "adapter_model.safetensors", shapes)
     modules = [name.split(".")[1] for name in projections(config)]
     settings = {"peft_type": "LORA", "r": RANK, "lora_alpha": RANK, "target_modules": modules}
     (folder / "adapter_config.json").write_text(json.dumps(settings))
@@ -74,7 +52,7 @@ def main(shape: str = "llama-3.1-8b", *flags: str) -> None:
     names = [f"adapter{index}" for index in range(ADAPTERS)]
     common = (shape, "--load-format", "dummy", "--kv-cache-tokens", 16384, *flags)
     with tempfile.TemporaryDirectory() as folder:
-        write_adapter(Path(folder), json.loads((SHAPES / f"{shape}.json").read_text()))
+        write_adapter(Path(folder), read_shape(shape))
         modules = ",".join(f"{name}={folder}" for name in names)
         with Server(*common) as plain, Server(*common, "--lora-modules", modules) as adapted:
             for each in (1, 8):

@@ -1,7 +1,7 @@
 """Times the console on a pseudo-terminal of 200x60: a key's way to the screen while HTTP streams run, the
 cost of a frame with a short and a long history, and the processor time of an idle console.
 
-Usage: PYTHONPATH=tests/e2e python tests/bench/console_speed.py [MODEL [FLAGS...]]
+Usage: console_speed.py [MODEL [FLAGS...]]
 """
 
 import fcntl
@@ -24,6 +24,7 @@ from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 from serving import STOKER, wait_until
 
 ROWS, COLUMNS = 60, 200
@@ -59,6 +60,12 @@ class Session:
     def wait_for(self, text: str) -> None:
         while text.encode() not in self.output:
             assert self.read(600), f"{text!r} never came"
+
+    def port(self) -> int:
+        """Until something is sent, which clears the output."""
+        found = re.search(rb"127\.0\.0\.1:(\d+)", self.output)
+        assert found
+        return int(found[1])
 
     def rest(self, seconds: float) -> None:
         end = time.monotonic() + seconds
@@ -136,15 +143,14 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         open_console(Path(folder), sys.argv[1:] or ["smollm2-135m"]) as session,
     ):
-        found = re.search(rb"127\.0\.0\.1:(\d+)", session.output)
-        assert found
+        port = session.port()
         session.rest(2)
         before = session.processor_seconds()
         session.rest(IDLE_S)
         print(f"idle: {(session.processor_seconds() - before) / IDLE_S:.2%} of a core")
         for lines in (100, 10_000):
             time_frames(session, Path(folder), lines)
-        time_keys_under_load(session, int(found[1]))
+        time_keys_under_load(session, port)
 
 
 if __name__ == "__main__":

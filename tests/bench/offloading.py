@@ -10,10 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
-from serving import Server
+from offline import USUAL_SHAPES
+from side_by_side import Server
 
-SHAPES = {"cpu": "smollm2-135m", "cuda": "llama-3.1-8b"}
 RUNS = 3
 BLOCK_SIZE = 16
 
@@ -40,7 +39,7 @@ def main(device: str, shape: str = "", tokens: str = "8191") -> None:
     count = int(tokens)
     restorable = count - BLOCK_SIZE
     # The cache holds one prompt, so each evicts the one before.
-    flags = [shape or SHAPES[device], "--load-format", "dummy", "--device", device]
+    flags = [shape or USUAL_SHAPES[device], "--load-format", "dummy", "--device", device]
     flags += ["--kv-cache-tokens", str(count + BLOCK_SIZE)]
     times = {}
     with Server(*flags) as server:
