@@ -18,18 +18,23 @@ static void mend_encoding(char *message)
     }
 }
 
-void error_set(stk_error *err, stk_status status, const char *format, ...)
+void error_set_from_list(stk_error *err, stk_status status, const char *format, va_list arguments)
 {
     if (!err)
         return;
     char message[STK_ERROR_BYTES]; /* an argument may point into err->message */
-    va_list arguments;
-    va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
     mend_encoding(message);
     err->status = status;
     memcpy(err->message, message, strlen(message) + 1);
+}
+
+void error_set(stk_error *err, stk_status status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_from_list(err, status, format, arguments);
+    va_end(arguments);
 }
 
 void error_prefix(stk_error *err, const char *format, ...)

@@ -2,6 +2,7 @@
 #ifndef STOKER_BASE_ERROR_H
 #define STOKER_BASE_ERROR_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 
 #include "base/status.h"
@@ -10,9 +11,11 @@
 extern "C" {
 #endif
 
-/* Both do nothing when `err` is NULL. */
+/* All do nothing when `err` is NULL. */
 void error_set(stk_error *err, stk_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+void error_set_from_list(stk_error *err, stk_status status, const char *format, va_list arguments)
+    __attribute__((format(printf, 3, 0)));
 /* Puts "CONTEXT: " before the message that is already there. */
 void error_prefix(stk_error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -1,6 +1,5 @@
 /* Typed reading of an image processor's settings. */
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -10,12 +9,11 @@ void settings_refuse(processor_settings *self, const char *format, ...)
 {
     if (self->failed)
         return;
-    char message[STK_ERROR_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    error_set_from_list(self->err, STK_INVALID, format, arguments);
     va_end(arguments);
-    error_set(self->err, STK_INVALID, "the image processor's settings: %s", message);
+    error_prefix(self->err, "the image processor's settings");
     self->failed = true;
 }
 

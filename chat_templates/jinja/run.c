@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <locale.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -38,12 +37,10 @@ bool jinja_protect(void (*job)(jinja_run *run, void *context), void *context, ar
 
 void jinja_fail(jinja_run *run, const char *format, ...)
 {
-    char message[STK_ERROR_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    error_set_from_list(run->err, STK_INVALID, format, arguments);
     va_end(arguments);
-    error_set(run->err, STK_INVALID, "%s", message);
     if (run->line > 0)
         error_prefix(run->err, "line %d", run->line);
     longjmp(run->exit, 1);

@@ -12,13 +12,11 @@ void call_fail(api_call *call, int status, const char *param, const char *format
 {
     if (call_failed(call))
         return;
-    char message[STK_ERROR_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    error_set_from_list(&call->problem, STK_INVALID, format, arguments);
     va_end(arguments);
     call->status = status;
-    error_set(&call->problem, STK_INVALID, "%s", message);
     snprintf(call->param, sizeof call->param, "%s", param ? param : "");
 }
 

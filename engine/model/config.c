@@ -2,7 +2,6 @@
 #include "engine/model/config.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/array.h"
@@ -15,12 +14,11 @@ void config_fail(model_config *self, stk_status status, const char *format, ...)
 {
     if (self->failed)
         return;
-    char message[STK_ERROR_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    error_set_from_list(self->err, status, format, arguments);
     va_end(arguments);
-    error_set(self->err, status, "config.json: %s", message);
+    error_prefix(self->err, "config.json");
     self->failed = true;
 }
 

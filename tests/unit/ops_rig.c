@@ -74,6 +74,13 @@ void rig_run(void (*cases)(ops_rig *rig))
     require(failed_count == 0, "%d cases failed", failed_count);
 }
 
+void rig_run_on_gpu(void (*cases)(ops_rig *rig))
+{
+    if (!rig_tests_gpu())
+        skip_because("needs a GPU; run `make test-gpu`");
+    rig_run(cases);
+}
+
 rig_level rig_begin(ops_rig *rig, const char *format, ...)
 {
     va_list arguments;

@@ -45,6 +45,8 @@ typedef struct {
 bool rig_tests_gpu(void);
 /* Calls `cases` once for each kernel set. Fails the test if a case failed, or a set ran none. */
 void rig_run(void (*cases)(ops_rig *rig));
+/* The same, or it skips the test. */
+void rig_run_on_gpu(void (*cases)(ops_rig *rig));
 rig_level rig_begin(ops_rig *rig, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Checks the guard bytes, and frees what was allocated since the case began. */
 void rig_end(ops_rig *rig, rig_level level);

@@ -361,9 +361,7 @@ static void test_cases(void **state)
 static void test_graphs(void **state)
 {
     (void)state;
-    if (!rig_tests_gpu())
-        skip_because("the CPU back end has no graphs");
-    rig_run(graph_cases);
+    rig_run_on_gpu(graph_cases);
 }
 
 static void test_an_unknown_kernel_set_is_named(void **state)

@@ -52,9 +52,7 @@ static void test_awkward_sizes(void **state)
 static void test_real_shapes(void **state)
 {
     (void)state;
-    if (!rig_tests_gpu())
-        skip_because("real shapes run with STOKER_TEST_DEVICE=cuda");
-    rig_run(real_cases);
+    rig_run_on_gpu(real_cases);
 }
 
 int main(void)

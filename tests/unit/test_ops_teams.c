@@ -74,9 +74,7 @@ static void team_cases(ops_rig *rig)
 static void test_a_team_of_one(void **state)
 {
     (void)state;
-    if (!rig_tests_gpu())
-        skip_because("NCCL runs with STOKER_TEST_DEVICE=cuda");
-    rig_run(team_cases);
+    rig_run_on_gpu(team_cases);
 }
 
 int main(void)

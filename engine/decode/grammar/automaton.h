@@ -69,6 +69,5 @@ automaton *automaton_of_multiples(builder *build, int32_t divisor);
 
 /* With `in_json`, as the inside of a JSON string. */
 node_id build_automaton(builder *build, const automaton *self, bool in_json, node_id next);
-node_id build_json_characters(builder *build, uint32_t low, uint32_t high, node_id next);
 
 #endif

@@ -14,7 +14,7 @@ static const uint32_t plain_ranges[][2] = {{' ', '"' - 1}, {'"' + 1, '\\' - 1}, 
 
 /* Each character has one spelling here. Control characters without a short escape are written only where the
  * range asks for nothing else. */
-node_id build_json_characters(builder *build, uint32_t low, uint32_t high, node_id next)
+static node_id build_json_characters(builder *build, uint32_t low, uint32_t high, node_id next)
 {
     static const char escaped[] = "\"\\\b\f\n\r\t";
     node_id escapes = DEAD_END;

@@ -2,7 +2,6 @@
 #include "engine/decode/grammar/builder.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,12 +18,10 @@ enum {
 
 void builder_fail(builder *self, stk_status status, const char *format, ...)
 {
-    char message[STK_ERROR_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    error_set_from_list(self->err, status, format, arguments);
     va_end(arguments);
-    error_set(self->err, status, "%s", message);
     longjmp(self->exit, 1);
 }
 

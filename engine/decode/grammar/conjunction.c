@@ -225,7 +225,7 @@ void conjunction_refuse(schema_compiler *self, const conjunction *all, const cha
     }
 }
 
-bool values_include(builder *build, const json_t *values, const json_t *value)
+static bool values_include(builder *build, const json_t *values, const json_t *value)
 {
     builder_spend(build, json_array_size(values));
     for (size_t i = 0; i < json_array_size(values); i++) {

@@ -92,7 +92,6 @@ const json_t *schema_resolve(schema_compiler *self, const json_t *reference);
 const json_t *schema_member(schema_compiler *self, const json_t *schema, const char *keyword, json_type type);
 unsigned schema_types(schema_compiler *self, const json_t *schema);
 unsigned type_of_value(const json_t *value);
-bool values_include(builder *build, const json_t *values, const json_t *value);
 /* An array of the choices that the schema's keywords of logic amount to. */
 const json_t *schema_choices(schema_compiler *self, const json_t *schema);
 
