@@ -1,6 +1,7 @@
 /* The default model, and a model's settings in words. */
 #include "tui/model_facts.h"
 
+#include <math.h>
 #include <string.h>
 
 const char *default_model_name(stk_engine *engine, const settings *chosen)
@@ -23,6 +24,24 @@ const char *model_state_name(stk_model_state state)
     return names[state];
 }
 
+/* Drawn from its whole distribution, a small model rambles. */
+static const double TAME_TEMPERATURE = 0.7;
+static const double TAME_TOP_P = 0.9;
+
+static bool draws_freely(const stk_model_info *info)
+{
+    return info->temperature == 1 && info->top_p == 1 && info->top_k <= 0 && info->min_p == 0;
+}
+
+sampling_settings sampling_for_chat(const stk_model_info *info, sampling_settings given)
+{
+    if (draws_freely(info)) {
+        given.temperature = isnan(given.temperature) ? TAME_TEMPERATURE : given.temperature;
+        given.top_p = isnan(given.top_p) ? TAME_TOP_P : given.top_p;
+    }
+    return given;
+}
+
 static void describe_generation(const stk_model_info *info, buffer *out)
 {
     if (info->has_chat_template)
@@ -33,6 +52,8 @@ static void describe_generation(const stk_model_info *info, buffer *out)
     buffer_printf(out, "sampling\ttemperature %g, top-p %g, top-k %d, min-p %g, repetition-penalty %g\n",
                   info->temperature, info->top_p, info->top_k > 0 ? info->top_k : 0, info->min_p,
                   info->repetition_penalty);
+    if (draws_freely(info))
+        buffer_printf(out, "console, run\ttemperature %g, top-p %g\n", TAME_TEMPERATURE, TAME_TOP_P);
     if (info->speculation && strcmp(info->speculation, "none") != 0)
         buffer_printf(out, "drafts\t%s\n", info->speculation);
 }

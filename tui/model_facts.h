@@ -9,5 +9,7 @@ const char *default_model_name(stk_engine *engine, const settings *chosen);
 const char *model_state_name(stk_model_state state);
 /* Appends a line of "NAME<tab>VALUE" for each resolved setting. */
 void describe_model(const stk_model_info *info, buffer *out);
+/* What the console and `run` ask for: `given`, over tame defaults if the model's own leave its draws free. */
+sampling_settings sampling_for_chat(const stk_model_info *info, sampling_settings given);
 
 #endif

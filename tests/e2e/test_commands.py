@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from checkpoints import byte_tokenizer, write_checkpoint
 from reciter import CONTROLS, write_reciter
 from serving import STOKER
 
@@ -79,6 +80,22 @@ def test_piped_input_is_appended(run, model):
 
 def test_with_no_terminal_the_console_is_run(run, model):
     assert run(model, piped=b"Hi") == "red green blue\n"
+
+
+def test_sampling_is_tamed_only_where_the_model_and_the_user_are_silent(run, tmp_path):
+    folder = write_checkpoint(tmp_path / "model", "llama", vocab_size=256)
+    byte_tokenizer().save(str(folder / "tokenizer.json"))
+
+    def draw(*flags):
+        return run("run", folder, "Hi", "--seed", 1, "--max-tokens", 200, "--json", *flags).partition(
+            '"choices"'
+        )[2]
+
+    free = draw("--temperature", 1, "--top-p", 1)
+    assert draw() == draw("--temperature", 0.7, "--top-p", 0.9) != free
+    assert "temperature 0.7, top-p 0.9" in run("show", folder)
+    (folder / "generation_config.json").write_text('{"top_k": 256}')
+    assert draw() == free
 
 
 def test_json_is_the_chat_completion(run, model):

@@ -148,9 +148,9 @@ static bool print_answer(stk_engine *engine, const settings *chosen, const quest
     return ok;
 }
 
-static bool answer(stk_engine *engine, const invocation *call, const question *prompt, stk_error *err)
+static bool answer(stk_engine *engine, invocation *call, const question *prompt, stk_error *err)
 {
-    const settings *chosen = &call->chosen;
+    settings *chosen = &call->chosen;
     const char *source = call->argument_count > 0 ? call->arguments[0] : default_model_name(engine, chosen);
     stk_model_info *info =
         load_model(engine, chosen, source, err) ? stk_model_describe(engine, NULL, err) : NULL;
@@ -159,6 +159,7 @@ static bool answer(stk_engine *engine, const invocation *call, const question *p
     /* With a system prompt or an image, the engine explains that a template is needed. */
     bool is_chat =
         info->has_chat_template || !info->has_tokenizer || chosen->system || chosen->images.count > 0;
+    chosen->sampling = sampling_for_chat(info, chosen->sampling);
     stk_free(info);
     if (!is_chat)
         print_note("%s has no chat template, so it continues the prompt as plain text", source);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "tui/console/screen/draft.h"
 #include "tui/console/state.h"
+#include "tui/model_facts.h"
 
 /* The most of a streaming reply that a crash can lose. */
 static const double STORE_SECONDS = 0.25;
@@ -109,7 +110,8 @@ void chat_ask(console *self, int index, bool is_continuation)
     if (!self->models.current->takes_images && prompt_count_images(self, chat->first_sent, end) > 0)
         say(self, BLOCK_WARNING, "this model takes no images, so those above are left out of the prompt");
     stk_request request = STK_REQUEST_INIT;
-    sampling_apply(&self->chosen->sampling, &request);
+    sampling_settings sampling = sampling_for_chat(self->models.current, self->chosen->sampling);
+    sampling_apply(&sampling, &request);
     request.stream = true;
     request.logprobs = ALTERNATIVES;
     stk_error err = {STK_NO_MEMORY, "out of memory"};
