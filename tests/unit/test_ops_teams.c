@@ -15,10 +15,12 @@ static void queue_round(ops_rig *rig, team *members, norm_weights norm, const fl
     float *scattered = gathered + WIDTH;
     float *result = scattered + WIDTH;
     rig->ops->norm(rig->dev, &(norm_args){1, WIDTH, input, norm, false, normed});
-    rig->ops->exchange(rig->dev, members, &(exchange_args){EXCHANGE_SUM, NULL, normed, WIDTH, NULL});
-    rig->ops->exchange(rig->dev, members, &(exchange_args){EXCHANGE_GATHER, normed, gathered, 0, counts});
     rig->ops->exchange(rig->dev, members,
-                       &(exchange_args){EXCHANGE_SCATTER_SUM, gathered, scattered, 0, counts});
+                       &(exchange_args){.kind = EXCHANGE_SUM, .target = normed, .count = WIDTH});
+    rig->ops->exchange(rig->dev, members,
+                       &(exchange_args){EXCHANGE_GATHER, normed, gathered, .counts = counts});
+    rig->ops->exchange(rig->dev, members,
+                       &(exchange_args){EXCHANGE_SCATTER_SUM, gathered, scattered, .counts = counts});
     rig->ops->norm(rig->dev, &(norm_args){1, WIDTH, scattered, norm, false, result});
 }
 
