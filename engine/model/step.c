@@ -104,6 +104,9 @@ static graph_entry *choose_graph(model *self, const step_sequence *sequences, st
     if (!self->target.ops->graph_begin || self->options.eager || self->info.task != MODEL_GENERATES ||
         shape->token_count > MAX_GRAPH_TOKENS || shape->round_token_count || self->share->waits_in_exchanges)
         return NULL;
+    /* NCCL wants both ends of a send recorded together, and an adapter's ranks may differ between stages. */
+    if (shape->adapters.lora_count > 0 && self->share->counts[AXIS_STAGE] > 1)
+        return NULL;
     for (int i = 0; i < shape->sequence_count; i++)
         if (sequences[i].token_count > MAX_GRAPH_RUN)
             return NULL;
