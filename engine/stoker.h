@@ -69,6 +69,7 @@ typedef struct {
     bool enable_expert_parallel;
     const char *collectives;         /* "auto", "nccl" or "mpi" */
     int distributed_timeout_seconds; /* for which a rank may be silent; 30 */
+    int prefill_replicas;            /* of the replicas, which only compute prompts for the rest */
 } stk_engine_options;
 #define STK_ENGINE_OPTIONS_INIT                                                                              \
     {                                                                                                        \
@@ -557,6 +558,8 @@ typedef struct {
     uint64_t restored_blocks;  /* copied back, from host memory or from disk */
     bool unreadable;           /* its weights could not be read again, the last time that was tried */
     int steps_in_flight;
+    uint64_t handed_prompts; /* that a prefill replica computed for a decode replica */
+    uint64_t handed_blocks;  /* that travelled; not those that the decode replica had */
 } stk_model_stats;
 
 /* Over all the models. These lag by a few tenths of a second. */
@@ -573,6 +576,8 @@ typedef struct {
     uint64_t workspace_bytes;
     uint64_t cache_bytes;
     uint64_t resident_bytes; /* of its process, on the host */
+    const char *role;        /* "prefill" or "decode"; NULL where every replica does both */
+    uint64_t handed_bytes;   /* of the blocks that it has sent or received */
 } stk_rank_stats;
 
 typedef struct {

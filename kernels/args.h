@@ -91,6 +91,7 @@ typedef struct {
     float *target;
     size_t count;         /* unless it gathers or scatters */
     const size_t *counts; /* if it does: each member's, on the host; some may be 0 */
+    int skipped_count;    /* if it passes on or takes over: the members in between, which take no part */
 } exchange_args;
 
 /* Row i of the output is the mean of counts[i] rows of the input, from starts[i] on. The two do not overlap.

@@ -87,6 +87,8 @@ const flag flag_table[] = {
      INT(engine.pipeline_parallel_size, 1, 256)},
     {"data-parallel-size", "N", "replicas that share the requests", FLAGS_ENGINE,
      INT(engine.data_parallel_size, 1, 256)},
+    {"prefill-replicas", "N", "of those, how many only compute prompts, for the rest", FLAGS_ENGINE,
+     INT(engine.prefill_replicas, 0, 255)},
     {"enable-expert-parallel", NULL, "ranks hold whole experts, and replicas pool theirs", FLAGS_ENGINE,
      ON(engine.enable_expert_parallel)},
     {"collectives", "auto|nccl|mpi", "mpi goes through host memory", FLAGS_ENGINE,

@@ -43,6 +43,8 @@ static void put_counts(api_call *call, json_t *object, const stk_model_stats *st
         {"prefix_hit_tokens", stats->prefix_hit_tokens},
         {"offloaded_blocks", stats->offloaded_blocks},
         {"restored_blocks", stats->restored_blocks},
+        {"handed_prompts", stats->handed_prompts},
+        {"handed_blocks", stats->handed_blocks},
         {"encoded_tiles", stats->encoded_tiles},
         {"reused_tiles", stats->reused_tiles},
         {"drafts", stats->drafts},
@@ -107,12 +109,13 @@ static json_t *model_object(api_call *call, const stk_model_stats *stats)
 
 static json_t *rank_object(const stk_rank_stats *rank)
 {
-    return json_pack("{ss ss si si si si sI sI sI sI sI sI}", "host", rank->host, "device_name",
+    return json_pack("{ss ss si si si si sI sI sI sI sI sI ss? sI}", "host", rank->host, "device_name",
                      rank->device_name, "process_id", rank->process_id, "replica", rank->replica, "stage",
                      rank->stage, "tensor_index", rank->tensor_index, "steps", (json_int_t)rank->steps,
                      "tokens", (json_int_t)rank->tokens, "weight_bytes", (json_int_t)rank->weight_bytes,
                      "workspace_bytes", (json_int_t)rank->workspace_bytes, "cache_bytes",
-                     (json_int_t)rank->cache_bytes, "resident_bytes", (json_int_t)rank->resident_bytes);
+                     (json_int_t)rank->cache_bytes, "resident_bytes", (json_int_t)rank->resident_bytes,
+                     "role", rank->role, "handed_bytes", (json_int_t)rank->handed_bytes);
 }
 
 void handle_stats(api_call *call)

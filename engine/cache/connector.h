@@ -1,18 +1,30 @@
-/* A KV connector keeps cache blocks somewhere other than the device, or hands them to another engine. It
- * knows a block only by a name, which stands for everything that decides the block's bytes.
+/* A KV connector brings blocks into a cache from elsewhere: from where it has saved them, or from another
+ * replica's cache.
  *
  * The step thread's. No call waits, except `advance` when told to. A connector's copies go into the device's
  * own queue, so they follow the steps launched before the call and precede those launched after it. */
 #ifndef STOKER_ENGINE_CACHE_CONNECTOR_H
 #define STOKER_ENGINE_CACHE_CONNECTOR_H
 
+#include <stdint.h>
+
 #include "base/digest.h"
 #include "base/error.h"
 
 typedef struct {
-    digest name;
+    digest name; /* stands for everything that decides the block's bytes, in any process */
     size_t bytes;
+    /* By these, the prefix index of each of the model's replicas knows it. */
+    int group;
+    uint64_t key;
+    const int32_t *tokens;
 } named_block;
+
+/* A block of the cache's own. */
+typedef struct {
+    int32_t number; /* in its group */
+    void *address;  /* in device memory; NULL if ranks have it */
+} block_place;
 
 typedef enum {
     BLOCK_ABSENT,
@@ -35,8 +47,11 @@ struct kv_connector {
     block_presence (*find)(kv_connector *self, const named_block *block);
     /* Starts to bring a distant block near, unless that is under way. False if it can start no more now. */
     bool (*fetch)(kv_connector *self, const named_block *block);
-    /* Of a ready block, to device memory. */
-    void (*load)(kv_connector *self, const named_block *block, void *target);
+    /* Of a ready block. */
+    void (*load)(kv_connector *self, const named_block *block, block_place target);
+
+    /* The rest are all NULL in a connector that keeps no blocks itself. */
+
     /* From device memory. Nothing of it leaves the process before the second `advance` after this, by when
      * the steps that wrote it have been collected, or before one that waits. */
     save_outcome (*save)(kv_connector *self, const named_block *block, const void *source);

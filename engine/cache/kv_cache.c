@@ -98,7 +98,7 @@ uint64_t kv_cache_key(const kv_cache *self, cache_tables *tables, const int32_t 
 
 /* A sliding group needs only the blocks in the window, so a miss in it does not end the search. */
 int kv_cache_find_prefix(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int block_count,
-                         block_probe *is_elsewhere)
+                         block_probe *is_elsewhere, const void *context)
 {
     int block_size = self->layout.block_size;
     int found_from[MAX_CACHE_GROUPS] = {0};
@@ -109,7 +109,7 @@ int kv_cache_find_prefix(const kv_cache *self, cache_tables *tables, const int32
         for (int group = 0; group < self->layout.group_count; group++) {
             int32_t block = block_pool_find(&self->pools[group], key, tokens + index * block_size);
             tables->blocks[group][index] = block;
-            bool found = block != NO_BLOCK || (is_elsewhere && is_elsewhere(self, tables, group, index));
+            bool found = block != NO_BLOCK || (is_elsewhere && is_elsewhere(context, group, index));
             if (is_recurrent(self, group)) {
                 usable &= found;
                 continue;
@@ -130,7 +130,7 @@ int kv_cache_peek(const kv_cache *self, cache_tables *tables, const int32_t *tok
 {
     int block_size = self->layout.block_size;
     return tables->shares
-               ? block_size * kv_cache_find_prefix(self, tables, tokens, token_count / block_size, NULL)
+               ? block_size * kv_cache_find_prefix(self, tables, tokens, token_count / block_size, NULL, NULL)
                : 0;
 }
 
@@ -208,6 +208,13 @@ void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *token
                                  tokens + index * block_size);
         }
     }
+}
+
+void kv_cache_republish(kv_cache *self, cache_tables *tables, const int32_t *tokens)
+{
+    int token_count = tables->indexed_count * self->layout.block_size;
+    tables->indexed_count = 0;
+    kv_cache_publish(self, tables, tokens, token_count);
 }
 
 void kv_cache_mirror(kv_cache *self, cache_tables *tables, int count)

@@ -18,7 +18,7 @@ typedef void cache_grow(void *context, int size);
 /* For offload.h. */
 typedef struct {
     kv_connector *connector;                                  /* or NULL */
-    void *(*locate)(void *context, int group, int32_t block); /* in device memory */
+    void *(*locate)(void *context, int group, int32_t block); /* in device memory; NULL with ranks */
     int group_count;                                          /* that are saved: all but a draft model's */
     uint64_t saved_count;
     uint64_t restored_count;
@@ -110,6 +110,8 @@ int kv_cache_draft_room(kv_cache *self, int draft_count);
 void kv_cache_accept_draft(kv_cache *self, cache_tables *tables, const int32_t *tokens, int accepted_count);
 /* Makes the full blocks of these tokens findable. A step that computes them is queued, or about to be. */
 void kv_cache_publish(kv_cache *self, cache_tables *tables, const int32_t *tokens, int token_count);
+/* A block is not indexed while its like is. This indexes those whose likes have since been reused. */
+void kv_cache_republish(kv_cache *self, cache_tables *tables, const int32_t *tokens);
 /* For a cache whose last group is a draft model's. Notes that it has computed so many positions, and then
  * skips the blocks that it has filled for others. */
 void kv_cache_mirror(kv_cache *self, cache_tables *tables, int count);
@@ -124,12 +126,12 @@ int kv_cache_recurrent_group(const kv_cache *self);
 /* Of the sequence's block at this index. */
 uint64_t kv_cache_key(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int index);
 
-typedef bool block_probe(const kv_cache *self, const cache_tables *tables, int group, int index);
+typedef bool block_probe(const void *context, int group, int index);
 
 /* Fills the tables with what the index has, and returns how many blocks can be resumed from. A block that the
  * index lacks counts if `is_elsewhere`, which may be NULL, says so. */
 int kv_cache_find_prefix(const kv_cache *self, cache_tables *tables, const int32_t *tokens, int block_count,
-                         block_probe *is_elsewhere);
+                         block_probe *is_elsewhere, const void *context);
 /* The first block that a query at `position` reads. */
 int kv_cache_first_visible(const kv_cache *self, int group, int position);
 /* Whether so many blocks can be taken, once the cache has grown if it may. */

@@ -26,24 +26,30 @@ static bool name_blocks(const prefix *self)
                               self->block_count);
 }
 
-static named_block name_of(const kv_cache *cache, const cache_tables *tables, int group, int index)
+/* The keys reach as far as the sequence has been looked up or published. */
+static named_block name_of(const prefix *self, int group, int index)
 {
-    return (named_block){block_names_get(&tables->names, group, index),
-                         cache->layout.groups[group].block_bytes};
+    const cache_layout *layout = &self->cache->layout;
+    return (named_block){.name = block_names_get(&self->tables->names, group, index),
+                         .bytes = layout->groups[group].block_bytes,
+                         .group = group,
+                         .key = self->tables->keys[index],
+                         .tokens = self->tokens + index * layout->block_size};
 }
 
 /* A draft model's blocks are restored blank, and it then catches up as with any that it has not filled. */
-static block_presence presence_of(const kv_cache *cache, const cache_tables *tables, int group, int index)
+static block_presence presence_of(const prefix *self, int group, int index)
 {
-    if (group >= cache->offload.group_count)
+    const cache_offload *offload = &self->cache->offload;
+    if (group >= offload->group_count)
         return BLOCK_READY;
-    named_block block = name_of(cache, tables, group, index);
-    return cache->offload.connector->find(cache->offload.connector, &block);
+    named_block block = name_of(self, group, index);
+    return offload->connector->find(offload->connector, &block);
 }
 
-static bool is_elsewhere(const kv_cache *cache, const cache_tables *tables, int group, int index)
+static bool is_elsewhere(const void *context, int group, int index)
 {
-    return presence_of(cache, tables, group, index) != BLOCK_ABSENT;
+    return presence_of(context, group, index) != BLOCK_ABSENT;
 }
 
 /* The first block that a sequence needs in order to go on after `block_count`. */
@@ -81,15 +87,16 @@ static void load_ready(const prefix *self, int group)
     cache_offload *offload = &cache->offload;
     for (int index = first_needed(cache, group, self->block_count); index < self->block_count; index++) {
         int32_t *block = &self->tables->blocks[group][index];
-        if (*block != NO_BLOCK || presence_of(cache, self->tables, group, index) != BLOCK_READY)
+        if (*block != NO_BLOCK || presence_of(self, group, index) != BLOCK_READY)
             continue;
         *block = block_pool_take(&cache->pools[group]);
         block_pool_index(&cache->pools[group], *block, self->tables->keys[index],
                          self->tokens + index * cache->layout.block_size);
         if (group >= offload->group_count)
             continue;
-        named_block named = name_of(cache, self->tables, group, index);
-        offload->connector->load(offload->connector, &named, offload->locate(cache->context, group, *block));
+        named_block named = name_of(self, group, index);
+        void *address = offload->locate ? offload->locate(cache->context, group, *block) : NULL;
+        offload->connector->load(offload->connector, &named, (block_place){*block, address});
         offload->restored_count++;
     }
 }
@@ -104,7 +111,7 @@ static bool fetch_distant(const prefix *self, int group)
         if (self->tables->blocks[group][index] != NO_BLOCK)
             continue;
         complete = false;
-        named_block named = name_of(self->cache, self->tables, group, index);
+        named_block named = name_of(self, group, index);
         if (connector->find(connector, &named) == BLOCK_DISTANT && !connector->fetch(connector, &named))
             break;
     }
@@ -120,15 +127,15 @@ static void release_held(const prefix *self, int group)
     }
 }
 
-bool offload_restore(kv_cache *cache, cache_tables *tables, const int32_t *tokens, int usable_count,
-                     int token_count)
+restore_outcome offload_restore(kv_cache *cache, cache_tables *tables, const int32_t *tokens,
+                                int usable_count, int token_count)
 {
     prefix self = {cache, tables, tokens, usable_count / cache->layout.block_size};
     if (!name_blocks(&self))
-        return true;
-    self.block_count = kv_cache_find_prefix(cache, tables, tokens, self.block_count, is_elsewhere);
+        return RESTORE_DONE;
+    self.block_count = kv_cache_find_prefix(cache, tables, tokens, self.block_count, is_elsewhere, &self);
     if (self.block_count == 0)
-        return true;
+        return RESTORE_DONE;
     bool fits = hold_found(&self, token_count);
     bool complete = true;
     /* All that is ready goes first, since a fetch may take its room. */
@@ -138,7 +145,7 @@ bool offload_restore(kv_cache *cache, cache_tables *tables, const int32_t *token
         complete &= fetch_distant(&self, group);
     for (int group = 0; group < cache->layout.group_count; group++)
         release_held(&self, group);
-    return complete;
+    return !fits ? RESTORE_LACKS_ROOM : complete ? RESTORE_DONE : RESTORE_FETCHING;
 }
 
 /* The sequence's own block, or one that it has let go of. Of those, a block that another sequence holds may
@@ -156,7 +163,7 @@ static int32_t written_block(const prefix *self, int group, int index)
 void offload_save(kv_cache *cache, cache_tables *tables, const int32_t *tokens, int prompt_count)
 {
     prefix self = {cache, tables, tokens, tables->indexed_count};
-    if (!name_blocks(&self))
+    if (!cache->offload.connector || !cache->offload.connector->save || !name_blocks(&self))
         return;
     kv_cache_release_states(cache, tables, tokens);
     cache_offload *offload = &cache->offload;
@@ -169,7 +176,7 @@ void offload_save(kv_cache *cache, cache_tables *tables, const int32_t *tokens, 
             int32_t block = needed ? written_block(&self, group, index) : NO_BLOCK;
             if (block == NO_BLOCK)
                 continue;
-            named_block named = name_of(cache, tables, group, index);
+            named_block named = name_of(&self, group, index);
             save_outcome outcome = offload->connector->save(offload->connector, &named,
                                                             offload->locate(cache->context, group, block));
             if (outcome == SAVE_REFUSED)

@@ -5,10 +5,16 @@
 
 #include "engine/cache/kv_cache.h"
 
+typedef enum {
+    RESTORE_DONE,     /* or there was nothing to restore */
+    RESTORE_FETCHING, /* call it again */
+    RESTORE_LACKS_ROOM,
+} restore_outcome;
+
 /* For empty tables. Restores the longest prefix of the first `usable_count` tokens that is to be had, if the
- * cache has room for all `token_count`. False while some of it is being fetched: call it again. */
-bool offload_restore(kv_cache *cache, cache_tables *tables, const int32_t *tokens, int usable_count,
-                     int token_count);
+ * cache has room for all `token_count`. */
+restore_outcome offload_restore(kv_cache *cache, cache_tables *tables, const int32_t *tokens,
+                                int usable_count, int token_count);
 /* Saves the published blocks of tables that are about to be released. Their steps have been queued. */
 void offload_save(kv_cache *cache, cache_tables *tables, const int32_t *tokens, int prompt_count);
 

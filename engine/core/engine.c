@@ -83,9 +83,8 @@ static bool open_device(stk_engine *engine, const stk_engine_options *options, s
         return FAIL(err, STK_INVALID, "--gpu-memory-utilization must be over 0 and at most 1");
     if (options->threads < 0 || options->max_queued_requests < 0)
         return FAIL(err, STK_INVALID, "the numbers of threads and of queued requests must be positive");
-    if (ranks_are_wanted(options) && (options->kv_offloading_size > 0 || options->kv_offloading_path))
-        return FAIL(err, STK_UNSUPPORTED,
-                    "--kv-offloading-size and --kv-offloading-path do not go with several ranks");
+    if (!ranks_check_options(options, err))
+        return false;
     device_options wanted = {.thread_count = options->threads,
                              .kernels = options->kernels,
                              .deterministic = options->deterministic};

@@ -60,7 +60,7 @@ struct stk_engine {
     uint64_t load_count;
     bool asleep;
     bool device_failed;
-    double turn_time;   /* when the step thread last took up work; 0 while it waits for some */
+    double turn_time;   /* when the step thread, or the ranks, took up the work under way; or 0 */
     bool closing;       /* the workers and the loader are to stop */
     bool steps_closing; /* they have, and the step thread is to */
 

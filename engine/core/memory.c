@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/core/handover.h"
 #include "engine/core/offloading.h"
 #include "engine/core/replicas.h"
 #include "engine/parallel/ranks.h"
@@ -128,6 +129,7 @@ static void shrink(runner *self, int size)
 {
     runner_drain(self);
     scheduler_vacate(&self->scheduler, size);
+    handover_vacate(self, size);
     offloading_wait(self->engine);
     kv_cache_resize(&self->cache, size);
     resize_groups(self, size, NULL);
@@ -293,7 +295,7 @@ bool memory_balance(runner *self, bool stalled)
                   .replica = self->replica,
                   .claimant = self,
                   .bytes = cache_bytes(self, needed) - cache_bytes(self, self->cache.size),
-                  .ticket = self->oldest->report.id};
+                  .ticket = replicas_oldest(self->served)->report.id};
     bool fits = served_fixed_bytes(self->served) + cache_bytes(self, needed) <= self->engine->budget_bytes;
     if (fits && !take_all(&need))
         return false;

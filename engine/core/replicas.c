@@ -23,12 +23,11 @@ runner *replicas_create(stk_engine *engine, served_model *served, stk_error *err
 {
     runner *first = NULL;
     for (int index = ranks_count_along(engine->ranks, AXIS_REPLICA) - 1; index >= 0; index--) {
-        runner *added = runner_create(engine, served, err);
+        runner *added = runner_create(engine, served, index, err);
         if (!added) {
             free_runners(first);
             return NULL;
         }
-        added->replica = index;
         added->twin = first;
         first = added;
     }
@@ -56,28 +55,42 @@ void replicas_remove(served_model *served, const stk_error *outcome)
     free_runners(first);
 }
 
+/* On a replica that only prefills, a sequence weighs what is left of its prompt. */
+static int64_t load_of(const runner *self)
+{
+    const scheduler *queue = &self->scheduler;
+    if (!self->only_prefills)
+        return (int64_t)SEQUENCE_WEIGHT_TOKENS * (queue->running_count + queue->waiting_count);
+    int64_t token_count = 0;
+    for (int i = 0; i < queue->running_count; i++)
+        token_count += queue->running[i]->prompt_count - queue->running[i]->computed_count;
+    for (int i = 0; i < queue->waiting_count; i++)
+        token_count += queue->waiting[i]->prompt_count;
+    return token_count;
+}
+
 static int64_t cost_on(const runner *self, sequence *item)
 {
     int cached_count = kv_cache_peek(&self->cache, &item->tables, item->tokens, item->next_output);
-    int64_t sequence_count = self->scheduler.running_count + self->scheduler.waiting_count;
-    return item->prompt_count - cached_count + SEQUENCE_WEIGHT_TOKENS * sequence_count;
+    return item->prompt_count - cached_count + load_of(self);
 }
 
 /* Equals take turns, so that new conversations spread over all the caches. */
-runner *replicas_choose(runner *first, request *item)
+runner *replicas_choose(runner *first, request *item, bool only_prefills)
 {
     if (!first->twin)
         return first;
     runner *best = first;
     int64_t least = INT64_MAX;
     for (runner *one = first; one; one = one->twin) {
+        if (one->only_prefills != only_prefills)
+            continue;
         int64_t cost = cost_on(one, &item->choices[0].sequence);
         if (cost < least || (cost == least && one->routed_id < best->routed_id)) {
             best = one;
             least = cost;
         }
     }
-    best->routed_id = item->report.id;
     return best;
 }
 
@@ -115,6 +128,8 @@ stk_model_stats replicas_counters(const runner *first)
         sum.steps += term->steps;
         sum.prompt_tokens += term->prompt_tokens;
         sum.prefill_tokens += term->prefill_tokens;
+        sum.handed_prompts += term->handed_prompts;
+        sum.handed_blocks += term->handed_blocks;
         sum.generated_tokens += term->generated_tokens;
         for (size_t reason = 0; reason < COUNT_OF(sum.finished); reason++)
             sum.finished[reason] += term->finished[reason];

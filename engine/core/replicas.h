@@ -11,8 +11,9 @@ void replicas_end_all(served_model *served, const stk_error *outcome);
 /* Ends their requests, frees their weights, and takes them out of the engine. */
 void replicas_remove(served_model *served, const stk_error *outcome);
 
-/* The one where the request would cost least, by what is cached there and what else runs there. */
-runner *replicas_choose(runner *first, request *item);
+/* Of those that only prefill, or of the others: the one where the request would cost least, by what is
+ * cached there and what else runs there. */
+runner *replicas_choose(runner *first, request *item, bool only_prefills);
 /* After each runner has had its turn: sends the steps of those that step together. */
 void replicas_start_rounds(stk_engine *engine);
 

@@ -201,6 +201,7 @@ void request_free(request *self)
     grammar_free(self->grammar);
     free(self->prompt_scores.items);
     free(self->values.items);
+    cache_tables_free(&self->pin.tables);
     tile_list_free(&self->tiles);
     reporter_discard(&self->report);
     adapter_release(self->adapter);

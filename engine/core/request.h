@@ -3,6 +3,8 @@
 #ifndef STOKER_ENGINE_CORE_REQUEST_H
 #define STOKER_ENGINE_CORE_REQUEST_H
 
+#include <sys/queue.h>
+
 #include "engine/core/queue.h"
 #include "engine/core/reply.h"
 #include "engine/core/scheduler.h"
@@ -57,6 +59,13 @@ typedef struct {
     int guess_row;          /* its row in the head's latest step of guesses */
 } choice;
 
+/* A prompt's blocks, which stay in a prefill replica's cache until a decode replica has taken them. */
+typedef struct {
+    struct runner *holder; /* or NULL */
+    cache_tables tables;
+    LIST_ENTRY(request) link;
+} prompt_pin;
+
 struct request {
     reporter report;
     stk_request *params;
@@ -81,6 +90,7 @@ struct request {
     int choice_count;
 
     /* The step thread's. */
+    prompt_pin pin;
     int unfinished_count;
     int planned_count; /* entries of steps in flight, which point to it even after it has ended */
     int output_count;
@@ -113,10 +123,12 @@ static inline bool request_is_unwanted(const request *self)
 }
 
 /* How many of its choices start at once. A prompt's scores go out with the request's first output, so the
- * choice that makes them starts alone. So does the first beam. */
+ * choice that makes them starts alone. So does the first beam, and on a prefill replica the first choice. */
 static inline int request_first_choices(const request *self)
 {
-    return self->params->prompt_logprobs >= 0 || self->beams ? 1 : self->choice_count;
+    bool alone =
+        self->params->prompt_logprobs >= 0 || self->beams || self->choices[0].sequence.pause_count > 0;
+    return alone ? 1 : self->choice_count;
 }
 
 /* The caller's struct, of whatever age, as today's. */

@@ -10,9 +10,11 @@
 #include "engine/core/draft_head.h"
 #include "engine/core/draft_model.h"
 #include "engine/core/drafting.h"
+#include "engine/core/handover.h"
 #include "engine/core/memory.h"
 #include "engine/core/offloading.h"
 #include "engine/core/output.h"
+#include "engine/core/replica_connector.h"
 #include "engine/core/results.h"
 #include "engine/core/stats.h"
 #include "engine/parallel/ranks.h"
@@ -21,7 +23,7 @@
 /* How much of the means of recent steps one step makes up. */
 static const double step_weight = 0.125;
 
-runner *runner_create(stk_engine *engine, served_model *served, stk_error *err)
+runner *runner_create(stk_engine *engine, served_model *served, int index, stk_error *err)
 {
     runner *self = calloc(1, sizeof *self);
     if (!self) {
@@ -29,6 +31,8 @@ runner *runner_create(stk_engine *engine, served_model *served, stk_error *err)
         return NULL;
     }
     self->engine = engine;
+    self->replica = index;
+    self->only_prefills = index < ranks_prefill_count(engine->ranks);
     self->draft_odds = 1;
     self->served = served_retain(served);
     scheduler_limits limits = {.max_sequences = served->sizes.max_sequences,
@@ -37,12 +41,15 @@ runner *runner_create(stk_engine *engine, served_model *served, stk_error *err)
                                .max_encoded_tokens = served->info.vision.max_encoded_tokens,
                                .feature_rows = served_feature_rows(served),
                                .stage_count = ranks_count_along(engine->ranks, AXIS_STAGE)};
-    self->step_capacity = MAX(MAX_STEPS_IN_FLIGHT, limits.stage_count);
+    /* Blocks leave a prefill replica between its steps, so it queues none ahead. */
+    self->step_capacity = MAX(self->only_prefills ? 1 : MAX_STEPS_IN_FLIGHT, limits.stage_count);
     self->steps = calloc((size_t)self->step_capacity, sizeof *self->steps);
     kv_cache_init(&self->cache, &served->layout, memory_grow_cache, self);
     offloading_attach(self);
     bool ok = scheduler_init(&self->scheduler, &self->cache, limits) &&
               step_rows_init(&self->rows, limits.max_rows, served->sampled_vocabulary_size);
+    if (ranks_prefill_count(engine->ranks) > 0 && !self->only_prefills)
+        ok = ok && replica_connector_attach(self);
     ok = ok && self->steps && step_plan_init(&self->draft_step, limits.max_sequences);
     for (int i = 0; ok && i < self->step_capacity; i++)
         ok = step_plan_init(&self->steps[i].plan, limits.max_sequences);
@@ -64,15 +71,24 @@ void runner_free(runner *self)
     step_rows_free(&self->rows);
     scheduler_free(&self->scheduler);
     kv_cache_free(&self->cache);
+    replica_connector_free(self->connector);
     served_release(self->served);
     free(self);
 }
 
 /* ---- Requests ---- */
 
+void runner_remove(runner *self, request *item)
+{
+    *(item->previous ? &item->previous->next : &self->oldest) = item->next;
+    *(item->next ? &item->next->previous : &self->newest) = item->previous;
+    self->stats_stale = true;
+}
+
 void runner_end_request(runner *self, request *item, const stk_error *outcome)
 {
     double now = clock_seconds();
+    handover_unpin(item);
     for (int i = 0; i < item->choice_count; i++) {
         choice *part = &item->choices[i];
         scheduler_remove(&self->scheduler, &part->sequence);
@@ -89,11 +105,9 @@ void runner_end_request(runner *self, request *item, const stk_error *outcome)
     self->counters.finished[STK_FINISH_ABORT] += outcome && item->params->task != STK_TASK_GENERATE;
     if (!outcome)
         histogram_add(&self->counters.request_latency, now - item->submit_time);
-    *(item->previous ? &item->previous->next : &self->oldest) = item->next;
-    *(item->next ? &item->next->previous : &self->newest) = item->previous;
+    runner_remove(self, item);
     engine_forget_request(self->engine, item);
     outbox_add(&self->engine->outbox, output_end_event(item, outcome, now));
-    self->stats_stale = true;
     if (item->planned_count == 0)
         request_free(item);
 }
@@ -139,6 +153,7 @@ void runner_add(runner *self, request *item)
     item->next = before ? before->next : self->oldest;
     *(item->previous ? &item->previous->next : &self->oldest) = item;
     *(item->next ? &item->next->previous : &self->newest) = item;
+    self->routed_id = item->report.id;
     self->stats_stale = true;
     stk_error problem;
     if (request_is_unwanted(item))
@@ -311,6 +326,8 @@ static bool launch(runner *self)
     launched_step *step = &self->steps[(self->first_step + self->steps_in_flight) % self->step_capacity];
     step_plan *plan = &step->plan;
     scheduler_plan(&self->scheduler, plan);
+    if (self->connector)
+        handover_follow_plan(self, plan);
     if (plan->count == 0)
         return false;
     step->launch_time = clock_seconds();
@@ -331,6 +348,7 @@ static bool launch(runner *self)
         return true;
     }
     self->steps_in_flight++;
+    self->stats_stale = true;
     if (plan->draft_count > 0) {
         runner_drain(self);
     } else if (!draft_head_follow(self, plan, &problem)) {
@@ -356,6 +374,13 @@ static bool advance_on_ranks(runner *self)
             (self->steps_in_flight == self->step_capacity && spread_steps_together(self->weights)))) {
         collect(self);
         collected = true;
+    }
+    if (self->only_prefills) {
+        collected |= handover_pass_on(self);
+        if (replica_connector_awaits(self->engine, self->replica)) {
+            self->scheduler.short_of_blocks = false;
+            return collected;
+        }
     }
     if (self->steps_in_flight < self->step_capacity && launch(self))
         return true;

@@ -17,11 +17,14 @@ struct runner {
     stk_engine *engine;
     served_model *served;
     int replica;
-    runner *twin;         /* the next replica's, or NULL: see replicas.h */
-    stk_id routed_id;     /* the latest request that was sent here */
-    model *weights;       /* NULL while evicted or asleep */
-    model *draft_weights; /* or NULL */
-    int feature_rows;     /* that its store of encoded images has */
+    runner *twin;                        /* the next replica's, or NULL: see replicas.h */
+    stk_id routed_id;                    /* the latest request that was sent here */
+    bool only_prefills;                  /* this and the next two: see handover.h */
+    LIST_HEAD(, request) pinning;        /* the requests whose prompts its cache holds for a decode replica */
+    struct replica_connector *connector; /* a decode replica's, or NULL */
+    model *weights;                      /* NULL while evicted or asleep */
+    model *draft_weights;                /* or NULL */
+    int feature_rows;                    /* that its store of encoded images has */
     kv_cache cache;
     scheduler scheduler;
     request *oldest;
@@ -51,13 +54,15 @@ struct runner {
     double publish_time;
 };
 
-/* Any thread. Takes a reference to the model. */
-runner *runner_create(stk_engine *engine, served_model *served, stk_error *err);
+/* Any thread. For the replica of this index. Takes a reference to the model. */
+runner *runner_create(stk_engine *engine, served_model *served, int index, stk_error *err);
 /* It has no requests and no weights. Accepts NULL. */
 void runner_free(runner *self);
 
 /* The request may end at once. */
 void runner_add(runner *self, request *item);
+/* Of a request that has no sequence in the scheduler. */
+void runner_remove(runner *self, request *item);
 /* Gives the scheduler some of the request's choices. */
 bool runner_schedule(runner *self, request *item, int first, int end, stk_error *err);
 /* Launches a step if there is one to launch, and collects those that are due. False if it did neither, which

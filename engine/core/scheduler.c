@@ -237,10 +237,16 @@ typedef enum {
     CHUNK_LACKS_ROOM, /* a slot or blocks, which another sequence could give up */
 } chunk_outcome;
 
+/* Where its work ends for now, drafts aside. */
+static int goal_of(const sequence *item)
+{
+    return item->pause_count > 0 ? item->pause_count : item->token_count;
+}
+
 /* How far the step's budgets let the sequence go. */
 static int affordable_end(const scheduler *self, const step_plan *plan, const sequence *item)
 {
-    int end = MIN(item->token_count + item->draft_count,
+    int end = MIN(goal_of(item) + item->draft_count,
                   item->computed_count + self->limits.max_tokens - plan->token_count);
     if (item->rows == ROW_PER_TOKEN)
         end = MIN(end, item->next_output + self->limits.max_rows - plan->row_count);
@@ -270,7 +276,7 @@ static chunk_outcome reserve_chunk(scheduler *self, const step_plan *plan, seque
                                   span.end);
     if (*end == item->computed_count)
         return CHUNK_DEFERRED;
-    return *end < item->token_count ? CHUNK_FALLS_SHORT : CHUNK_REACHES_END;
+    return *end < goal_of(item) ? CHUNK_FALLS_SHORT : CHUNK_REACHES_END;
 }
 
 static bool is_reserved(chunk_outcome outcome)
@@ -313,9 +319,17 @@ static chunk_outcome try_admit(scheduler *self, step_plan *plan, sequence *item)
 {
     if (self->running_count == self->limits.max_sequences)
         return CHUNK_LACKS_ROOM;
-    if (!offload_restore(self->cache, &item->tables, item->tokens, item->next_output, item->token_count))
+    int usable_count = MIN(item->next_output, goal_of(item) - 1);
+    restore_outcome restored =
+        offload_restore(self->cache, &item->tables, item->tokens, usable_count, item->token_count);
+    if (restored == RESTORE_FETCHING)
         return CHUNK_DEFERRED;
-    int hit = kv_cache_match(self->cache, &item->tables, item->tokens, item->next_output);
+    /* A first chunk may fit where a whole window does not, but the running will make room for that. */
+    if (restored == RESTORE_LACKS_ROOM && self->running_count > 0) {
+        self->short_of_blocks = true;
+        return CHUNK_LACKS_ROOM;
+    }
+    int hit = kv_cache_match(self->cache, &item->tables, item->tokens, usable_count);
     item->computed_count = hit;
     int end;
     chunk_outcome outcome = reserve_chunk(self, plan, item, &end);
@@ -324,7 +338,8 @@ static chunk_outcome try_admit(scheduler *self, step_plan *plan, sequence *item)
         item->computed_count = 0;
         return outcome;
     }
-    if (!item->has_run) {
+    if (!item->is_counted) {
+        item->is_counted = true;
         item->cached_count = hit;
         self->queried_tokens += item->tables.shares ? (uint64_t)item->prompt_count : 0;
         self->hit_tokens += (uint64_t)hit;
@@ -353,7 +368,8 @@ static chunk_outcome admit(scheduler *self, step_plan *plan, sequence *item)
 static chunk_outcome advance(scheduler *self, step_plan *plan)
 {
     sequence *item = self->running[self->visited_count];
-    if (is_idle(item) || (self->limits.stage_count > 1 && item->known_count < item->token_count)) {
+    if (is_idle(item) || sequence_is_paused(item) ||
+        (self->limits.stage_count > 1 && item->known_count < item->token_count)) {
         self->visited_count++;
         return CHUNK_REACHES_END;
     }

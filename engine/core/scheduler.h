@@ -24,10 +24,11 @@ typedef struct {
     int token_count; /* those, and the drafts and samples of steps in flight */
     int draft_count; /* guesses behind those, for the next plan to verify as far as it has room */
     int max_count;
-    int computed_count;            /* positions in the cache once the steps in flight have run */
-    int next_output;               /* the first position whose logits no step has been asked for */
-    int cached_count;              /* the prefix hit at its first admission */
-    int second_segment;            /* as in step_sequence */
+    int computed_count; /* positions in the cache once the steps in flight have run */
+    int next_output;    /* the first position whose logits no step has been asked for */
+    int cached_count;   /* the prefix hit at its first admission */
+    int pause_count;    /* unless 0, it idles once so many are computed, which is short of its last token */
+    int second_segment; /* as in step_sequence */
     model_adapter *const *adapter; /* where its adapter is while the weights are present; or NULL */
     row_rule rows;
     bool indivisible; /* it runs in one chunk */
@@ -39,7 +40,8 @@ typedef struct {
     uint64_t arrival;
     sequence_state state;
     int heap_index;
-    bool has_run;
+    bool has_run;    /* under the scheduler that has it now */
+    bool is_counted; /* its prefix hit has been, by any scheduler */
     cache_tables tables;
     tile_hold held_tiles;
 } sequence;
@@ -97,6 +99,11 @@ void sequence_free(sequence *self);
 static inline void sequence_resolve(sequence *self, int32_t token)
 {
     self->tokens[self->known_count++] = token;
+}
+
+static inline bool sequence_is_paused(const sequence *self)
+{
+    return self->pause_count > 0 && self->computed_count == self->pause_count;
 }
 
 /* Counts the drafted tokens that equal what the step drew in their place, and takes back the rest. The

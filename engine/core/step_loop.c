@@ -1,6 +1,7 @@
 /* The step thread: takes in what the other threads hand it, and gives each model its turn. */
 #include "base/clock.h"
 #include "base/thread.h"
+#include "engine/core/handover.h"
 #include "engine/core/memory.h"
 #include "engine/core/offloading.h"
 #include "engine/core/output.h"
@@ -42,22 +43,31 @@ static bool has_requests(const stk_engine *engine)
     return false;
 }
 
+/* When the ranks took up the step that they have had longest, or 0 if they have none. */
+static double ranks_step_time(const stk_engine *engine)
+{
+    double earliest = 0;
+    for (const runner *one = engine->runners; engine->ranks && one; one = one->next) {
+        double start = MAX(one->steps[one->first_step].launch_time, one->collect_time);
+        if (one->steps_in_flight > 0 && (earliest == 0 || start < earliest))
+            earliest = start;
+    }
+    return earliest;
+}
+
 /* Ranks cannot wake this thread. */
 static bool awaits_ranks(const stk_engine *engine)
 {
-    for (const runner *one = engine->runners; engine->ranks && one; one = one->next) {
-        if (one->steps_in_flight > 0)
-            return true;
-    }
-    return false;
+    return ranks_step_time(engine) > 0;
 }
 
 static delivery receive(stk_engine *engine, bool busy, patience *waiting)
 {
     if (busy)
         *waiting = (patience){0};
+    double step_time = ranks_step_time(engine);
     pthread_mutex_lock(&engine->lock);
-    engine->turn_time = 0;
+    engine->turn_time = step_time;
     if (!busy && !engine->prepared.first && !engine->call && !engine->sweep_wanted && !engine->turn_wanted &&
         !engine->steps_closing) {
         if (awaits_ranks(engine))
@@ -75,7 +85,7 @@ static delivery receive(stk_engine *engine, bool busy, patience *waiting)
     engine->prepared = (request_list){0};
     engine->sweep_wanted = false;
     engine->turn_wanted = false;
-    engine->turn_time = clock_seconds();
+    engine->turn_time = step_time > 0 ? step_time : clock_seconds();
     pthread_mutex_unlock(&engine->lock);
     return received;
 }
@@ -85,7 +95,8 @@ static void add_request(stk_engine *engine, request *item)
     static const stk_error gone = {STK_UNAVAILABLE, "the model was unloaded or went to sleep"};
     runner *target = item->model->runner;
     if (target && !target->asleep) {
-        runner_add(replicas_choose(target, item), item);
+        target = target->only_prefills ? handover_route(target, item) : replicas_choose(target, item, false);
+        runner_add(target, item);
         return;
     }
     engine_forget_request(engine, item);

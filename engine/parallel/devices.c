@@ -89,7 +89,7 @@ static bool choose_carrier(ranks *self, const char *name, stk_error *err)
     }
     int most_summed =
         MAX(settings->counts[AXIS_TENSOR], settings->splits_experts ? settings->counts[AXIS_REPLICA] : 1);
-    if (most_summed * settings->counts[AXIS_STAGE] == 1)
+    if (most_summed * settings->counts[AXIS_STAGE] == 1 && settings->prefill_count == 0)
         return true; /* replicas that never exchange */
     if (settings->deterministic && most_summed > 2)
         return FAIL(err, STK_UNSUPPORTED,

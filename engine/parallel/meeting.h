@@ -13,6 +13,7 @@ enum {
 typedef struct {
     int counts[AXIS_COUNT];
     bool splits_experts;
+    int prefill_count; /* of the replicas, the first ones */
     char device[SETTING_BYTES];
     char kernels[SETTING_BYTES]; /* or empty */
     int thread_count;

@@ -23,14 +23,15 @@ typedef enum {
     ORDER_ROUND,           /* each replica's tokens in the next step, where they pool their experts */
     ORDER_ENCODE,
     ORDER_FORWARD,
-    ORDER_SAMPLE, /* the first rank of each stage sends a step_answer once the step has run */
+    ORDER_SAMPLE,    /* the first rank of each stage sends a step_answer once the step has run */
+    ORDER_HAND_OVER, /* the replica that receives, then block_moves; to that one, and to the one that sends */
 } order_kind;
 
 /* The start of an order. */
 typedef struct {
     order_kind kind;
     int model;
-    int subject; /* an adapter's number, a cache group, or a draft head's base */
+    int subject; /* an adapter's number, a cache group, a draft head's base, or the replica that sends */
     int count;
 } order;
 

@@ -36,6 +36,27 @@ bool ranks_are_wanted(const stk_engine_options *options)
            (unsigned)options->data_parallel_size > 1;
 }
 
+bool ranks_check_options(const stk_engine_options *options, stk_error *err)
+{
+    if (ranks_are_wanted(options) && (options->kv_offloading_size > 0 || options->kv_offloading_path))
+        return FAIL(err, STK_UNSUPPORTED,
+                    "--kv-offloading-size and --kv-offloading-path do not go with several ranks");
+    int count = options->prefill_replicas;
+    if (count < 0 || count >= MAX(options->data_parallel_size, 1))
+        return FAIL(
+            err, STK_INVALID,
+            "--prefill-replicas %d must be positive, and leave one of --data-parallel-size %d to decode",
+            count, MAX(options->data_parallel_size, 1));
+    return count == 0 || !options->enable_expert_parallel ||
+           FAIL(err, STK_UNSUPPORTED,
+                "--prefill-replicas does not go with --enable-expert-parallel, whose replicas step together");
+}
+
+int ranks_prefill_count(const ranks *self)
+{
+    return self ? self->met.settings.prefill_count : 0;
+}
+
 int ranks_count_along(const ranks *self, rank_axis axis)
 {
     return self ? self->met.settings.counts[axis] : 1;
@@ -58,6 +79,7 @@ static bool start_worker(ranks *self, stk_error *err)
     own->device_name = settings->device;
     own->device = devices_choose(met);
     own->share = meeting_share(settings, rank);
+    own->prefill_count = settings->prefill_count;
     pthread_mutex_init(&own->lock, NULL);
     watch *guard = &self->guard;
     guard->link = &met->link;
@@ -139,6 +161,7 @@ static bool read_settings(const stk_engine_options *options, rank_settings *sett
                          [AXIS_STAGE] = options->pipeline_parallel_size,
                          [AXIS_REPLICA] = options->data_parallel_size};
     *settings = (rank_settings){.splits_experts = options->enable_expert_parallel,
+                                .prefill_count = options->prefill_replicas,
                                 .thread_count = options->threads,
                                 .deterministic = options->deterministic,
                                 .timeout_seconds = options->distributed_timeout_seconds > 0
@@ -238,7 +261,10 @@ void ranks_pack_stats(ranks *self, pack *room, stk_stats *stats)
                               .weight_bytes = figures.work.weight_bytes,
                               .workspace_bytes = figures.work.workspace_bytes,
                               .cache_bytes = figures.work.cache_bytes,
-                              .resident_bytes = figures.resident_bytes};
+                              .resident_bytes = figures.resident_bytes,
+                              .handed_bytes = figures.work.handed_bytes};
+        if (ranks_prefill_count(self) > 0)
+            row.role = pack_string(room, row.replica < ranks_prefill_count(self) ? "prefill" : "decode");
         row.host = pack_string(room, self->met.marks[rank].host);
         row.device_name = pack_string(room, self->devices[rank].name);
         const stk_rank_stats *copy = pack_copy(room, &row, sizeof row);

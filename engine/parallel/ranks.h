@@ -21,6 +21,8 @@ typedef struct ranks {
 
 /* Whether the options ask for more than one. */
 bool ranks_are_wanted(const stk_engine_options *options);
+/* Refuses the options that do not go together, with ranks or without. */
+bool ranks_check_options(const stk_engine_options *options, stk_error *err);
 /* Starts them, or joins those that a launcher started; once in a process's life. `target` becomes the first
  * rank's device, which stays theirs, and `least` what each rank can count on of its own. */
 ranks *ranks_open(const stk_engine_options *options, backend *target, device_info *least, stk_error *err);
@@ -29,6 +31,8 @@ void ranks_close(ranks *self);
 
 /* These take NULL for an engine that has none. Any thread. */
 int ranks_count_along(const ranks *self, rank_axis axis);
+/* The first so many replicas only prefill. */
+int ranks_prefill_count(const ranks *self);
 /* False once they have failed, which is for good. */
 bool ranks_check(ranks *self, stk_error *err);
 /* Fills the statistics' fields for them, on the terms of base/pack.h. */

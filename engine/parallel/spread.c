@@ -59,6 +59,20 @@ static bool size_samples(spread *self, const backend *target, const json_t *conf
     return true;
 }
 
+/* They are handed over as floats. */
+static bool check_blocks(const spread *self, stk_error *err)
+{
+    for (int i = 0; ranks_prefill_count(self->group) > 0 && i < self->sample_count; i++) {
+        const model_info *info = model_describe(self->samples[i].sized);
+        for (int group = 0; group < info->group_count; group++)
+            if (info->groups[group].block_bytes % sizeof(float) != 0)
+                return FAIL(
+                    err, STK_UNSUPPORTED,
+                    "--prefill-replicas needs cache blocks of a multiple of 4 bytes; raise --block-size");
+    }
+    return true;
+}
+
 static void describe_faces(spread *self)
 {
     model_info most = *model_describe(self->samples[0].sized);
@@ -121,7 +135,7 @@ model *spread_create(const backend *target, const json_t *config, const model_op
     self->base_number = options->base ? options->base->spread->whole->number : NO_INDEX;
     orders_put_recipe(&self->recipe, config, &sent);
     if ((!self->recipe.failed || FAIL_NO_MEMORY(err)) && size_samples(self, target, config, options, err) &&
-        add_replicas(self, err))
+        check_blocks(self, err) && add_replicas(self, err))
         return self->replicas[0].face;
     spread_free(self->replicas);
     return NULL;

@@ -33,6 +33,16 @@ bool spread_step_finished(replica *self);
 bool spread_collect(replica *self, const sample_result **results, stk_error *err);
 const float *spread_pooled_rows(const replica *self);
 
+typedef struct {
+    int group;
+    int32_t source;
+    int32_t target;
+} block_move;
+
+/* Copies blocks to a later replica, each rank's share to its match there. On both, that follows the steps
+ * launched before and precedes those launched after. Not for replicas that step together. */
+void spread_hand_over(model *source, model *target, const block_move *moves, int count);
+
 /* Replicas that pool their experts step together, in rounds. Their steps are held back until the round is
  * started: by this call, or by a call that needs one of them to have run. It takes the model of any replica.
  */

@@ -145,6 +145,25 @@ bool spread_sample(replica *self, const step_sampling *sampling, stk_error *err)
     return true;
 }
 
+/* Every rank meets the step thread's orders in one sequence, so no two can wait for each other crosswise. */
+void spread_hand_over(model *source, model *target, const block_move *moves, int count)
+{
+    const spread *whole = source->spread->whole;
+    const replica *sides[] = {source->spread, target->spread};
+    order given = {.kind = ORDER_HAND_OVER,
+                   .model = whole->number,
+                   .subject = (int)(source->spread - whole->replicas),
+                   .count = count};
+    int receiver = (int)(target->spread - whole->replicas);
+    for (size_t i = 0; i < COUNT_OF(sides); i++) {
+        buffer message = {0};
+        MESSAGE_PUT(&message, given);
+        MESSAGE_PUT(&message, receiver);
+        message_put(&message, moves, count * sizeof *moves);
+        wire_send(wire_of(sides[i]), sides[i]->members, TAG_ORDER, &message);
+    }
+}
+
 /* ---- Collecting ---- */
 
 /* Each stage counts for its own layers, and has zeros for the others. */

@@ -177,6 +177,7 @@ static bool exchange_staged(staged *self, const exchange_args *args)
 {
     const mpi_table *mpi = self->owner->link->mpi;
     size_t bytes = args->count * sizeof(float);
+    int distance = 1 + args->skipped_count;
     mpi_request request;
     switch (args->kind) {
     case EXCHANGE_SUM:
@@ -184,14 +185,15 @@ static bool exchange_staged(staged *self, const exchange_args *args)
     case EXCHANGE_PASS_ON:
         return stage(self, args->count, args->source, 0, args->count) &&
                finish(self,
-                      mpi->send(self->group, self->index + 1, 0, self->data, bytes, &request, &self->problem),
+                      mpi->send(self->group, self->index + distance, 0, self->data, bytes, &request,
+                                &self->problem),
                       &request);
     case EXCHANGE_TAKE_OVER:
         return stage(self, args->count, NULL, 0, 0) &&
-               finish(
-                   self,
-                   mpi->receive(self->group, self->index - 1, 0, self->data, bytes, &request, &self->problem),
-                   &request) &&
+               finish(self,
+                      mpi->receive(self->group, self->index - distance, 0, self->data, bytes, &request,
+                                   &self->problem),
+                      &request) &&
                unstage(self, args->target, 0, args->count);
     default:
         return exchange_runs(self, args);
@@ -245,6 +247,21 @@ static bool join_directly(teams *self, rank_axis axis, stk_error *err)
     return wire_check(link, err) && self->direct[axis];
 }
 
+/* Each pair in turn, in the same order on all. */
+static void connect_replicas(teams *self, float *value)
+{
+    int own = self->share->indices[AXIS_REPLICA];
+    for (int sender = 0; sender < self->prefill_count; sender++)
+        for (int receiver = self->prefill_count; receiver < self->share->counts[AXIS_REPLICA]; receiver++)
+            if (own == sender || own == receiver)
+                exchange(self, AXIS_REPLICA,
+                         &(exchange_args){.kind = own == sender ? EXCHANGE_PASS_ON : EXCHANGE_TAKE_OVER,
+                                          .source = value,
+                                          .target = value,
+                                          .count = 1,
+                                          .skipped_count = receiver - sender - 1});
+}
+
 /* NCCL connects at a team's first exchange, which must not be one that a graph records. */
 static bool connect_directly(teams *self, stk_error *err)
 {
@@ -268,10 +285,13 @@ static bool connect_directly(teams *self, stk_error *err)
                                [EXCHANGE_TAKE_OVER] = !share_is_first(share, AXIS_STAGE)};
         for (exchange_kind kind = 0; kind < COUNT_OF(wanted); kind++)
             if (wanted[kind])
-                exchange(self, kind >= EXCHANGE_PASS_ON ? AXIS_STAGE : AXIS_TENSOR,
-                         &(exchange_args){kind, values, values + 1, 1, counts});
-        target->ops->fence_record(target->dev, self->copied);
-        ok = target->ops->fence_wait(target->dev, self->copied, err);
+                exchange(
+                    self, kind >= EXCHANGE_PASS_ON ? AXIS_STAGE : AXIS_TENSOR,
+                    &(exchange_args){
+                        .kind = kind, .source = values, .target = values + 1, .count = 1, .counts = counts});
+        connect_replicas(self, values);
+        if (!teams_wait(self, err))
+            return false; /* the device may yet use the memory */
     }
     target->ops->region_release(target->dev, &memory);
     return ok;
@@ -287,7 +307,8 @@ bool teams_join(teams *self, bool by_nccl, stk_error *err)
     if (!self->copied || !by_nccl)
         return self->copied != NULL;
     for (rank_axis axis = 0; axis < AXIS_COUNT; axis++) {
-        bool exchanges = axis == AXIS_REPLICA ? share_pools_experts(share) : share->counts[axis] > 1;
+        bool exchanges = axis == AXIS_REPLICA ? share_pools_experts(share) || self->prefill_count > 0
+                                              : share->counts[axis] > 1;
         if (exchanges && !join_directly(self, axis, err))
             return false;
     }
@@ -300,6 +321,20 @@ bool teams_check(teams *self, stk_error *err)
         if (self->direct[axis] && !self->target->ops->team_check(self->direct[axis], err))
             return false;
     return true;
+}
+
+bool teams_wait(teams *self, stk_error *err)
+{
+    const backend *target = self->target;
+    stk_error problem;
+    patience waiting = {0};
+    target->ops->fence_record(target->dev, self->copied);
+    while (!target->ops->fence_reached(target->dev, self->copied) && wire_pause(self->link, &waiting))
+        if (!teams_check(self, &problem))
+            wire_fail(self->link, &problem);
+    if (!self->link->failed && !target->ops->fence_wait(target->dev, self->copied, &problem))
+        wire_fail(self->link, &problem);
+    return wire_check(self->link, err);
 }
 
 void teams_leave(teams *self)

@@ -5,11 +5,12 @@
 #include "engine/parallel/wire.h"
 #include "kernels/backend.h"
 
-/* The first three are set before teams_join, and the rest start as zeros. */
+/* The first four are set before teams_join, and the rest start as zeros. */
 typedef struct {
     wire *link;
     const backend *target;
     model_share *share;
+    int prefill_count;        /* of the replicas, which hand blocks to each of the others */
     team *direct[AXIS_COUNT]; /* NULL where MPI carries the exchanges */
     fence *copied;
     float *staging;
@@ -27,6 +28,8 @@ const char *teams_find_nccl(const op_table *ops, stk_error *err);
 /* All ranks at once. Gives the share its way to exchange. */
 bool teams_join(teams *self, bool by_nccl, stk_error *err);
 bool teams_check(teams *self, stk_error *err);
+/* Waits for all that the device has queued, or until the ranks fail. */
+bool teams_wait(teams *self, stk_error *err);
 /* Ends the exchanges under way if the ranks have failed. */
 void teams_leave(teams *self);
 

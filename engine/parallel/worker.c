@@ -70,6 +70,12 @@ static bool wait_for_steps(worker *self, held_model *held, uint64_t most, stk_er
     return wire_check(self->link, err);
 }
 
+/* Before memory goes. Blocks may be on their way behind the last step. */
+static bool wait_for_all(worker *self, held_model *held, stk_error *err)
+{
+    return wait_for_steps(self, held, 0, err) && teams_wait(&self->peers, err);
+}
+
 static const model_adapter *find_adapter(const void *context, int number)
 {
     const held_adapter *adapter = ((const held_model *)context)->adapters;
@@ -132,7 +138,7 @@ static void free_adapters(held_model *held, bool all, int number)
 
 static bool free_model(worker *self, held_model *held, stk_error *err)
 {
-    if (!wait_for_steps(self, held, 0, err))
+    if (!wait_for_all(self, held, err))
         return false;
     free_adapters(held, true, 0);
     model_free(held->weights);
@@ -154,7 +160,7 @@ static void answer(worker *self, int tag, bool succeeded, const stk_error *probl
 static bool resize_cache(worker *self, held_model *held, const order *given, stk_error *err)
 {
     int *count = &held->block_counts[given->subject];
-    if ((given->count < *count && !wait_for_steps(self, held, 0, err)) ||
+    if ((given->count < *count && !wait_for_all(self, held, err)) ||
         !model_resize_cache(held->weights, given->subject, given->count, err))
         return false;
     *count = given->count;
@@ -183,6 +189,9 @@ static bool obey(worker *self, buffer *message, stk_error *err)
     case ORDER_FREE:
         return free_model(self, held, err);
     case ORDER_FREE_ADAPTER:
+        /* The first rank has heard only from one member of each team that their steps have run. */
+        if (!wait_for_steps(self, held, 0, err))
+            return false;
         free_adapters(held, false, given.subject);
         return true;
     case ORDER_RESIZE_CACHE:
@@ -200,6 +209,9 @@ static bool obey(worker *self, buffer *message, stk_error *err)
         return forward(self, held, &reader, given.count, err);
     case ORDER_SAMPLE:
         return sample(self, held, orders_take_sampling(&reader), err);
+    case ORDER_HAND_OVER:
+        worker_hand_over(self, &given, &reader);
+        return true;
     case ORDER_STOP:
         self->stopped = true;
         return true;
@@ -251,7 +263,10 @@ void *worker_run(void *context)
     worker *self = context;
     stk_error problem;
     bool opened = backend_open(&self->target, self->device_name, &self->device, &problem);
-    self->peers = (teams){.link = self->link, .target = &self->target, .share = &self->share};
+    self->peers = (teams){.link = self->link,
+                          .target = &self->target,
+                          .share = &self->share,
+                          .prefill_count = self->prefill_count};
     answer(self, TAG_LOADER_ANSWER, opened, &problem);
     buffer message = {0};
     for (patience waiting = {0}; !self->stopped && !self->link->failed;) {

@@ -12,6 +12,7 @@ typedef struct {
     uint64_t weight_bytes;
     uint64_t workspace_bytes;
     uint64_t cache_bytes;
+    uint64_t handed_bytes;
 } worker_figures;
 
 typedef struct held_adapter {
@@ -45,12 +46,13 @@ typedef struct {
     atomic_size_t done_bytes; /* any thread may read it */
 } worker_load;
 
-/* The first four are set before it runs, the lock is ready, and the rest start as zeros. */
+/* The first five are set before it runs, the lock is ready, and the rest start as zeros. */
 typedef struct {
     wire *link;
     const char *device_name;
     device_options device;
     model_share share;
+    int prefill_count;
     backend target;
     teams peers;
     held_model models[MAX_SPREAD_MODELS];
@@ -70,5 +72,7 @@ worker_figures worker_describe(worker *self);
 /* The worker's own: loads. The first takes the message over, and the second answers if the load has ended. */
 void worker_start_load(worker *self, buffer *message);
 bool worker_end_load(worker *self);
+/* Also its own: sends or receives its share of the blocks of an ORDER_HAND_OVER. */
+void worker_hand_over(worker *self, const order *given, message_reader *reader);
 
 #endif

@@ -139,13 +139,14 @@ static ncclResult_t exchange_runs(const team *members, const exchange_args &args
 static ncclResult_t exchange(const team *members, const exchange_args &args, cudaStream_t stream)
 {
     ncclComm_t all = members->communicator;
+    int distance = 1 + args.skipped_count;
     switch (args.kind) {
     case EXCHANGE_SUM:
         return nccl().all_reduce(args.target, args.target, args.count, ncclFloat32, ncclSum, all, stream);
     case EXCHANGE_PASS_ON:
-        return nccl().send(args.source, args.count, ncclFloat32, members->index + 1, all, stream);
+        return nccl().send(args.source, args.count, ncclFloat32, members->index + distance, all, stream);
     case EXCHANGE_TAKE_OVER:
-        return nccl().receive(args.target, args.count, ncclFloat32, members->index - 1, all, stream);
+        return nccl().receive(args.target, args.count, ncclFloat32, members->index - distance, all, stream);
     default:
         return exchange_runs(members, args, stream);
     }

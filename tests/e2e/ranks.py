@@ -20,7 +20,9 @@ needs_mpi = pytest.mark.skipif(
 )
 
 
-def sizes(tensor: int = 1, pipeline: int = 1, data: int = 1, experts: bool = False) -> tuple[object, ...]:
+def sizes(
+    tensor: int = 1, pipeline: int = 1, data: int = 1, experts: bool = False, prefill: int = 0
+) -> tuple[object, ...]:
     flags = (
         "--tensor-parallel-size",
         tensor,
@@ -28,6 +30,7 @@ def sizes(tensor: int = 1, pipeline: int = 1, data: int = 1, experts: bool = Fal
         pipeline,
         "--data-parallel-size",
         data,
+        *(("--prefill-replicas", prefill) if prefill else ()),
     )
     return (*flags, "--enable-expert-parallel") if experts else flags
 

@@ -161,6 +161,9 @@ REFUSALS = {
         '{"method": "ngram"}',
     ),
     "do not go with several ranks": (*sizes(tensor=2), "--kv-offloading-size", 1),
+    "--prefill-replicas 1 must be positive, and leave one of --data-parallel-size 1": sizes(prefill=1),
+    "leave one of --data-parallel-size 2 to decode": sizes(data=2, prefill=2),
+    "--prefill-replicas does not go with --enable-expert-parallel": sizes(data=2, prefill=1, experts=True),
     "multiply to at most 256": sizes(tensor=64, data=8),
 }
 

@@ -12,7 +12,7 @@ from hosts import two_hosts
 from loading import run
 from parity import device_flags, generate, random_prompts
 from ranks import assert_all_end, family_of, needs_mpi, one_rank, process_fields, sizes
-from serving import STOKER, TIMEOUT_S, Server
+from serving import STOKER, TIMEOUT_S, Server, wait_until
 
 pytestmark = needs_mpi
 MPIRUN_OPTIONS = ("--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
@@ -88,6 +88,49 @@ def test_a_rank_that_is_stuck_is_given_up_and_killed(start):
     _, messages = strike_mid_stream(server, 1, signal.SIGSTOP)
     assert all("rank 1" in message and "has stopped answering" in message for message in messages)
     assert_fails_naming(server, family, "has stopped answering")
+
+
+def test_a_step_that_a_rank_does_not_end_shows_in_the_health_check(start):
+    server, _ = start(*sizes(tensor=2), "--step-timeout", 0.2, "--distributed-timeout-seconds", TIMEOUT_S)
+    events = server.stream("/v1/completions", prompt=[5, 6, 7], max_tokens=CONTEXT, ignore_eos=True)
+    next(events)
+    follower = process_ids(server)[1]
+    os.kill(follower, signal.SIGSTOP)
+    wait_until(lambda: b"stuck" in server.request("GET", "/health").body, "the alarm", 60)
+    os.kill(follower, signal.SIGCONT)
+    events.close()
+    wait_until(lambda: server.request("GET", "/health").status == 200, "the all-clear", 60)
+    family = family_of(server.process.pid)
+    server.stop()
+    assert_all_end(family)
+
+
+@pytest.mark.parametrize("rank", [1, 2], ids=["prefill", "decode"])
+def test_a_death_on_either_side_of_a_handover_ends_the_requests(rank, start):
+    """The victim is stopped first, so that the request cannot get past it."""
+    server, family = start(*sizes(data=3, prefill=2), "--distributed-timeout-seconds", TIMEOUT_S)
+    first, second = random_prompts(300, (100, 100))
+    generate(server, [first], max_tokens=2)
+    for _ in range(2):  # so that both prefill replicas have their caches, and it is the second's turn
+        generate(server, [[5, 6, 7]], max_tokens=1)
+    window_blocks = server.wait_until_idle()["handed_blocks"]
+    assert window_blocks == 4
+    victim = process_ids(server)[rank]
+    os.kill(victim, signal.SIGSTOP)
+    waiting = server.send("POST", "/v1/completions", {"prompt": second, "max_tokens": 2})
+    wait_until(
+        lambda: (
+            (stats := server.model_stats())["steps_in_flight"]
+            and stats["handed_blocks"] == window_blocks * rank
+        ),
+        "the request to reach the victim",
+        60,
+    )
+    os.kill(victim, signal.SIGKILL)
+    reply = waiting.getresponse()
+    cause = f"rank {rank} (process {victim} on "
+    assert reply.status == 500 and cause in json.load(reply)["error"]["message"]
+    assert_fails_naming(server, family, cause)
 
 
 def test_idle_ranks_do_not_spin_and_end_with_the_first(start):

@@ -79,10 +79,10 @@ static void fake_queue(fake_connector *self, fake_stored_block *stored, const vo
         (fake_copy){self->fake->launched, stored, place, saves};
 }
 
-static void fake_load(kv_connector *self, const named_block *block, void *target)
+static void fake_load(kv_connector *self, const named_block *block, block_place target)
 {
     fake_require(fake_find(self, block) == BLOCK_READY);
-    fake_queue((fake_connector *)self, fake_look_up((fake_connector *)self, block), target, false);
+    fake_queue((fake_connector *)self, fake_look_up((fake_connector *)self, block), target.address, false);
 }
 
 static save_outcome fake_save(kv_connector *interface, const named_block *block, const void *source)

@@ -115,7 +115,7 @@ static bool restores(rig *self, int id)
     }
     if (presence == BLOCK_ABSENT)
         return false;
-    self->tier->load(self->tier, &block, loaded);
+    self->tier->load(self->tier, &block, (block_place){.address = loaded});
     assert_memory_equal(loaded, expected, block.bytes);
     return true;
 }

@@ -57,13 +57,13 @@ static void join_batch(tier *self, host_block *block)
     self->open_batch_used = true;
 }
 
-static void load(kv_connector *interface, const named_block *named, void *target)
+static void load(kv_connector *interface, const named_block *named, block_place target)
 {
     tier *self = (tier *)interface;
     host_block *block = host_store_find(&self->memory, &named->name);
     block->used = true;
     join_batch(self, block);
-    self->target.ops->copy_to_device(self->target.dev, target, block->data, named->bytes);
+    self->target.ops->copy_to_device(self->target.dev, target.address, block->data, named->bytes);
 }
 
 static void await_settling(tier *self, host_block *block)

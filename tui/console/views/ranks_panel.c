@@ -1,4 +1,4 @@
-/* The table of ranks: where each runs, which share it has, and its memory. */
+/* The table of ranks: where each runs, which share it has, its memory, and its handovers. */
 #include "base/array.h"
 #include "tui/console/views/panels.h"
 
@@ -7,6 +7,7 @@ enum {
     HOST_COLUMNS = 12,
     PLACE_COLUMNS = 8,
     NUMBER_COLUMNS = 10,
+    HANDOVER_COLUMNS = 2 * NUMBER_COLUMNS,
     WIDTH_FOR_PLACE = 74,
     WIDTH_FOR_PROCESS = 96
 };
@@ -17,6 +18,7 @@ typedef struct {
     const char *place[3];
     const char *figures[3];
     const char *process[2];
+    const char *handover[2]; /* shown where replicas have roles */
 } rank_row;
 
 static void draw_row(pen line, style ink, const rank_row *row, int width)
@@ -24,6 +26,9 @@ static void draw_row(pen line, style ink, const rank_row *row, int width)
     pen_column(&line, INK_SOFT, row->rank, -RANK_COLUMNS);
     line.x++;
     pen_column(&line, ink, row->host, HOST_COLUMNS);
+    for (size_t i = 0; row->handover[0] && i < COUNT_OF(row->handover); i++)
+        pen_column(&line, ink, row->handover[i], -NUMBER_COLUMNS);
+    width -= row->handover[0] ? HANDOVER_COLUMNS : 0;
     for (size_t i = 0; width >= WIDTH_FOR_PLACE && i < COUNT_OF(row->place); i++)
         pen_column(&line, ink, row->place[i], -PLACE_COLUMNS);
     for (size_t i = 0; i < COUNT_OF(row->figures); i++)
@@ -43,17 +48,19 @@ static void draw_rank(pen line, const stk_rank_stats *rank, int index, int width
                           format_count(rank->tensor_index).text},
                          {format_bytes(rank->weight_bytes).text, format_bytes(rank->cache_bytes).text,
                           format_count((int64_t)rank->tokens).text},
-                         {process_id, format_bytes(rank->resident_bytes).text}},
+                         {process_id, format_bytes(rank->resident_bytes).text},
+                         {rank->role, format_bytes(rank->handed_bytes).text}},
              width);
 }
 
 void draw_ranks_panel(const stk_stats *stats, rect area)
 {
-    static const rank_row titles = {"rank",
-                                    "host",
-                                    {"replica", "stage", "tensor"},
-                                    {"weights", "cache", "tokens"},
-                                    {"process", "resident"}};
+    const rank_row titles = {"rank",
+                             "host",
+                             {"replica", "stage", "tensor"},
+                             {"weights", "cache", "tokens"},
+                             {"process", "resident"},
+                             {stats->ranks[0]->role ? "role" : NULL, "handed"}};
     char detail[64];
     snprintf(detail, sizeof detail, "%d · %s", stats->rank_count, stats->collectives);
     area = draw_box(area, "ranks", detail);
