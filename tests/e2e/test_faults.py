@@ -76,7 +76,15 @@ def test_health_tells_of_a_step_that_does_not_end(serve):
 def signal_at_random(command, chance, longest_s):
     """Gives the exit status, which must be that of a clean end or of the signal."""
     sent = chance.choice([signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+
+    def heed_signals():
+        """The tests may have been started under nohup, or in the background."""
+        for ignored in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(ignored, signal.SIG_DFL)
+
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, preexec_fn=heed_signals
+    ) as process:
         time.sleep(longest_s * chance.random() ** 2)
         process.send_signal(sent)
         try:
