@@ -251,11 +251,6 @@ bool tokenizer_strips_leading_space(const tokenizer *self)
     return self->texts.strips_leading_space;
 }
 
-int32_t tokenizer_bos_id(const tokenizer *self)
-{
-    return self->bos_text ? tokenizer_find(self, self->bos_text) : NO_TOKEN;
-}
-
 int32_t tokenizer_eos_id(const tokenizer *self)
 {
     return self->eos_text ? tokenizer_find(self, self->eos_text) : NO_TOKEN;

@@ -63,7 +63,6 @@ int32_t tokenizer_find(const tokenizer *self, const char *spelling);
 bool tokenizer_strips_leading_space(const tokenizer *self);
 
 /* NO_TOKEN where the folder names none. */
-int32_t tokenizer_bos_id(const tokenizer *self);
 int32_t tokenizer_eos_id(const tokenizer *self);
 
 #endif

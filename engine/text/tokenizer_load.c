@@ -231,7 +231,6 @@ static bool read_pipeline(tokenizer *self, const json_t *config, json_cursor mer
            framing_read(&self->framing, json_object_get(parts, "post_processor"), tokens->size, err) &&
            respell_normalized_tokens(self, err) &&
            token_texts_build(&self->texts, tokens, json_object_get(parts, "decoder"), err) &&
-           copy_token_text(config, "bos_token", &self->bos_text, err) &&
            copy_token_text(config, "eos_token", &self->eos_text, err);
 }
 
@@ -308,7 +307,6 @@ void tokenizer_free(tokenizer *self)
     word_model_free(&self->model);
     token_texts_free(&self->texts);
     added_tokens_free(&self->added_spellings);
-    free(self->bos_text);
     free(self->eos_text);
     free(self);
 }

@@ -21,7 +21,6 @@ struct tokenizer {
     token_texts texts;
 
     added_token_set added_spellings; /* every added token, for look-up */
-    char *bos_text;
     char *eos_text;
 };
 

@@ -19,9 +19,8 @@ static json_t *load(tokenizer **current, const char *folder, stk_error *err)
     *current = tokenizer_load(folder, err);
     if (!*current)
         return NULL;
-    return json_pack("{s:f, s:i, s:i, s:i}", "seconds", cpu_seconds() - start, "size",
-                     tokenizer_vocabulary_size(*current), "bos", tokenizer_bos_id(*current), "eos",
-                     tokenizer_eos_id(*current));
+    return json_pack("{s:f, s:i, s:i}", "seconds", cpu_seconds() - start, "size",
+                     tokenizer_vocabulary_size(*current), "eos", tokenizer_eos_id(*current));
 }
 
 static json_t *encode(const tokenizer *source, const json_t *request, stk_error *err)

@@ -162,7 +162,7 @@ def test_the_config_adds_tokens_and_names_the_ends(driver, tmp_path, merges):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     (tmp_path / "special_tokens_map.json").write_text(json.dumps({"eos_token": {"content": "<e>"}}))
     answer = driver(load=str(tmp_path))
-    assert (answer["size"], answer["bos"], answer["eos"]) == (6, 5, 3)
+    assert (answer["size"], answer["eos"]) == (6, 3)
     assert driver(text="<b>aba<e>")["ids"] == [5, 2, 0, 3]
 
 
