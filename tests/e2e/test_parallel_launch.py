@@ -37,7 +37,7 @@ def start(model):
 
     def start_server(*flags, **options):
         server = Server(model, *device_flags(), *flags, **options)
-        families.append(family_of(server.process.pid) + process_ids(server))
+        families.append(list({*family_of(server.process.pid), *process_ids(server)}))
         return server, families[-1]
 
     yield start_server
