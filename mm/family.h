@@ -8,6 +8,9 @@ enum {
     MAX_PROCESSOR_TYPES = 6
 };
 
+#define CLIP_MEAN 0.48145466, 0.4578275, 0.40821073
+#define CLIP_DEVIATION 0.26862954, 0.26130258, 0.27577711
+
 /* The first wrong value is recorded and later reads give their fallbacks, so a family reads straight through.
  */
 typedef struct {

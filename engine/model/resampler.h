@@ -17,11 +17,6 @@ typedef struct {
     char *work;
 } resampler_space;
 
-static inline bool has_resampler(const vision_spec *vision)
-{
-    return vision->resampler.layer_count > 0;
-}
-
 bool resampler_size(model *self, stk_error *err);
 resampler_inputs resampler_lay_out_inputs(const model *self, int tile_count, int patch_count, arena *memory);
 resampler_space resampler_lay_out_space(const model *self, const resampler_inputs *inputs, arena *memory);

@@ -201,4 +201,9 @@ typedef struct {
     bool attends_both_ways;               /* in the language model, among a tile's tokens */
 } vision_spec;
 
+static inline bool has_resampler(const vision_spec *vision)
+{
+    return vision->resampler.layer_count > 0;
+}
+
 #endif

@@ -243,7 +243,7 @@ static void add_vision(layout *self, model_weights *weights)
     if (vision->second_norm)
         weights->second_norm = layout_norm(self, ROLE_CONNECTOR_NORM, width);
 
-    if (vision->resampler.layer_count) {
+    if (has_resampler(vision)) {
         add_resampler(self, weights);
         width = vision->resampler.hidden_size;
     } else if (!vision->averages) {

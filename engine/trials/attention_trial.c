@@ -64,13 +64,6 @@ static void plan_step(attention_trial *self, const attention_case *wanted, int t
     free(integers);
 }
 
-static activations random_rows(trial *on, int row_count, int width, dtype type)
-{
-    matrix rows = {.rows = row_count, .columns = width, .type = type};
-    trial_random_matrix(on, &rows, sqrtf(3));
-    return (activations){rows.data, type};
-}
-
 /* Its cache starts as random numbers, since a step of whole prompts would need a vast workspace. */
 static double time_latent(trial *on, const attention_case *wanted)
 {
@@ -91,14 +84,15 @@ static double time_latent(trial *on, const attention_case *wanted)
     args->plan = self.args.plan;
     args->key_up = &key_up;
     args->value_up = &value_up;
-    args->queries = random_rows(on, token_count, shape->head_count * (key_up.columns + rotated_size), type);
-    args->latents = random_rows(on, token_count, shape->head_size, type);
+    args->queries =
+        trial_random_rows(on, token_count, shape->head_count * (key_up.columns + rotated_size), type);
+    args->latents = trial_random_rows(on, token_count, shape->head_size, type);
     args->latent_norm.weight = trial_random_floats(on, shape->latent_size, 0.9f, 1.1f);
     args->rope_table = trial_random_floats(on, (size_t)token_count * rotated_size, -1, 1);
     args->scale = 1 / sqrtf((float)shape->head_size);
-    args->cache = random_rows(on, position_count, shape->head_size, shape->cache_type).data;
+    args->cache = trial_random_rows(on, position_count, shape->head_size, shape->cache_type).data;
     args->block_stride_bytes = dtype_bytes(shape->cache_type) * shape->block_size * shape->head_size;
-    args->output = random_rows(on, token_count, shape->head_count * value_up.rows, type);
+    args->output = trial_random_rows(on, token_count, shape->head_count * value_up.rows, type);
     args->scratch = trial_put(on, NULL, on->ops->attention_scratch_bytes(on->dev, shape));
     args->work = trial_take(on, on->ops->latent_work_bytes(on->dev, args));
     return trial_time(on, run_turn, &self);
@@ -109,9 +103,9 @@ static double time_plain(trial *on, const attention_case *wanted)
     const attention_shape *shape = &wanted->shape;
     size_t token_count = (size_t)wanted->sequence_count * wanted->context_length;
     size_t block_count = (size_t)wanted->sequence_count * CEIL_DIV(wanted->context_length, shape->block_size);
-    activations qkv =
-        random_rows(on, (int)token_count, (shape->head_count + 2 * shape->kv_head_count) * shape->head_size,
-                    wanted->activation_type);
+    activations qkv = trial_random_rows(on, (int)token_count,
+                                        (shape->head_count + 2 * shape->kv_head_count) * shape->head_size,
+                                        wanted->activation_type);
     attention_trial self = {.on = on};
     self.args = (attention_args){
         .shape = *shape,

@@ -17,19 +17,14 @@ static void run_turn(const void *context, int turn)
 
 double product_trial_rate(trial *on, dtype type)
 {
-    size_t used_bytes = on->used_bytes;
     int width = trial_is_on_cpu(on) ? 1024 : 8192;
     matrix weight = {.rows = width, .columns = width, .type = type};
-    matrix input = weight;
-    on->failed = on->failed || !on->ops->activation_type(type, &input.type, on->err);
     trial_random_matrix(on, &weight, sqrtf(3.0f / (float)width));
-    trial_random_matrix(on, &input, 1);
-    product_trial self = {
-        on, {.row_count = input.rows, .input = {input.data, input.type}, .weight = &weight, .scale = 1}};
-    self.args.output =
-        (activations){trial_take(on, dtype_bytes(input.type) * input.rows * width), input.type};
-    self.args.scratch = trial_put(on, NULL, on->ops->linear_scratch_bytes(on->dev, &weight, input.rows));
-    double seconds = trial_time(on, run_turn, &self);
-    on->used_bytes = used_bytes;
-    return 2.0 * input.rows * width * width / seconds;
+    dtype row_type = type;
+    on->failed = on->failed || !on->ops->activation_type(type, &row_type, on->err);
+    product_trial self = {on, {.row_count = width, .weight = &weight, .scale = 1}};
+    self.args.input = trial_random_rows(on, width, width, row_type);
+    self.args.output = (activations){trial_take(on, dtype_bytes(row_type) * width * width), row_type};
+    self.args.scratch = trial_put(on, NULL, on->ops->linear_scratch_bytes(on->dev, &weight, width));
+    return 2.0 * width * width * width / trial_time(on, run_turn, &self);
 }

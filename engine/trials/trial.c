@@ -98,6 +98,13 @@ void trial_random_matrix(trial *self, matrix *weight, float bound)
     self->failed = !up || !self->ops->uploader_close(up, self->err);
 }
 
+activations trial_random_rows(trial *self, int row_count, int width, dtype type)
+{
+    matrix rows = {.rows = row_count, .columns = width, .type = type};
+    trial_random_matrix(self, &rows, sqrtf(3));
+    return (activations){rows.data, type};
+}
+
 float *trial_random_floats(trial *self, size_t count, float low, float high)
 {
     float *values = self->failed ? NULL : malloc(count * sizeof *values);

@@ -31,6 +31,8 @@ void trial_read(trial *self, void *target, const void *source, size_t bytes);
 void *trial_put(trial *self, const void *source, size_t bytes);
 /* Gives the weight memory, and numbers in [-bound, bound]. */
 void trial_random_matrix(trial *self, matrix *weight, float bound);
+/* Of variance 1. */
+activations trial_random_rows(trial *self, int row_count, int width, dtype type);
 float *trial_random_floats(trial *self, size_t count, float low, float high);
 
 /* Queues one use of an op. Successive turns should read different data. */

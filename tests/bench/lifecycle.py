@@ -2,7 +2,6 @@
 
 Usage: lifecycle.py cpu|cuda [SHAPE]. Its checkpoint of random weights is read from the page cache."""
 
-import re
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from console_speed import open_console
 from offline import USUAL_SHAPES, bench, describe_runs, print_row
-from side_by_side import Server
+from side_by_side import Server, resident_bytes
 from stored_models import write_model
 
 RUNS = 5
@@ -25,8 +24,7 @@ def used_bytes(device: str, server: Server | None) -> int:
     if device == "cuda":
         command = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
         return int(subprocess.run(command, capture_output=True, check=True).stdout) << 20
-    status = Path(f"/proc/{server.process.pid}/status").read_text() if server else ""
-    return sum(int(kib) << 10 for kib in re.findall(r"VmRSS:\s*(\d+)", status))
+    return resident_bytes(server.process.pid) if server else 0
 
 
 def complete(server: Server, token_count: int) -> None:

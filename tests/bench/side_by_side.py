@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
-from serving import Server
+from serving import Server, resident_bytes
 
-__all__ = ["Server", "Side", "compare", "describe_ratios"]
+__all__ = ["Server", "Side", "compare", "describe_ratios", "resident_bytes"]
 
 
 @dataclass

@@ -6,7 +6,6 @@ given back. The model is tiny, so the server is what is under load. Usage: strea
 import asyncio
 import json
 import random
-import re
 import resource
 import sys
 import time
@@ -14,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
-from serving import Server
+from serving import Server, resident_bytes
 
 PROMPT_TOKENS = 32
 OUTPUT_TOKENS = 128
@@ -53,12 +52,6 @@ async def run_round(port: int, count: int, seed: int) -> Counter[str]:
     return Counter(await asyncio.gather(*streams))
 
 
-def resident_megabytes(server: Server) -> float:
-    found = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())
-    assert found
-    return int(found[1]) * 1024 / 1e6
-
-
 def main(count: int = 1000, rounds: int = 10) -> int:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -75,7 +68,8 @@ def main(count: int = 1000, rounds: int = 10) -> int:
             failures += ends["failed"]
             print(
                 f"{number:5} {ends['whole']:6} {ends['dropped']:8} {ends['failed']:7} {seconds:8.2f}"
-                f" {blocks['in_use'] + blocks['shared']:12} {resident_megabytes(server):12.1f}"
+                f" {blocks['in_use'] + blocks['shared']:12} "
+                f"{resident_bytes(server.process.pid) / 1e6:12.1f}"
             )
     return 1 if failures else 0
 

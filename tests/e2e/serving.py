@@ -25,6 +25,12 @@ def wait_until(condition: Callable[[], object], what: str, timeout_s: float = TI
         time.sleep(0.01)
 
 
+def resident_bytes(process_id: int) -> int:
+    found = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process_id}/status").read_text())
+    assert found
+    return int(found[1]) * 1024
+
+
 def watch_peak_bytes(process: "subprocess.Popen[Any]") -> int:
     """Its largest resident size, read until it exits. What wait() reports would start at this process's."""
     peak_kib = 0

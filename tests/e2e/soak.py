@@ -6,7 +6,6 @@ Every answer is checked. Usage: soak.py [REQUESTS]; STOKER_TEST_DEVICE=cuda runs
 import http.client
 import json
 import random
-import re
 import sys
 import tempfile
 import threading
@@ -23,7 +22,7 @@ from console_driver import Console
 from parity import ON_GPU, device_flags
 from pictures import image_part, square
 from puppet import say, write_puppet
-from serving import TIMEOUT_S, wait_until
+from serving import TIMEOUT_S, resident_bytes, wait_until
 
 CLIENTS = 12
 ROUNDS = 10
@@ -142,10 +141,9 @@ class Soak:
     def resident_megabytes(self) -> float:
         """With the caches given back, since they fill by design."""
         self.call("/sleep?level=2", {})
-        found = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.console.pid}/status").read_text())
+        megabytes = resident_bytes(self.console.pid) / 1e6
         self.call("/wake_up", {})
-        assert found
-        return int(found[1]) * 1024 / 1e6
+        return megabytes
 
 
 def soak(home: Path, request_count: int, round_count: int) -> tuple[Counter[str], list[float]]:
