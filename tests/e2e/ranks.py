@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 import torch
 from parity import ON_GPU, Scored, assert_close, device_flags
-from serving import STOKER, Server, wait_until
+from serving import STOKER, Server, process_fields, wait_until
 
 TOLERANCE = 0.0001
 needs_mpi = pytest.mark.skipif(
@@ -92,15 +92,6 @@ def wait_for_ranks(server: Server, condition: Callable[[list[Any]], object], wha
 
     wait_until(holds, what, 30)
     return ranks
-
-
-def process_fields(process_id: int) -> list[str]:
-    """Those of /proc/PID/stat from the state on, or none if it has ended."""
-    try:
-        fields = Path(f"/proc/{process_id}/stat").read_text().rpartition(")")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
-        return []
-    return [] if fields[0] == "Z" else fields
 
 
 def family_of(process_id: int) -> list[int]:

@@ -25,6 +25,15 @@ def wait_until(condition: Callable[[], object], what: str, timeout_s: float = TI
         time.sleep(0.01)
 
 
+def process_fields(process_id: int) -> list[str]:
+    """Those of /proc/PID/stat from the state on, or none if it has ended."""
+    try:
+        fields = Path(f"/proc/{process_id}/stat").read_text().rpartition(")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+    return [] if fields[0] == "Z" else fields
+
+
 def resident_bytes(process_id: int) -> int:
     found = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process_id}/status").read_text())
     assert found

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from serving import STOKER
+from serving import STOKER, process_fields
 
 TIMEOUT_S = 60
 SHELL_PROMPT = "shell$"
@@ -23,6 +23,7 @@ set -s escape-time 0
 """
 # What would otherwise reach the tests from the machine that runs them.
 UNSET = ("TMUX", "DISPLAY", "WAYLAND_DISPLAY", "NO_COLOR", "COLORFGBG", "VISUAL", "LC_ALL", "LC_CTYPE")
+FOREGROUND_FIELD = 5  # of process_fields(): the leader of the job that has the terminal
 
 
 class Terminal:
@@ -43,6 +44,7 @@ class Terminal:
         )
         shell = ["env", f"PS1={SHELL_PROMPT} ", "bash", "--norc", "--noprofile", "--noediting"]
         self.tmux("-f", settings, "new-session", "-d", "-x", size[0], "-y", size[1], "-c", home, *shell)
+        self.shell_pid = int(self.variable("pane_pid"))
         self.wait_for(SHELL_PROMPT)
 
     def __enter__(self) -> Self:
@@ -66,13 +68,8 @@ class Terminal:
 
     def children(self, parent: int = 0) -> list[int]:
         """Those of the shell, unless told."""
-        wanted = str(parent or self.variable("pane_pid"))
-        found = []
-        for status in Path("/proc").glob("[0-9]*/stat"):
-            with suppress(OSError):
-                if status.read_text().rpartition(")")[2].split()[1] == wanted:
-                    found.append(int(status.parent.name))
-        return found
+        everyone = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
+        return [pid for pid in everyone if process_fields(pid)[1:2] == [str(parent or self.shell_pid)]]
 
     @property
     def pid(self) -> int:
@@ -116,12 +113,21 @@ class Terminal:
     def cursor(self) -> tuple[int, int]:
         return int(self.variable("cursor_x")), int(self.variable("cursor_y"))
 
+    def may_be_drawing(self) -> bool:
+        """Whether the main thread of the job in the foreground is awake."""
+        leader = int(process_fields(self.shell_pid)[FOREGROUND_FIELD])
+        return process_fields(leader)[:1] in (["R"], ["D"])
+
     def wait_until(self, condition: Callable[[str], object], what: str) -> str:
+        """The first screen to meet the condition may hold half a frame, so this waits for the rest."""
         deadline = time.monotonic() + TIMEOUT_S
         while not condition(screen := self.screen()):
             assert time.monotonic() < deadline, f"gave up waiting for {what}:\n{screen}"
             time.sleep(0.01)
-        return screen
+        while self.may_be_drawing():
+            assert time.monotonic() < deadline, f"the frame with {what} never ended:\n{screen}"
+            time.sleep(0.001)
+        return whole if condition(whole := self.screen()) else screen
 
     def wait_for(self, *texts: str) -> str:
         return self.wait_until(lambda screen: all(text in screen for text in texts), repr(texts))

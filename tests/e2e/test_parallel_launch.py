@@ -11,8 +11,8 @@ from checkpoints import write_checkpoint
 from hosts import two_hosts
 from loading import run
 from parity import device_flags, generate, random_prompts
-from ranks import assert_all_end, family_of, needs_mpi, one_rank, process_fields, sizes
-from serving import STOKER, TIMEOUT_S, Server, wait_until
+from ranks import assert_all_end, family_of, needs_mpi, one_rank, sizes
+from serving import STOKER, TIMEOUT_S, Server, process_fields, wait_until
 
 pytestmark = needs_mpi
 MPIRUN_OPTIONS = ("--allow-run-as-root", "--oversubscribe", "--bind-to", "none")

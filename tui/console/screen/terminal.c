@@ -143,6 +143,9 @@ bool terminal_open(const terminal_options *options, stk_error *err)
     def_prog_mode();
     theme_start(range);
     terminal.mouse = options->mouse;
+    /* Until its first endwin(), curses flushes at every move of the cursor, and a frame arrives line by line.
+     */
+    endwin();
     terminal_return();
     if (strcmp(options->theme, "auto") != 0)
         theme_set_light(strcmp(options->theme, "light") == 0);
