@@ -1,6 +1,7 @@
-/* The gated delta op, as three kernels: the convolution, the recurrence, and the norm with its gate. A state
- * is the heads' [value][key], and then the last inputs of the convolution, as [row][channel]. Decoding is
- * bound by reading and writing the states, and a prompt by the latency of each token's turn. */
+/* The gated delta op: the convolution, the recurrence, and the norm with its gate. The recurrence here goes
+ * row by row, for decoding and drafts, and is bound by reading and writing the states. delta_chunks.cu has
+ * that of prompts. */
+#include "kernels/cuda/delta.cuh"
 #include "kernels/cuda/entries.cuh"
 #include "kernels/cuda/epilogue.cuh"
 
@@ -13,45 +14,6 @@ constexpr int BLOCK_COLUMNS = THREADS / KEY_LANES * LANE_COLUMNS;
 constexpr int MAX_REMEMBERED = MAX_CONVOLUTION_WIDTH - 1;
 static_assert(MAX_DELTA_HEAD_SIZE == 4 * WARP);
 
-struct delta_params {
-    delta_args args;
-    int channels;
-    int row_width;
-    /* The scratch. */
-    float *convolved; /* [row][channel]; the recurrence leaves its results in place of the values */
-    float2 *rates;    /* [row][value head]: the decay and the strength */
-
-    __device__ int key_width() const
-    {
-        return args.shape.key_head_count * args.shape.key_size;
-    }
-
-    /* The part for a value head, or past the last, for the convolution. */
-    __device__ float *state_part(int state, int head) const
-    {
-        return reinterpret_cast<float *>(static_cast<char *>(args.states) + state * args.state_stride_bytes) +
-               head * args.shape.key_size * args.shape.value_size;
-    }
-
-    template <class T>
-    __device__ const T *input(int row) const
-    {
-        return static_cast<const T *>(args.input.data) + static_cast<size_t>(row) * row_width;
-    }
-};
-
-static __device__ int sequence_of(const delta_args &args, int row)
-{
-    if (args.token_count == args.sequence_count)
-        return row;
-    int low = 0;
-    for (int high = args.sequence_count; high - low > 1;) {
-        int middle = (low + high) / 2;
-        (args.query_starts[middle] <= row ? low : high) = middle;
-    }
-    return low;
-}
-
 /* A warp takes one head of one row: a query's, a key's or a value's. */
 template <class T>
 static __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_constant__ delta_params params)
@@ -61,7 +23,7 @@ static __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_c
     int row = blockIdx.x;
     int head = blockIdx.y * WARPS + threadIdx.x / WARP;
     int value_head = head - 2 * shape.key_head_count;
-    int sequence = sequence_of(args, row);
+    int sequence = params.sequence_of(row);
     int earlier_rows = row - args.query_starts[sequence];
     int state = args.initial_states[sequence];
     int element = threadIdx.x % WARP * 4;
@@ -99,8 +61,8 @@ static __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_c
         const T *gates = params.input<T>(row) + params.row_width - 2 * shape.value_head_count + value_head;
         float step = float(__ldcg(gates + shape.value_head_count)) + args.step_biases[value_head];
         step = fmaxf(step, 0) + log1pf(expf(-fabsf(step)));
-        params.rates[row * shape.value_head_count + value_head] = {
-            expf(-expf(args.decay_logs[value_head]) * step), sigmoid(__ldcg(gates))};
+        params.rates[params.head_index(row, value_head)] = {expf(-expf(args.decay_logs[value_head]) * step),
+                                                            sigmoid(__ldcg(gates))};
     }
 }
 
@@ -111,24 +73,30 @@ static __device__ void save_inputs(const delta_params &params, int first_row, in
     const delta_args &args = params.args;
     int remembered = args.shape.convolution_width - 1;
     int block = blockIdx.y * gridDim.z + blockIdx.z;
-    for (int channel = block * THREADS + threadIdx.x; channel < params.channels;
-         channel += gridDim.y * gridDim.z * THREADS) {
+    for (int start = block * THREADS; start < params.channels; start += gridDim.y * gridDim.z * THREADS) {
+        int channel = start + threadIdx.x;
+        int count = channel < params.channels ? remembered : 0;
         auto memory = [&](int of_state) {
             return params.state_part(of_state, args.shape.value_head_count) + channel;
         };
         float before[MAX_REMEMBERED];
         for (int i = 0; i < MAX_REMEMBERED; i++)
-            before[i] = state != NO_INDEX && i < remembered ? __ldcg(memory(state) + i * params.channels) : 0;
-        for (int row = first_row; row < end_row; row++) {
-            int saved = args.saved_states[row];
-            for (int i = 0; saved != NO_INDEX && i < remembered; i++) {
+            before[i] = state != NO_INDEX && i < count ? __ldcg(memory(state) + i * params.channels) : 0;
+        auto save = [&](int row) {
+            for (int i = 0; i < count; i++) {
                 int from = row + 1 - remembered + i;
                 int old = from - first_row + remembered;
-                memory(saved)[i * params.channels] = from >= first_row
-                                                         ? float(__ldcg(params.input<T>(from) + channel))
-                                                     : old == 1 ? before[1]
-                                                                : before[2];
+                memory(args.saved_states[row])[i * params.channels] =
+                    from >= first_row ? float(__ldcg(params.input<T>(from) + channel))
+                    : old == 1        ? before[1]
+                                      : before[2];
             }
+        };
+        for (int run = first_row; run < end_row; run += WARP) {
+            int row = run + threadIdx.x % WARP;
+            uint32_t saved = __ballot_sync(ALL_LANES, row < end_row && args.saved_states[row] != NO_INDEX);
+            for (; saved; saved &= saved - 1)
+                save(run + __ffs(saved) - 1);
         }
     }
 }
@@ -161,8 +129,7 @@ struct delta_lane {
 
     __device__ float *values_of(int row) const
     {
-        return params.convolved + static_cast<size_t>(row) * params.channels + 2 * params.key_width() +
-               head * params.args.shape.value_size + column;
+        return params.values_of(row, head) + column;
     }
 
     template <class Visit>
@@ -180,8 +147,7 @@ struct delta_lane {
     __device__ delta_row read(int row) const
     {
         const delta_shape &shape = params.args.shape;
-        const float *query = params.convolved + static_cast<size_t>(row) * params.channels +
-                             head / (shape.value_head_count / shape.key_head_count) * shape.key_size;
+        const float *query = params.query_of(row, head / params.heads_per_key());
         delta_row loaded;
 #pragma unroll
         for (int run = 0; run < LANE_RUNS; run++) {
@@ -190,7 +156,7 @@ struct delta_lane {
             loaded.keys[run] = inside ? load4(query + params.key_width() + key_of(run)) : splat(0);
         }
         loaded.values = exists() ? __ldcg(reinterpret_cast<const float2 *>(values_of(row))) : float2{};
-        loaded.rates = __ldcg(params.rates + row * shape.value_head_count + head);
+        loaded.rates = __ldcg(params.rates + params.head_index(row, head));
         loaded.saved_state = params.args.saved_states[row];
         return loaded;
     }
@@ -232,12 +198,15 @@ static __global__ void __launch_bounds__(THREADS) recur_kernel(const __grid_cons
     int state = args.initial_states[blockIdx.x];
     delta_lane lane = {params, static_cast<int>(blockIdx.y),
                        static_cast<int>(blockIdx.z * BLOCK_COLUMNS + threadIdx.x / KEY_LANES * LANE_COLUMNS)};
-    if (state != NO_INDEX)
+    bool is_chunked = params.is_chunked(blockIdx.x);
+    if (state != NO_INDEX && !is_chunked)
         lane.for_each_run(state, [](const float *stored, float4 &held) { held = load4(stored); });
     let_next_kernel_start();
     wait_for_earlier_kernels();
     delta_row next = lane.read(first_row);
     save_inputs<T>(params, first_row, end_row, state);
+    if (is_chunked)
+        return;
     for (int row = first_row; row < end_row; row++) {
         delta_row now = next;
         if (row + 1 < end_row)
@@ -260,8 +229,7 @@ static __global__ void __launch_bounds__(THREADS) gate_kernel(const __grid_const
     float4 weights = exists ? load4(args.norm.weight + element) : splat(0);
     let_next_kernel_start();
     wait_for_earlier_kernels();
-    float4 values =
-        exists ? load4(params.convolved + row * params.channels + 2 * params.key_width() + column) : splat(0);
+    float4 values = exists ? load4(params.values_of(row, head) + element) : splat(0);
     float4 gates = exists ? load4(params.input<T>(row) + params.channels + column) : splat(0);
     gates = gates * float4{sigmoid(gates.x), sigmoid(gates.y), sigmoid(gates.z), sigmoid(gates.w)};
     float scale = rsqrtf(lanes_sum(sum_of(values * values)) / shape.value_size + args.norm.epsilon);
@@ -272,7 +240,8 @@ static __global__ void __launch_bounds__(THREADS) gate_kernel(const __grid_const
 
 size_t cuda_delta_scratch_bytes(const device *, const delta_shape *shape, int token_count)
 {
-    return token_count * (delta_channels(shape) * sizeof(float) + shape->value_head_count * sizeof(float2));
+    return token_count * (delta_channels(shape) * sizeof(float) +
+                          shape->value_head_count * (sizeof(two_parts<row_mixing>) + sizeof(float2)));
 }
 
 void cuda_gated_delta(device *dev, const delta_args *args)
@@ -280,9 +249,11 @@ void cuda_gated_delta(device *dev, const delta_args *args)
     const delta_shape &shape = args->shape;
     int channels = delta_channels(&shape);
     float *convolved = static_cast<float *>(args->scratch);
-    delta_params params = {
-        *args, channels, channels + shape.value_head_count * (shape.value_size + 2), convolved,
-        reinterpret_cast<float2 *>(convolved + static_cast<size_t>(args->token_count) * channels)};
+    size_t rows = args->token_count;
+    auto *mixing = reinterpret_cast<two_parts<row_mixing> *>(convolved + rows * channels);
+    auto *rates = reinterpret_cast<float2 *>(mixing + rows * shape.value_head_count);
+    int row_width = channels + shape.value_head_count * (shape.value_size + 2);
+    delta_params params = {*args, channels, row_width, convolved, mixing, rates};
     with_element_type(args->input.type, [&](auto element) {
         using T = decltype(element);
         launch(dev, convolve_kernel<T>,
@@ -293,6 +264,7 @@ void cuda_gated_delta(device *dev, const delta_args *args)
                {dim3(args->sequence_count, shape.value_head_count, ceil_div(shape.value_size, BLOCK_COLUMNS)),
                 THREADS},
                params);
+        run_delta_chunks(dev, params);
         launch(dev, gate_kernel<T>,
                {dim3(args->token_count, ceil_div(shape.value_head_count, WARPS)), THREADS}, params);
     });

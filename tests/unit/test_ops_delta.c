@@ -8,15 +8,17 @@
 enum {
     SEQUENCES = 3,
     STATES = 6,
-    MAX_ROWS = 80,
+    MAX_ROWS = 256,
     OTHER_LAYER_BYTES = 256
 };
 
 typedef struct {
     int row_count;
     int initial_state;
-    int saved_first; /* after its first row */
+    int saved_early; /* after its first row, or as many more as `early_row` says */
     int saved_last;
+    int early_row;
+    bool is_spoilt; /* its input is NaN, which must not reach the others */
 } delta_sequence;
 
 typedef struct {
@@ -103,15 +105,19 @@ static void check_step(ops_rig *rig, delta_run *run, const delta_sequence *seque
         starts[i + 1] = starts[i] + sequences[i].row_count;
         initial[i] = sequences[i].initial_state;
         for (int row = starts[i]; row < starts[i + 1]; row++)
-            saved[row] = row + 1 == starts[i + 1] ? sequences[i].saved_last
-                         : row == starts[i]       ? sequences[i].saved_first
-                                                  : NO_INDEX;
+            saved[row] = row + 1 == starts[i + 1]                    ? sequences[i].saved_last
+                         : row == starts[i] + sequences[i].early_row ? sequences[i].saved_early
+                                                                     : NO_INDEX;
     }
     dtype type = args.input.type;
     size_t rows = (size_t)starts[SEQUENCES];
     size_t output_width = (size_t)shape->value_head_count * shape->value_size;
     size_t input_width = run->channels + output_width + 2 * (size_t)shape->value_head_count;
-    const float *input = rig_random(rig, rows * input_width, 2, type);
+    float *input = rig_random(rig, rows * input_width, 2, type);
+    for (int i = 0; i < SEQUENCES; i++)
+        for (size_t j = starts[i] * input_width; sequences[i].is_spoilt && j < starts[i + 1] * input_width;
+             j++)
+            input[j] = NAN;
     args.token_count = (int)rows;
     args.query_starts = rig_put(rig, starts, sizeof starts);
     args.initial_states = rig_put(rig, initial, sizeof initial);
@@ -135,7 +141,7 @@ static void check_step(ops_rig *rig, delta_run *run, const delta_sequence *seque
                 double expected[MAX_DELTA_HEAD_SIZE];
                 advance_head(run, input + run->channels, convolved, head,
                              state + head * shape->key_size * shape->value_size, expected);
-                for (int j = 0; j < shape->value_size; j++)
+                for (int j = 0; j < shape->value_size && !sequences[i].is_spoilt; j++)
                     rig_expect_near(rig, output[j], expected[j],
                                     1e-4 + rounding_error(type) * fabs(expected[j]), row,
                                     head * shape->value_size + j);
@@ -150,10 +156,22 @@ static void check_step(ops_rig *rig, delta_run *run, const delta_sequence *seque
 static void check_case(ops_rig *rig, delta_shape shape, dtype type)
 {
     static const delta_sequence steps[][SEQUENCES] = {
-        {{70, NO_INDEX, 3, 0}, {1, NO_INDEX, NO_INDEX, 1}, {2, NO_INDEX, NO_INDEX, 2}},
-        {{2, 0, 0, 4}, {1, 1, NO_INDEX, 1}, {9, 3, 5, 3}},
-        {{1, 0, NO_INDEX, NO_INDEX}, {1, 4, NO_INDEX, 4}, {1, 5, NO_INDEX, 5}},
-        {{4, 1, NO_INDEX, NO_INDEX}, {3, 2, NO_INDEX, NO_INDEX}, {3, 3, NO_INDEX, NO_INDEX}},
+        {{70, NO_INDEX, 3, 0, 0, false},
+         {1, NO_INDEX, NO_INDEX, 1, 0, false},
+         {2, NO_INDEX, NO_INDEX, 2, 0, false}},
+        {{2, 0, 0, 4, 0, false}, {1, 1, NO_INDEX, 1, 0, false}, {9, 3, 5, 3, 0, false}},
+        {{1, 0, NO_INDEX, NO_INDEX, 0, false}, {1, 4, NO_INDEX, 4, 0, false}, {1, 5, NO_INDEX, 5, 0, false}},
+        {{4, 1, NO_INDEX, NO_INDEX, 0, false},
+         {3, 2, NO_INDEX, NO_INDEX, 0, false},
+         {3, 3, NO_INDEX, NO_INDEX, 0, false}},
+        {{37, 1, 0, 1, 15, false}, {27, 2, NO_INDEX, 2, 0, false}, {150, 3, 4, 3, 63, false}},
+        {{25, 0, NO_INDEX, 0, 0, false},
+         {30, 5, NO_INDEX, NO_INDEX, 0, true},
+         {41, 4, 4, NO_INDEX, 39, false}},
+        {{23, 1, NO_INDEX, 1, 0, false}, {2, 5, NO_INDEX, NO_INDEX, 0, true}, {24, 3, NO_INDEX, 3, 0, false}},
+        {{1, 0, NO_INDEX, NO_INDEX, 0, false},
+         {2, 2, NO_INDEX, NO_INDEX, 0, false},
+         {1, 4, NO_INDEX, NO_INDEX, 0, false}},
     };
     rig_level level = rig_begin(rig, "loading delta heads of %d", shape.key_size);
     size_t heads = (size_t)shape.value_head_count;
@@ -161,7 +179,9 @@ static void check_case(ops_rig *rig, delta_shape shape, dtype type)
     size_t weight_count = (size_t)run.channels * shape.convolution_width;
     run.state_size = heads * shape.key_size * shape.value_size + weight_count;
     run.convolution = rig_random(rig, weight_count, 1, DTYPE_F32);
-    run.decay_logs = rig_random(rig, heads, 2, DTYPE_F32);
+    float *decay_logs = rig_random(rig, heads, 2, DTYPE_F32);
+    decay_logs[0] = -8; /* a head that forgets next to nothing */
+    run.decay_logs = decay_logs;
     run.step_biases = rig_random(rig, heads, 3, DTYPE_F32);
     run.states = rig_host(rig, STATES * run.state_size * sizeof *run.states);
     rig_norm norm = rig_put_norm(rig, NORM_RMS, shape.value_size, false);
