@@ -9,6 +9,7 @@
 #include "engine/core/offloading.h"
 #include "engine/core/replicas.h"
 #include "engine/core/residence.h"
+#include "engine/parallel/spread.h"
 #include "engine/weights/stamp.h"
 
 static const double progress_seconds = 0.05;
@@ -87,7 +88,7 @@ static model *read_model(change *self, const served_model *served, model *base, 
 {
     model_options sizes = served->sizes;
     sizes.base = sizes.head != DRAFT_HEAD_NONE ? base : NULL;
-    model *made = model_create(&self->engine->target, served->folder.config, &sizes, err);
+    model *made = spread_create(&self->engine->target, served->folder.config, &sizes, err);
     if (!made || model_load(made, served->dummy ? NULL : served->location.folder, on_load, self, err))
         return made;
     model_free(made);

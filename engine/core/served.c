@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "base/utf8.h"
 #include "engine/core/served_draft.h"
+#include "engine/parallel/spread.h"
 
 enum {
     DEFAULT_BLOCK_SIZE = 16,
@@ -208,7 +209,7 @@ static int32_t find_token(const void *context, const char *token)
 /* Keeps what a model that is made only for the purpose says of itself. */
 static bool probe(served_model *self, const backend *target, stk_error *err)
 {
-    model *made = model_create(target, self->folder.config, &self->sizes, err);
+    model *made = spread_create(target, self->folder.config, &self->sizes, err);
     if (!made)
         return false;
     if (!self->dummy)

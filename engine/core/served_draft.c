@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "engine/parallel/ranks.h"
+#include "engine/parallel/spread.h"
 
 static bool is_recurrent(const served_model *self)
 {
@@ -42,7 +43,7 @@ static bool read_head(served_model *self, const backend *target, const hub_optio
     static const draft_head_kind kinds[] = {[SPECULATION_EAGLE] = DRAFT_HEAD_EAGLE,
                                             [SPECULATION_EAGLE3] = DRAFT_HEAD_EAGLE3,
                                             [SPECULATION_MTP] = DRAFT_HEAD_MTP};
-    model *base = model_create(target, self->folder.config, &self->sizes, err);
+    model *base = spread_create(target, self->folder.config, &self->sizes, err);
     self->draft->sizes =
         (model_options){.head = kinds[self->speculation.method], .base = base, .ranks = self->sizes.ranks};
     bool ok = base && served_read_config(self->draft, target, self->budget_bytes, hub, err);

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "engine/parallel/spread.h"
-
 static bool take_place(model_adapter *self, stk_error *err)
 {
     bool *places = self->owner->adapter_places;
@@ -43,8 +41,8 @@ static bool load_prompt(model_adapter *self, peft_folder *source, stk_error *err
 
 model_adapter *model_adapter_load(model *self, const char *folder, stk_error *err)
 {
-    if (self->spread)
-        return spread_adapter_load(self->spread, folder, err);
+    if (self->delegate)
+        return self->delegate->adapter_load(self->spread, folder, err);
     model_adapter *adapter = malloc(sizeof *adapter);
     if (!adapter) {
         error_set(err, STK_NO_MEMORY, "out of host memory");
@@ -71,8 +69,8 @@ void model_adapter_free(model_adapter *adapter)
 {
     if (!adapter)
         return;
-    if (adapter->owner->spread) {
-        spread_adapter_free(adapter->owner->spread, adapter);
+    if (adapter->owner->delegate) {
+        adapter->owner->delegate->adapter_free(adapter->owner->spread, adapter);
         return;
     }
     const backend *target = &adapter->owner->target;

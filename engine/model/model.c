@@ -7,12 +7,9 @@
 #include "engine/model/forward.h"
 #include "engine/model/loader.h"
 #include "engine/model/op_shapes.h"
-#include "engine/parallel/spread.h"
 
 model *model_create(const backend *target, const json_t *config, const model_options *options, stk_error *err)
 {
-    if (options->ranks)
-        return spread_create(target, config, options, err);
     model *self = calloc(1, sizeof *self);
     if (!self) {
         error_set(err, STK_NO_MEMORY, "out of host memory");
@@ -144,8 +141,8 @@ static void close_checkpoint(model *self, binding *found)
 void model_survey(model *self, const char *folder)
 {
     binding found = {0};
-    if (self->spread)
-        spread_survey(self->spread, folder);
+    if (self->delegate)
+        self->delegate->survey(self->spread, folder);
     else if (self->plan.scheme.method != METHOD_NONE)
         open_checkpoint(self, &found, folder, &(stk_error){0});
     close_checkpoint(self, &found);
@@ -153,8 +150,8 @@ void model_survey(model *self, const char *folder)
 
 bool model_load(model *self, const char *folder, model_progress *progress, void *context, stk_error *err)
 {
-    if (self->spread)
-        return spread_load(self->spread, folder, progress, context, err);
+    if (self->delegate)
+        return self->delegate->load(self->spread, folder, progress, context, err);
     binding found = {0};
     bool bound = !folder || open_checkpoint(self, &found, folder, err);
     if (self->base)
@@ -171,8 +168,8 @@ bool model_load(model *self, const char *folder, model_progress *progress, void 
 
 bool model_resize_cache(model *self, int group, int block_count, stk_error *err)
 {
-    if (self->spread)
-        return spread_resize_cache(self->spread, group, block_count, err);
+    if (self->delegate)
+        return self->delegate->resize_cache(self->spread, group, block_count, err);
     region *blocks = &self->groups[group].blocks;
     size_t bytes = block_count * self->info.groups[group].block_bytes;
     if (bytes > blocks->reserved_bytes)
@@ -188,8 +185,8 @@ void *model_cache_block(const model *self, int group, int32_t block)
 
 bool model_resize_features(model *self, int row_count, stk_error *err)
 {
-    if (self->spread)
-        return spread_resize_features(self->spread, row_count, err);
+    if (self->delegate)
+        return self->delegate->resize_features(self->spread, row_count, err);
     size_t bytes = row_count * self->info.vision.feature_row_bytes;
     if (bytes > self->features.reserved_bytes)
         return FAIL(err, STK_NO_MEMORY, "%d tokens of images are more than the device's memory holds",
@@ -200,23 +197,23 @@ bool model_resize_features(model *self, int row_count, stk_error *err)
 
 size_t model_workspace_bytes(const model *self)
 {
-    if (self->spread)
-        return spread_workspace_bytes(self->spread);
+    if (self->delegate)
+        return self->delegate->workspace_bytes(self->spread);
     return self->lasting_memory.committed_bytes + self->input_memory.committed_bytes +
            self->workspace.committed_bytes + self->tap_memory.committed_bytes;
 }
 
 const uint32_t *model_expert_loads(const model *self)
 {
-    return self->spread ? spread_expert_loads(self->spread) : self->collected_loads;
+    return self->delegate ? self->delegate->expert_loads(self->spread) : self->collected_loads;
 }
 
 void model_free(model *self)
 {
     if (!self)
         return;
-    if (self->spread) {
-        spread_free(self->spread);
+    if (self->delegate) {
+        self->delegate->free(self->spread);
         return;
     }
     const op_table *ops = self->target.ops;

@@ -36,7 +36,7 @@ typedef struct {
      * step, and runs no step once the base is freed. PENDING_TOKEN names the base's slots. */
     draft_head_kind head;
     model *base;
-    struct ranks *ranks;             /* to spread it over, or NULL: see engine/parallel/spread.h */
+    struct ranks *ranks;             /* or NULL; read by spread_create alone */
     const struct model_share *share; /* this rank's, which outlasts the model; or NULL for all of it */
     /* The rest decide the task, and are read only during model_create. Each may be NULL. */
     const char *folder;        /* for sentence-transformers' modules */

@@ -2,6 +2,7 @@
 #ifndef STOKER_ENGINE_MODEL_STATE_H
 #define STOKER_ENGINE_MODEL_STATE_H
 
+#include "engine/model/delegate.h"
 #include "engine/model/draft_vocabulary.h"
 #include "engine/model/graphs.h"
 #include "engine/model/whole_attention.h"
@@ -35,7 +36,8 @@ typedef struct {
 } step_slot;
 
 struct model {
-    struct replica *spread; /* if it only stands for that, it has nothing else but its info and its design */
+    const model_delegate *delegate; /* with one, it has nothing else but `spread`, its info and its design */
+    replica *spread;
     backend target;
     model_options options;
     model_info info;

@@ -6,7 +6,6 @@
 
 #include "engine/model/draft_head.h"
 #include "engine/model/forward.h"
-#include "engine/parallel/spread.h"
 
 enum {
     MAX_GRAPH_TOKENS = 256,
@@ -174,8 +173,8 @@ static bool lend_experts(model *self, stk_error *err)
 
 bool model_forward(model *self, const step_sequence *sequences, int sequence_count, stk_error *err)
 {
-    if (self->spread)
-        return spread_forward(self->spread, sequences, sequence_count, err);
+    if (self->delegate)
+        return self->delegate->forward(self->spread, sequences, sequence_count, err);
     assert(self->launched_count - self->collected_count < MAX_STEPS_IN_FLIGHT);
     if (sequence_count == 0)
         return lend_experts(self, err);
@@ -235,8 +234,8 @@ static sample_args stage_sampling(const model *self, const step_sampling *sampli
 
 bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
 {
-    if (self->spread)
-        return spread_sample(self->spread, sampling, err);
+    if (self->delegate)
+        return self->delegate->sample(self->spread, sampling, err);
     const backend *target = &self->target;
     step_slot *slot = launching_slot(self);
     arena memory = {0};
@@ -261,16 +260,16 @@ bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
 
 bool model_step_finished(model *self)
 {
-    if (self->spread)
-        return spread_step_finished(self->spread);
+    if (self->delegate)
+        return self->delegate->step_finished(self->spread);
     step_slot *slot = &self->slots[self->collected_count % MAX_STEPS_IN_FLIGHT];
     return self->target.ops->fence_reached(self->target.dev, slot->finished);
 }
 
 bool model_collect(model *self, const sample_result **results, stk_error *err)
 {
-    if (self->spread)
-        return spread_collect(self->spread, results, err);
+    if (self->delegate)
+        return self->delegate->collect(self->spread, results, err);
     assert(self->collected_count < self->launched_count);
     step_slot *slot = &self->slots[self->collected_count++ % MAX_STEPS_IN_FLIGHT];
     *results = slot->results;
@@ -285,7 +284,7 @@ bool model_collect(model *self, const sample_result **results, stk_error *err)
 
 const float *model_pooled_rows(const model *self)
 {
-    if (self->spread)
-        return spread_pooled_rows(self->spread);
+    if (self->delegate)
+        return self->delegate->pooled_rows(self->spread);
     return (const float *)self->slots[(self->collected_count - 1) % MAX_STEPS_IN_FLIGHT].pooled.data;
 }

@@ -4,7 +4,6 @@
 
 #include "engine/model/dense.h"
 #include "engine/model/patches.h"
-#include "engine/parallel/spread.h"
 
 enum {
     SITE_TILES,
@@ -223,8 +222,8 @@ bool model_encode(model *self, const encoder_item *items, int item_count, stk_er
     patch_counts counts = {0};
     if (!count_patches(self, items, item_count, &counts, err))
         return false;
-    if (self->spread)
-        return spread_encode(self->spread, items, item_count, err);
+    if (self->delegate)
+        return self->delegate->encode(self->spread, items, item_count, err);
     tower_space space = lay_out(self, &counts, self->workspace.base);
     if (!model_grow_region(self, &self->workspace, space.bytes, err) ||
         !model_grow_host_buffer(self, staging, space.input_bytes, err))

@@ -13,7 +13,6 @@ static bool size_sample(sample_rank *self, int index, const backend *target, con
 {
     model_options options = *given;
     options.base = given->base ? given->base->spread->whole->samples[index].sized : NULL;
-    options.ranks = NULL;
     options.share = &self->share;
     self->sized = model_create(target, config, &options, err);
     return self->sized != NULL;
@@ -92,68 +91,14 @@ static void describe_faces(spread *self)
     }
 }
 
-static bool add_replicas(spread *self, stk_error *err)
-{
-    const model *first = self->samples[0].sized;
-    int member_count = ranks_all(self->group).count / self->replica_count;
-    size_t load_count = expert_load_count(model_describe(first));
-    self->expert_loads = calloc(MAX(load_count * (self->replica_count + 1), 1), sizeof *self->expert_loads);
-    if (!self->expert_loads)
-        return FAIL_NO_MEMORY(err);
-    for (int i = 0; i < self->replica_count; i++) {
-        replica *one = &self->replicas[i];
-        one->members = (index_range){i * member_count, member_count};
-        one->expert_loads = self->expert_loads + (i + 1) * load_count;
-        one->face = calloc(1, sizeof *one->face);
-        if (!one->face)
-            return FAIL_NO_MEMORY(err);
-        one->face->spread = one;
-    }
-    describe_faces(self);
-    return true;
-}
-
-model *spread_create(const backend *target, const json_t *config, const model_options *options,
-                     stk_error *err)
-{
-    int replica_count = ranks_count_along(options->ranks, AXIS_REPLICA);
-    spread *self = calloc(1, sizeof *self + replica_count * sizeof *self->replicas);
-    if (!self) {
-        (void)FAIL_NO_MEMORY(err);
-        return NULL;
-    }
-    *self = (spread){.group = options->ranks,
-                     .number = NO_INDEX,
-                     .block_size = options->block_size,
-                     .replica_count = replica_count};
-    for (int i = 0; i < replica_count; i++)
-        self->replicas[i].whole = self;
-    /* The other ranks may have been started in another folder. */
-    char folder[PATH_MAX];
-    model_options sent = *options;
-    sent.folder = options->folder && realpath(options->folder, folder) ? folder : options->folder;
-    self->base_number = options->base ? options->base->spread->whole->number : NO_INDEX;
-    orders_put_recipe(&self->recipe, config, &sent);
-    if ((!self->recipe.failed || FAIL_NO_MEMORY(err)) && size_samples(self, target, config, options, err) &&
-        check_blocks(self, err) && add_replicas(self, err))
-        return self->replicas[0].face;
-    spread_free(self->replicas);
-    return NULL;
-}
-
-model *spread_replica(model *first, int index)
-{
-    return first && index > 0 ? first->spread->whole->replicas[index].face : first;
-}
-
-void spread_survey(replica *self, const char *folder)
+static void spread_survey(replica *self, const char *folder)
 {
     for (int i = 0; i < self->whole->sample_count; i++)
         model_survey(self->whole->samples[i].sized, folder);
     describe_faces(self->whole);
 }
 
-void spread_free(replica *self)
+static void spread_free(replica *self)
 {
     spread *whole = self->whole;
     if (whole->number != NO_INDEX) {
@@ -215,7 +160,8 @@ static bool load_everywhere(order given, const char *folder, load_watch *watchin
     return ranks_await(whole->group, ranks_all(whole->group), TAG_LOADER_ANSWER, read_answer, watching, err);
 }
 
-bool spread_load(replica *self, const char *folder, model_progress *progress, void *context, stk_error *err)
+static bool spread_load(replica *self, const char *folder, model_progress *progress, void *context,
+                        stk_error *err)
 {
     spread *whole = self->whole;
     for (int number = 0; whole->number == NO_INDEX; number++) {
@@ -230,8 +176,17 @@ bool spread_load(replica *self, const char *folder, model_progress *progress, vo
                            folder, &watching, err);
 }
 
+static void spread_adapter_free(replica *self, model_adapter *adapter)
+{
+    spread *whole = self->whole;
+    if (!wire_of(self)->failed)
+        ranks_order(whole->group, ranks_all(whole->group),
+                    (order){.kind = ORDER_FREE_ADAPTER, .model = whole->number, .subject = adapter->place});
+    free(adapter);
+}
+
 /* Its place is its number. */
-model_adapter *spread_adapter_load(replica *self, const char *folder, stk_error *err)
+static model_adapter *spread_adapter_load(replica *self, const char *folder, stk_error *err)
 {
     spread *whole = self->whole;
     model_adapter *adapter = malloc(sizeof *adapter);
@@ -249,11 +204,78 @@ model_adapter *spread_adapter_load(replica *self, const char *folder, stk_error 
     return NULL;
 }
 
-void spread_adapter_free(replica *self, model_adapter *adapter)
+/* Those of this file take the first replica, and hold for all. */
+static const model_delegate DELEGATE = {
+    .survey = spread_survey,
+    .load = spread_load,
+    .free = spread_free,
+    .adapter_load = spread_adapter_load,
+    .adapter_free = spread_adapter_free,
+    .expert_loads = spread_expert_loads,
+    .resize_cache = spread_resize_cache,
+    .resize_features = spread_resize_features,
+    .workspace_bytes = spread_workspace_bytes,
+    .encode = spread_encode,
+    .forward = spread_forward,
+    .sample = spread_sample,
+    .step_finished = spread_step_finished,
+    .collect = spread_collect,
+    .pooled_rows = spread_pooled_rows,
+};
+
+static bool add_replicas(spread *self, stk_error *err)
 {
-    spread *whole = self->whole;
-    if (!wire_of(self)->failed)
-        ranks_order(whole->group, ranks_all(whole->group),
-                    (order){.kind = ORDER_FREE_ADAPTER, .model = whole->number, .subject = adapter->place});
-    free(adapter);
+    const model *first = self->samples[0].sized;
+    int member_count = ranks_all(self->group).count / self->replica_count;
+    size_t load_count = expert_load_count(model_describe(first));
+    self->expert_loads = calloc(MAX(load_count * (self->replica_count + 1), 1), sizeof *self->expert_loads);
+    if (!self->expert_loads)
+        return FAIL_NO_MEMORY(err);
+    for (int i = 0; i < self->replica_count; i++) {
+        replica *one = &self->replicas[i];
+        one->members = (index_range){i * member_count, member_count};
+        one->expert_loads = self->expert_loads + (i + 1) * load_count;
+        one->face = calloc(1, sizeof *one->face);
+        if (!one->face)
+            return FAIL_NO_MEMORY(err);
+        one->face->delegate = &DELEGATE;
+        one->face->spread = one;
+    }
+    describe_faces(self);
+    return true;
+}
+
+model *spread_create(const backend *target, const json_t *config, const model_options *options,
+                     stk_error *err)
+{
+    if (!options->ranks)
+        return model_create(target, config, options, err);
+    int replica_count = ranks_count_along(options->ranks, AXIS_REPLICA);
+    spread *self = calloc(1, sizeof *self + replica_count * sizeof *self->replicas);
+    if (!self) {
+        (void)FAIL_NO_MEMORY(err);
+        return NULL;
+    }
+    *self = (spread){.group = options->ranks,
+                     .number = NO_INDEX,
+                     .block_size = options->block_size,
+                     .replica_count = replica_count};
+    for (int i = 0; i < replica_count; i++)
+        self->replicas[i].whole = self;
+    /* The other ranks may have been started in another folder. */
+    char folder[PATH_MAX];
+    model_options sent = *options;
+    sent.folder = options->folder && realpath(options->folder, folder) ? folder : options->folder;
+    self->base_number = options->base ? options->base->spread->whole->number : NO_INDEX;
+    orders_put_recipe(&self->recipe, config, &sent);
+    if ((!self->recipe.failed || FAIL_NO_MEMORY(err)) && size_samples(self, target, config, options, err) &&
+        check_blocks(self, err) && add_replicas(self, err))
+        return self->replicas[0].face;
+    spread_free(self->replicas);
+    return NULL;
+}
+
+model *spread_replica(model *first, int index)
+{
+    return first && index > 0 ? first->spread->whole->replicas[index].face : first;
 }

@@ -45,6 +45,19 @@ struct spread {
     replica replicas[];
 };
 
+/* The part of the delegate that is in spread_steps.c. The expert loads are those of all replicas. */
+const uint32_t *spread_expert_loads(replica *self);
+bool spread_resize_cache(replica *self, int group, int block_count, stk_error *err);
+bool spread_resize_features(replica *self, int row_count, stk_error *err);
+size_t spread_workspace_bytes(const replica *self);
+bool spread_encode(replica *self, const encoder_item *items, int item_count, stk_error *err);
+/* Any number of steps may be in flight. */
+bool spread_forward(replica *self, const step_sequence *sequences, int sequence_count, stk_error *err);
+bool spread_sample(replica *self, const step_sampling *sampling, stk_error *err);
+bool spread_step_finished(replica *self);
+bool spread_collect(replica *self, const sample_result **results, stk_error *err);
+const float *spread_pooled_rows(const replica *self);
+
 static inline wire *wire_of(const replica *self)
 {
     return &self->whole->group->met.link;
