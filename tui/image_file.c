@@ -2,6 +2,7 @@
 #include "tui/image_file.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -70,4 +71,14 @@ json_t *user_message(const json_t *image_parts, const char *text, size_t length)
         return NULL;
     }
     return json_pack("{s:s, s:o}", "role", "user", "content", parts);
+}
+
+const char *problem_of_part(const char *message, int *part)
+{
+    char digits[8];
+    int length = 0;
+    bool has_place =
+        sscanf(message, "messages[%*[0-9]]: content[%7[0-9]]: %n", digits, &length) == 1 && length > 0;
+    *part = has_place ? (int)strtol(digits, NULL, 10) : -1;
+    return message + length;
 }

@@ -17,5 +17,7 @@ json_t *image_file_part(const char *path, stk_error *err);
 json_t *image_part(json_t *url);
 /* A user's message: image parts, which may be NULL, and then text. */
 json_t *user_message(const json_t *image_parts, const char *text, size_t length);
+/* The engine's message without the place of the part that it blames. `part` gets its index, or -1. */
+const char *problem_of_part(const char *message, int *part);
 
 #endif

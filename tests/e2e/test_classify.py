@@ -77,7 +77,7 @@ def test_a_folder_gives_its_images_in_order_and_a_bad_file_is_one_row(classify, 
     names = ["9.PNG", "10.png", "cut.png", "empty.jpg", "gone.png", "inner/plain", "pipe.png"]
     assert [row["input"] for row in rows] == [*(f"my café/{name}" for name in names), "missing"]
     assert [index for index, row in enumerate(rows) if "error" not in row] == [0, 1, 5]
-    assert "PNG" in rows[2]["error"] and "no file" in rows[-1]["error"]
+    assert rows[2]["error"].startswith("a damaged PNG") and "no file" in rows[-1]["error"]
 
 
 def test_csv_is_safe_in_a_spreadsheet_and_the_table_in_a_terminal(run, seer_folder, tmp_path):
@@ -106,6 +106,12 @@ def test_a_model_with_its_own_head_classifies_lines(run):
     assert (good["input"], good["label"], bad["label"]) == ("I loved it.", "POSITIVE", "NEGATIVE")
     assert "context length" in long["error"]
     assert "probs" in rows_of(run(*command, "--truncate-prompt-tokens=-1", piped=piped))[2]
+
+
+def test_classes_of_one_name_are_added_up(run):
+    names = json.dumps({"id2label": {"0": "crane", "1": "crane"}})
+    (row,) = rows_of(run(SENTIMENT, "--device=cpu", "--hf-overrides", names, "--text=Dreadful.", "--json"))
+    assert row["probs"] == {"crane": pytest.approx(1)}
 
 
 def test_wrong_usage_and_the_wrong_model_are_explained(run, seer_folder, puppet_folder, tmp_path):

@@ -160,11 +160,13 @@ def test_run_takes_images_in_order(server, seer_folder, tmp_path):
         expected["usage"]["prompt_tokens"],
     )
     assert stoker(*command, *images).returncode == 0
+    (tmp_path / "cut.png").write_bytes(RED[:60])
     for path, cause in [
         (tmp_path / "none.png", "there is no file"),
+        (tmp_path / "cut.png", "cut.png: a damaged PNG"),
         (seer_folder / "config.json", "not a PNG"),
     ]:
-        result = stoker(*command, "--image", path)
+        result = stoker(*command, *images, "--image", path)
         assert (result.returncode, cause in result.stderr, path.name in result.stderr) == (1, True, True)
     assert "from text and images" in stoker("show", seer_folder, *FLAGS).stdout
 

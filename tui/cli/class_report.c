@@ -175,11 +175,13 @@ static void csv_row(const class_report *self, const char *input, const float *pr
 
 /* ---- JSON ---- */
 
+/* Classes of one name, such as ImageNet's two cranes, are added up. */
 static json_t *probability_object(const class_report *self, const float *probabilities)
 {
     json_t *object = json_object();
     for (int i = 0; object && i < label_count(self); i++) {
-        if (json_object_set_new(object, label_at(self, i), json_real(probabilities[i])) != 0) {
+        double sum = json_real_value(json_object_get(object, label_at(self, i))) + probabilities[i];
+        if (json_object_set_new(object, label_at(self, i), json_real(sum)) != 0) {
             json_decref(object);
             return NULL;
         }

@@ -72,7 +72,7 @@ bool class_window_open(class_window *self, stk_engine *engine, stk_error *err)
 static bool end_row(class_row *row, const char *problem, stk_error *err)
 {
     row->has_ended = true;
-    return !problem || (row->problem = strdup(problem)) || FAIL_NO_MEMORY(err);
+    return !problem || (row->problem = strdup(problem_of_part(problem, &(int){0}))) || FAIL_NO_MEMORY(err);
 }
 
 static bool take_event(const stk_event *event, stk_error *err)

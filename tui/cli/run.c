@@ -148,6 +148,16 @@ static bool print_answer(stk_engine *engine, const settings *chosen, const quest
     return ok;
 }
 
+static bool blame_image(const text_list *paths, stk_error *err)
+{
+    stk_error given = *err;
+    int part;
+    const char *problem = problem_of_part(given.message, &part);
+    if (part >= 0 && part < paths->count)
+        error_set(err, given.status, "%s: %s", paths->items[part], problem);
+    return false;
+}
+
 static bool answer(stk_engine *engine, invocation *call, const question *prompt, stk_error *err)
 {
     settings *chosen = &call->chosen;
@@ -163,8 +173,8 @@ static bool answer(stk_engine *engine, invocation *call, const question *prompt,
     stk_free(info);
     if (!is_chat)
         print_note("%s has no chat template, so it continues the prompt as plain text", source);
-    return chosen->json ? print_object(engine, chosen, prompt, is_chat, err)
-                        : print_answer(engine, chosen, prompt, is_chat, err);
+    return (chosen->json ? print_object : print_answer)(engine, chosen, prompt, is_chat, err) ||
+           blame_image(&chosen->images, err);
 }
 
 int run_command(invocation *call)
