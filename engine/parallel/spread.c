@@ -76,7 +76,7 @@ static void describe_faces(spread *self)
 {
     model_info most = *model_describe(self->samples[0].sized);
     for (const sample_rank *one = self->samples; one < self->samples + self->sample_count; one++) {
-        const model_info *info = &one->sized->info;
+        const model_info *info = model_describe(one->sized);
         most.weight_bytes = MAX(most.weight_bytes, info->weight_bytes);
         most.step_read_bytes = MAX(most.step_read_bytes, info->step_read_bytes);
         most.workspace_bytes = MAX(most.workspace_bytes, info->workspace_bytes);
