@@ -53,7 +53,8 @@ static void describe_generation(const stk_model_info *info, buffer *out)
                   info->temperature, info->top_p, info->top_k > 0 ? info->top_k : 0, info->min_p,
                   info->repetition_penalty);
     if (draws_freely(info))
-        buffer_printf(out, "console, run\ttemperature %g, top-p %g\n", TAME_TEMPERATURE, TAME_TOP_P);
+        buffer_printf(out, "console\ttemperature %g, top-p %g, as in `stoker run`\n", TAME_TEMPERATURE,
+                      TAME_TOP_P);
     if (info->speculation && strcmp(info->speculation, "none") != 0)
         buffer_printf(out, "drafts\t%s\n", info->speculation);
 }

@@ -93,7 +93,7 @@ def test_sampling_is_tamed_only_where_the_model_and_the_user_are_silent(run, tmp
 
     free = draw("--temperature", 1, "--top-p", 1)
     assert draw() == draw("--temperature", 0.7, "--top-p", 0.9) != free
-    assert "temperature 0.7, top-p 0.9" in run("show", folder)
+    assert "\nconsole   temperature 0.7, top-p 0.9" in run("show", folder)
     (folder / "generation_config.json").write_text('{"top_k": 256}')
     assert draw() == free
 
