@@ -51,7 +51,7 @@ $(BUILD)/drivers/%: $(BUILD)/obj/tests/drivers/%.o $(BUILD)/libdriven.a
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(LIBS) -o $@
 
-$(BUILD)/drivers/starve.so: $(BUILD)/obj/tests/drivers/starve.o
+$(BUILD)/drivers/%.so: $(BUILD)/obj/tests/drivers/%.o
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ -o $@
 
