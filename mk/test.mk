@@ -24,8 +24,8 @@ test-gpu:
 	@$(MAKE) CUDA=1 all unit-programs
 	@STOKER_TEST_DEVICE=cuda $(VENV)/bin/python tests/run.py build
 
-bench: all venv
-	@$(VENV)/bin/python tests/bench/figures.py $(if $(filter 1,$(CUDA)),cuda,cpu) $(ONLY)
+bench: all
+	@tests/bench/run figures $(if $(filter 1,$(CUDA)),cuda,cpu) $(ONLY)
 
 soak: all venv
 	@STOKER_TEST_DEVICE=$(if $(filter 1,$(CUDA)),cuda,cpu) $(VENV)/bin/python tests/e2e/soak.py $(REQUESTS)

@@ -1,6 +1,6 @@
 """How much of the base's throughput a batch keeps that is spread over eight adapters of rank 16.
 
-Usage: adapters.py [SHAPE [FLAG...]], for a dense shape of Llama's kind. The weights are random, and each
+Usage: run adapters [SHAPE [FLAG...]], for a dense shape of Llama's kind. The weights are random, and each
 adapter changes all seven projections of every layer."""
 
 import json

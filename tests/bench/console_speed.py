@@ -1,7 +1,7 @@
 """Times the console on a pseudo-terminal of 200x60: a key's way to the screen while HTTP streams run, the
 cost of a frame with a short and a long history, and the processor time of an idle console.
 
-Usage: console_speed.py [MODEL [FLAGS...]]
+Usage: run console_speed [MODEL [FLAGS...]]
 """
 
 import fcntl
@@ -24,7 +24,6 @@ from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 from serving import STOKER, wait_until
 
 ROWS, COLUMNS = 60, 200

@@ -1,6 +1,6 @@
 """stoker beside llama.cpp or ik_llama.cpp, by turns, on the same threads.
 
-Usage: cpu_peer.py LLAMA_BENCH GGUF... [-- FLAG...]. Each file is SmolLM2-135M in BF16, Q8_0 or Q4_0.
+Usage: run cpu_peer LLAMA_BENCH GGUF... [-- FLAG...]. Each file is SmolLM2-135M in BF16, Q8_0 or Q4_0.
 The flags go to llama-bench, such as ik_llama.cpp's `-rtr 1`. STOKER_KERNELS names a kernel set of ours, to
 match the peer's build."""
 

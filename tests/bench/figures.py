@@ -1,4 +1,4 @@
-"""Runs the benchmarks behind the docs' figures, one after another. Usage: figures.py cpu|cuda [NAME...]
+"""Runs the benchmarks behind the docs' figures, one after another. Usage: run figures cpu|cuda [NAME...]
 
 With NAMEs, only those scripts are run. CPU_PEER holds the arguments of cpu_peer.py."""
 

@@ -1,6 +1,6 @@
 """Our kernels beside PyTorch's best, and one request beside transformers, on the same card.
 
-Usage: gpu_peers.py [kernels|transformers]. It needs a PyTorch that was built for CUDA."""
+Usage: run gpu_peers [kernels|transformers]. It needs a PyTorch that was built for CUDA."""
 
 import statistics
 import sys

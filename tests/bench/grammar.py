@@ -1,6 +1,6 @@
 """Times grammars: compiling each schema, then one mask and one step for each token of its valid instances.
 
-Usage: PYTHONPATH=tests/e2e python tests/bench/grammar.py SCHEMAS [MODEL_FOLDER END_TOKEN]
+Usage: run grammar SCHEMAS [MODEL_FOLDER END_TOKEN]
 
 SCHEMAS holds NAME.json files and an instances.jsonl of {schema, valid, data}. Each instance starts from a new
 matcher, so nothing is cached. Without a model, a vocabulary of 150,000 tokens is trained with Qwen's pipeline

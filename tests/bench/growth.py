@@ -1,6 +1,6 @@
 """How the server's processor time and peak memory grow when an input is ten times as large.
 
-The model is tiny, so that what is measured is all but the model. Usage: growth.py [WORD]
+The model is tiny, so that what is measured is all but the model. Usage: run growth [WORD]
 """
 
 import re
@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 import seer
 from pictures import image_part, square
 from puppet import write_puppet

@@ -1,7 +1,7 @@
 """The accuracy of a chat model as a classifier.
 
 Each line of a file is {"text" or "image", "labels", "answer", "instruction"}, with an image's path
-relative to the file. Usage: labels.py MODEL FILE... [--instruct] [-- FLAG...]"""
+relative to the file. Usage: run labels MODEL FILE... [--instruct] [-- FLAG...]"""
 
 import argparse
 import base64
@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 from serving import Server
 
 CONCURRENT_REQUESTS = 4

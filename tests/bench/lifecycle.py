@@ -1,6 +1,6 @@
 """A launch, a switch back, the memory for one chat, and the port's throughput beside a console.
 
-Usage: lifecycle.py cpu|cuda [SHAPE]. Its checkpoint of random weights is read from the page cache."""
+Usage: run lifecycle cpu|cuda [SHAPE]. Its checkpoint of random weights is read from the page cache."""
 
 import subprocess
 import sys

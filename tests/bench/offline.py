@@ -3,11 +3,8 @@
 import json
 import statistics
 import subprocess
-import sys
-from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 from serving import STOKER
 
 USUAL_SHAPES = {"cpu": "smollm2-135m", "cuda": "llama-3.1-8b"}

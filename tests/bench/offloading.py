@@ -1,6 +1,6 @@
 """Times the first token of a long prompt: computed, restored from host memory, and restored from disk.
 
-Usage: offloading.py cpu|cuda [SHAPE [TOKENS]]. The weights are random."""
+Usage: run offloading cpu|cuda [SHAPE [TOKENS]]. The weights are random."""
 
 import os
 import random

@@ -11,7 +11,6 @@ import json
 import os
 import random
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,8 +25,6 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 from PIL import Image
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 from serving import Server
 
 LABELS = ["cat", "dog", "car", "tree", "house", "boat"]

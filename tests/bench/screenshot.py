@@ -1,6 +1,6 @@
 """Chats with a real model under tmux, beside a load test, and draws two of its screens as pictures.
 
-Usage: PYTHONPATH=tests/e2e python tests/bench/screenshot.py docs [MODEL]
+Usage: run screenshot docs [MODEL]
 It needs the DejaVu fonts.
 """
 

@@ -1,14 +1,12 @@
 """Times two servers on work that they take turns with, or do at once."""
 
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 from serving import Server, resident_bytes
 
 __all__ = ["Server", "Side", "compare", "describe_ratios", "resident_bytes"]

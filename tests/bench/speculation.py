@@ -2,7 +2,7 @@
 
 Each figure is the median of the ratios of the times of a server without it and one with it. On a busy
 machine, give --threads 1.
-Usage: speculation.py [MODEL [SPECULATIVE_CONFIG [FLAG...]]]"""
+Usage: run speculation [MODEL [SPECULATIVE_CONFIG [FLAG...]]]"""
 
 import random
 import statistics

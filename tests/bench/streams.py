@@ -1,7 +1,7 @@
 """Many concurrent streams on loopback, a third of them dropped at random, round after round.
 
 It shows whether the others all end well, whether the server's memory stays flat, and whether every block is
-given back. The model is tiny, so the server is what is under load. Usage: streams.py [STREAMS [ROUNDS]]"""
+given back. The model is tiny, so the server is what is under load. Usage: run streams [STREAMS [ROUNDS]]"""
 
 import asyncio
 import json
@@ -10,9 +10,7 @@ import resource
 import sys
 import time
 from collections import Counter
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 from serving import Server, resident_bytes
 
 PROMPT_TOKENS = 32

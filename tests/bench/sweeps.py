@@ -1,6 +1,6 @@
 """How the cost of a token grows with the batch and with the context, as rows and as a plot.
 
-Usage: sweeps.py cpu|cuda [PICTURE]. The weights are random."""
+Usage: run sweeps cpu|cuda [PICTURE]. The weights are random."""
 
 import sys
 from typing import Any

@@ -1,6 +1,6 @@
 """Times loading a tokenizer and encoding prose on one thread, beside Hugging Face's tokenizers.
 
-Usage: PYTHONPATH=tests/e2e python tests/bench/tokenizer.py MODEL_FOLDER...
+Usage: run tokenizer MODEL_FOLDER...
 """
 
 import sys

@@ -1,7 +1,8 @@
 """What a step that verifies four drafted tokens costs against a plain step, on random weights.
 
-Usage: verification.py [SHAPE [FLAG...]]. A bias makes the model repeat one token, so that n-gram lookup fills
-every step. The figure is the cost of a step, and says nothing of how often real drafts are accepted."""
+Usage: run verification [SHAPE [FLAG...]]. A bias makes the model repeat one token, so that n-gram lookup
+fills every step. The figure is the cost of a step, and says nothing of how often real drafts are accepted.
+"""
 
 import json
 import statistics

@@ -1,4 +1,4 @@
-"""Latency and throughput on dummy weights. Usage: whole_engine.py cpu|cuda [WORD]
+"""Latency and throughput on dummy weights. Usage: run whole_engine cpu|cuda [WORD]
 
 With WORD, only the rows whose names contain it are run."""
 
