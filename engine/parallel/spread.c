@@ -45,7 +45,7 @@ static bool size_samples(spread *self, const backend *target, const json_t *conf
     self->samples = calloc(2 * (size_t)settings->counts[AXIS_STAGE], sizeof *self->samples);
     if (!self->samples)
         return FAIL_NO_MEMORY(err);
-    for (; self->sample_count < 2 * settings->counts[AXIS_STAGE]; self->sample_count++) {
+    do {
         sample_rank *one = &self->samples[self->sample_count];
         one->share = meeting_share(settings, self->sample_count % 2 ? ranks_all(self->group).count - 1 : 0);
         one->share.indices[AXIS_STAGE] = self->sample_count / 2;
@@ -54,7 +54,7 @@ static bool size_samples(spread *self, const backend *target, const json_t *conf
             suggest_sizes(self, target, config, options, &problem);
             return FAIL(err, problem.status, "%s", problem.message);
         }
-    }
+    } while (++self->sample_count < 2 * settings->counts[AXIS_STAGE]);
     return true;
 }
 
