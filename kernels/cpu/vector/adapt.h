@@ -1,93 +1,123 @@
-/* The two thin products of an adapter, for one segment. Bound by loads, since the weights are not
- * interleaved. */
+/* The two thin products of an adapter, for one segment. A few rows are bound by memory, so each half is read
+ * once, a band of ranks at a time, while the next band is fetched. */
 #ifndef STOKER_KERNELS_CPU_VECTOR_ADAPT_H
 #define STOKER_KERNELS_CPU_VECTOR_ADAPT_H
 
 #include "kernels/cpu/vector/arithmetic.h"
 
+/* No size here changes the order of a sum. */
 enum {
-    ADAPTED_TOGETHER = 8, /* ranks going down, and rows going up */
-    MOST_PREFETCHED_BYTES = 256 << 10
+    SHRUNK_TOGETHER = 2, /* rows */
+    SHRINK_BAND = LANES / 2,
+    EXPAND_BAND = LANES,
+    LONE_EXPAND_BAND = LANES / 2 /* for one row, since more streams than that evict one another */
 };
 
-/* Up to `count` elements from `index` on, and zeros after them. */
-INLINE vector load_elements(dtype type, const void *elements, size_t index, int count)
+/* `count` ranks of a half, each of `width` elements. */
+typedef struct {
+    dtype type;
+    int count;
+    int width;
+    const char *elements;
+} band;
+
+INLINE size_t element_bytes(dtype type)
 {
-    const char *start =
-        (const char *)elements + index * (type == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t));
-    if (count >= LANES)
-        return load_as(type, start);
+    return type == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t);
+}
+
+INLINE band band_of(dtype type, const void *half, int first, int count, int width)
+{
+    return (band){type, count, width, (const char *)half + (size_t)first * width * element_bytes(type)};
+}
+
+/* Zeros stand for columns past the width. */
+INLINE vector load_band(band from, int rank, int column)
+{
+    const char *start = from.elements + ((size_t)rank * from.width + column) * element_bytes(from.type);
+    if (from.width - column >= LANES)
+        return load_as(from.type, start);
     float lanes[LANES] = {0};
-    dtype_convert(lanes, DTYPE_F32, start, type, (size_t)count);
+    dtype_convert(lanes, DTYPE_F32, start, from.type, (size_t)(from.width - column));
     return load(lanes);
 }
 
-INLINE void shrink_row(dtype type, const adapter_weights *adapter, const float *input, int columns,
-                       float *inner)
+/* Fetches what follows the band, in the order of its addresses and as fast as the band's columns are read. */
+INLINE void prefetch_after(band from, int column)
 {
-    for (int first = 0; first < adapter->rank; first += ADAPTED_TOGETHER) {
-        vector sums[ADAPTED_TOGETHER] = {0};
-        for (int column = 0; column < columns; column += LANES) {
-            vector values = load_some(input + column, columns - column, 0);
-            UNROLLED
-            for (int i = 0; i < ADAPTED_TOGETHER; i++)
-                sums[i] =
-                    multiply_add(load_elements(type, adapter->shrink, (size_t)(first + i) * columns + column,
-                                               columns - column),
-                                 values, sums[i]);
-        }
+    size_t column_bytes = from.count * element_bytes(from.type);
+    UNROLLED
+    for (size_t at = 0; at < LANES * column_bytes; at += 64)
+        __builtin_prefetch(from.elements + ((size_t)from.width + column) * column_bytes + at);
+}
+
+INLINE void shrink_rows(band from, int row_count, const float *inputs, float *inner, size_t rank)
+{
+    vector sums[SHRUNK_TOGETHER][SHRINK_BAND] = {0};
+    for (int column = 0; column < from.width; column += LANES) {
+        prefetch_after(from, column);
+        vector values[SHRUNK_TOGETHER];
         UNROLLED
-        for (int i = 0; i < ADAPTED_TOGETHER; i++)
-            inner[first + i] = lane_sum(sums[i]);
+        for (int row = 0; row < row_count; row++)
+            values[row] = load_some(inputs + (size_t)row * from.width + column, from.width - column, 0);
+        UNROLLED
+        for (int i = 0; i < SHRINK_BAND; i++) {
+            vector weights = load_band(from, i, column);
+            UNROLLED
+            for (int row = 0; row < row_count; row++)
+                sums[row][i] = multiply_add(weights, values[row], sums[row][i]);
+        }
+    }
+    UNROLLED
+    for (int row = 0; row < row_count; row++) {
+        UNROLLED
+        for (int i = 0; i < SHRINK_BAND; i++)
+            inner[row * rank + i] = lane_sum(sums[row][i]);
     }
 }
 
-/* For up to `together` of the segment's rows, from `first` on. */
-INLINE void expand_rows(dtype type, int together, int first, const matrix *weight,
-                        const adapter_weights *adapter, const adapter_segment *segment, const float *inner,
-                        float *addends)
+INLINE void expand_rows(dtype type, int band_size, int row_count, const adapter_weights *adapter, int width,
+                        const int32_t *rows, const float *inner, float *addends)
 {
     size_t rank = (size_t)adapter->rank;
-    for (int column = 0; column < weight->rows; column += LANES) {
-        vector sums[ADAPTED_TOGETHER] = {0};
-        for (size_t step = 0; step < rank; step++) {
-            vector values =
-                load_elements(type, adapter->expand, step * weight->rows + column, weight->rows - column);
+    for (int first = 0; first < adapter->rank; first += band_size) {
+        band from = band_of(type, adapter->expand, first, band_size, width);
+        for (int column = 0; column < width; column += LANES) {
+            prefetch_after(from, column);
+            vector weights[EXPAND_BAND];
             UNROLLED
-            for (int i = 0; i < together; i++)
-                sums[i] = multiply_add(values, splat(inner[(first + i) * rank + step]), sums[i]);
+            for (int i = 0; i < band_size; i++)
+                weights[i] = load_band(from, i, column);
+            for (int row = 0; row < row_count; row++) {
+                float *sums = addends + (size_t)rows[row] * width + column;
+                vector sum = first > 0 ? load_some(sums, width - column, 0) : splat(0);
+                UNROLLED
+                for (int i = 0; i < band_size; i++)
+                    sum = multiply_add(weights[i], splat(inner[row * rank + first + i]), sum);
+                store_some(sums, width - column, sum);
+            }
         }
-        UNROLLED
-        for (int i = 0; i < together; i++)
-            if (first + i < segment->row_count)
-                store_some(addends + (size_t)segment->rows[first + i] * weight->rows + column,
-                           weight->rows - column, sums[i]);
     }
-}
-
-/* Many short rows, read side by side, are more than the processor's own prefetching follows. */
-INLINE void prefetch_half(const void *elements, size_t bytes)
-{
-    for (size_t at = 0; bytes <= MOST_PREFETCHED_BYTES && at < bytes; at += 64)
-        __builtin_prefetch((const char *)elements + at, 0, 2);
 }
 
 INLINE void adapt_as(dtype type, const matrix *weight, const adapter_weights *adapter,
                      const adapter_segment *segment, const float *inputs, float *inner, float *addends)
 {
     size_t rank = (size_t)adapter->rank;
-    prefetch_half(adapter->shrink, rank * weight->columns * dtype_bytes(type));
-    prefetch_half(adapter->expand, rank * weight->rows * dtype_bytes(type));
-    memset(inner, 0, SEGMENT_ROWS * rank * sizeof *inner);
-    for (int row = 0; row < segment->row_count; row++)
-        shrink_row(type, adapter, inputs + (size_t)row * weight->columns, weight->columns,
-                   inner + row * rank);
-    for (int first = 0; first < segment->row_count; first += ADAPTED_TOGETHER) {
-        if (segment->row_count - first == 1)
-            expand_rows(type, 1, first, weight, adapter, segment, inner, addends);
-        else
-            expand_rows(type, ADAPTED_TOGETHER, first, weight, adapter, segment, inner, addends);
+    size_t columns = (size_t)weight->columns;
+    for (int first = 0; first < adapter->rank; first += SHRINK_BAND) {
+        band from = band_of(type, adapter->shrink, first, SHRINK_BAND, weight->columns);
+        int row = 0;
+        for (; row + SHRUNK_TOGETHER <= segment->row_count; row += SHRUNK_TOGETHER)
+            shrink_rows(from, SHRUNK_TOGETHER, inputs + row * columns, inner + row * rank + first, rank);
+        for (; row < segment->row_count; row++)
+            shrink_rows(from, 1, inputs + row * columns, inner + row * rank + first, rank);
     }
+    if (segment->row_count == 1)
+        expand_rows(type, LONE_EXPAND_BAND, 1, adapter, weight->rows, segment->rows, inner, addends);
+    else
+        expand_rows(type, EXPAND_BAND, segment->row_count, adapter, weight->rows, segment->rows, inner,
+                    addends);
 }
 
 static void adapt(const matrix *weight, const adapter_weights *adapter, const adapter_segment *segment,
