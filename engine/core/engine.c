@@ -282,8 +282,9 @@ static bool enqueue(stk_engine *engine, request *item, request_list *line, stk_e
     item->next_by_id = *bucket;
     *bucket = item;
     engine->unfinished_requests++;
+    if (!line->first) /* otherwise the worker that takes the one before wakes another */
+        pthread_cond_signal(&engine->intake_work);
     request_list_push(line, item);
-    pthread_cond_signal(&engine->intake_work);
     return true;
 }
 

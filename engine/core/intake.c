@@ -148,8 +148,8 @@ void *intake_run(void *context)
             continue;
         }
         engine->picturing_count += pictured;
-        if (pictured && (engine->submitted.first || engine->pictured.first))
-            pthread_cond_signal(&engine->intake_work); /* this worker may have been woken for those */
+        if (engine->submitted.first || may_take_pictures(engine))
+            pthread_cond_signal(&engine->intake_work);
         pthread_mutex_unlock(&engine->lock);
         event_node *accepted = take_in(engine, item);
         pthread_mutex_lock(&engine->lock);
