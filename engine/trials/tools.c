@@ -184,6 +184,7 @@ static void time_experts(job *self, trial *on, const experts_args *shape)
 static void time_kernels(job *self, trial *on, const model *shapes)
 {
     experts_args shape;
+    on->round_seconds = 0.02; /* so that a card's clock settles to this work, whatever ran before */
     time_attention(self, on, shapes);
     if (model_experts_shape(shapes, &shape))
         time_experts(self, on, &shape);

@@ -15,11 +15,11 @@ enum {
     ROUNDS = 5
 };
 
-static const double LEAST_ROUND_SECONDS = 0.002;
+static const double USUAL_ROUND_SECONDS = 0.002;
 
 void trial_open(trial *self, const backend *target, stk_error *err)
 {
-    *self = (trial){.ops = target->ops, .dev = target->dev, .err = err};
+    *self = (trial){.ops = target->ops, .dev = target->dev, .round_seconds = USUAL_ROUND_SECONDS, .err = err};
     device_info info;
     self->ops->describe(self->dev, &info);
     if (self->ops->region_reserve(self->dev, &self->memory, info.total_bytes, err))
@@ -136,7 +136,7 @@ double trial_time(trial *self, trial_body *body, const void *context)
     }
     double seconds[1 + ROUNDS] = {0}; /* the first round warms up, and sizes the others */
     for (int round = 0; round <= ROUNDS && !self->failed; round++) {
-        int repeats = round == 0 ? 1 : (int)ceil(LEAST_ROUND_SECONDS / (seconds[0] * TRIAL_TURNS));
+        int repeats = round == 0 ? 1 : (int)ceil(self->round_seconds / (seconds[0] * TRIAL_TURNS));
         double start = clock_seconds();
         for (int i = 0; i < repeats; i++) {
             if (recorded)

@@ -13,6 +13,7 @@ typedef struct {
     size_t used_bytes; /* may be set back, to free what was taken since */
     fence *mark;
     char *staging;
+    double round_seconds; /* the least that trial_time() lets a round take */
     bool failed;
     stk_error *err;
 } trial;
