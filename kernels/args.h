@@ -200,6 +200,15 @@ typedef struct {
     int stage_count;
 } expert_tiling;
 
+/* An expert that every row takes, with the others' activation and no biases. Its weight is `scale`, times
+ * sigmoid(weigher(x)) if there is a weigher. */
+typedef struct {
+    const matrix *up; /* NULL for none */
+    const matrix *down;
+    const matrix *weigher; /* one row, not quantised; or NULL */
+    float scale;
+} shared_expert;
+
 /* With x = norm(input): output += the sum over a row's chosen experts e of weight(e) * down[e](up[e](x)),
  * where up is gated and each product adds its bias. The output may be the input. */
 typedef struct {
@@ -219,6 +228,7 @@ typedef struct {
     activation_kind activation;
     const matrix *down; /* quantised as `up` is */
     const float *down_bias;
+    shared_expert shared; /* only where takes_shared_expert() */
     float *output;
     uint32_t *loads; /* each expert's count goes up by the rows that chose it; or NULL */
     expert_tiling tiling;

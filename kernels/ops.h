@@ -114,6 +114,8 @@ typedef struct {
     void (*gated_delta)(device *dev, const delta_args *args);
     void (*sample)(device *dev, const sample_args *args); /* never captured */
 
+    /* Whether `experts` can be given this shared expert. NULL on a back end that never can. */
+    bool (*takes_shared_expert)(const device *dev, const experts_args *args);
     /* Lists up to `capacity` tilings that `experts` can run for these weights, and returns how many. NULL on
      * a back end with nothing to tune. */
     int (*expert_tilings)(const device *dev, const experts_args *args, expert_tiling *tilings, int capacity);

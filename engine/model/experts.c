@@ -2,11 +2,40 @@
  * replicas pool their experts, it first gathers their rows, and afterwards each gets the sum for its own. */
 #include "engine/model/experts.h"
 
+/* The layer's MLP, if the back end runs it as one more expert. */
+static shared_expert joining_mlp(const stack *self, int layer, int row_count)
+{
+    const backend *target = self->target;
+    const layer_spec *spec = &self->spec->layers[layer];
+    const layer_weights *weights = &self->weights->layers[layer];
+    bool alike = spec->mlp.width && spec->experts.count && spec->mlp.gated && !spec->mlp.bias &&
+                 spec->mlp.activation == spec->experts.activation && !spec->output_norms;
+    if (!alike || !target->ops->takes_shared_expert || share_pools_experts(self->share))
+        return (shared_expert){0};
+    experts_args experts = stack_experts(self, layer, row_count);
+    experts.shared = (shared_expert){&weights->up.weight, &weights->down.weight,
+                                     spec->experts.weighs_shared ? &weights->shared_weight.weight : NULL,
+                                     self->spec->residual_scale};
+    return target->ops->takes_shared_expert(target->dev, &experts) ? experts.shared : (shared_expert){0};
+}
+
+static shared_expert shared_in_pass(const stack_pass *self, int layer)
+{
+    return self->adapters.segment_count ? (shared_expert){0}
+                                        : joining_mlp(self->stack, layer, self->token_count);
+}
+
+bool experts_include_mlp(const stack_pass *self, int layer)
+{
+    return shared_in_pass(self, layer).up != NULL;
+}
+
 size_t experts_scratch_bytes(const stack *self, int layer, int row_count)
 {
     if (self->spec->layers[layer].experts.count == 0)
         return 0;
     experts_args experts = stack_experts(self, layer, row_count);
+    experts.shared = joining_mlp(self, layer, 1); /* a pass may narrow to one row */
     return self->target->ops->experts_scratch_bytes(self->target->dev, &experts);
 }
 
@@ -35,6 +64,7 @@ static void add_experts(const stack_pass *self, int layer, const float *input, f
     for (int i = 0; i < layer; i++)
         sparse_index += self->stack->spec->layers[i].experts.count > 0;
     experts_args experts = stack_experts(self->stack, layer, row_count);
+    experts.shared = shared_in_pass(self, layer);
     experts.input = input;
     experts.output = output;
     experts.loads = self->expert_loads + sparse_index * self->expert_stride;

@@ -1,6 +1,8 @@
 /* Projections that share an input become one matrix, and each stored tensor a part of it. */
 #include "engine/model/layout.h"
 
+#include <string.h>
+
 static void add_part(layout *self, weight_part part)
 {
     model_weights *weights = self->weights;
@@ -109,7 +111,9 @@ void layout_table(layout *self, matrix *table, weight_role role, int row_count)
     index_range kept = {0, row_count};
     *table = (matrix){.columns = self->spec->hidden_size};
     if ((role == ROLE_EMBEDDING || role == ROLE_HEAD) && !self->in_tower) {
-        table->quantized = self->plan->scheme.tables;
+        /* Elsewhere than on the CPU, embed reads only plain tables. */
+        if (role == ROLE_HEAD || strcmp(self->plan->target->ops->name, "cpu") == 0)
+            table->quantized = self->plan->scheme.tables;
         kept = share_of_vocabulary(self->share, self->share->indices[AXIS_TENSOR], row_count);
     }
     table->rows = kept.count;

@@ -259,8 +259,6 @@ static bool plan_weights(model *self, const json_t *config, stk_error *err)
     self->plan.base = self->base ? &self->base->weights : NULL;
     if (!scheme_choose(config, self->options.quantization, &self->plan.scheme, err))
         return false;
-    if (strcmp(self->target.ops->name, "cpu") != 0) /* elsewhere, embed reads only plain tables */
-        self->plan.scheme.tables = (quantization){0};
     self->info.quantization = codes_name(self->plan.scheme.layers.codes);
     return true;
 }

@@ -238,12 +238,13 @@ static void run_feed_forward(const stack_pass *self, int index)
     const backend *target = self->stack->target;
     const layer_spec *spec = &self->stack->spec->layers[index];
     const layer_weights *layer = &self->stack->weights->layers[index];
-    if (spec->mlp.width) {
+    bool runs_mlp = spec->mlp.width && !experts_include_mlp(self, index);
+    if (runs_mlp) {
         linear_args up = stack_from_residual(self, layer->mlp_norm, &layer->up, self->space.expanded);
         up.activation = spec->mlp.activation;
         target->ops->linear(target->dev, &up);
     }
-    float *row_scales = spec->experts.weighs_shared ? self->space.shared_weights : NULL;
+    float *row_scales = runs_mlp && spec->experts.weighs_shared ? self->space.shared_weights : NULL;
     if (row_scales) {
         linear_args weigh = stack_from_residual(self, layer->mlp_norm, &layer->shared_weight,
                                                 (activations){row_scales, DTYPE_F32});
@@ -253,7 +254,7 @@ static void run_feed_forward(const stack_pass *self, int index)
     if (spec->experts.count)
         experts_run(self, index);
     add_fed_rows(self, index);
-    if (spec->mlp.width)
+    if (runs_mlp)
         into_residual(self, (block_end){self->space.expanded, &layer->down, row_scales,
                                         layer->mlp_output_norm, spec->experts.count > 0});
     else

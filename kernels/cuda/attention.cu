@@ -51,13 +51,17 @@ attention_params describe_attention(const device *dev, const attention_args &arg
     plan_layout layout = lay_out_plan(dev, &args.shape, args.batch.token_count, args.batch.sequence_count);
     const attention_item *items = static_cast<const attention_item *>(args.plan);
     char *past_arrivals = static_cast<char *>(args.scratch) + arrival_bytes(dev, &args.shape);
+    const int32_t *slots = reinterpret_cast<const int32_t *>(items + layout.item_count());
     return {
         .args = args,
         .group = group_size(&args.shape),
+        .group_reciprocal = ceil_div(1u << 31, group_size(&args.shape)),
         .block_shift = __builtin_ctz(args.shape.block_size),
         .items = items,
         .item_count = layout.narrow_count,
-        .slots = reinterpret_cast<const int32_t *>(items + layout.item_count()),
+        .slots = slots,
+        .wide_turns_queries = hopper_turns_queries(dev, args),
+        .narrow_tokens = slots + args.batch.token_count,
         .arrivals = static_cast<uint32_t *>(args.scratch),
         .partials = reinterpret_cast<float *>(past_arrivals + prefix_weight_bytes(&args.shape)),
         .prefix_weights = reinterpret_cast<float *>(past_arrivals),

@@ -52,12 +52,16 @@ inline __host__ __device__ int first_visible(const attention_shape &shape, int p
 
 struct attention_params {
     attention_args args;
-    int group; /* query heads for each key head */
+    int group;                 /* query heads for each key head */
+    uint32_t group_reciprocal; /* 2^31 / group, rounded up */
     int block_shift;
     const attention_item *items;
     int item_count;
     const int32_t *slots; /* each token's block * block_size + offset, or NO_INDEX */
-    uint32_t *arrivals;   /* for each partial and key head; back at zero after each launch */
+    /* Where the wide kernel turns its own queries, only these tokens' are prepared. NO_INDEX pads them. */
+    bool wide_turns_queries;
+    const int32_t *narrow_tokens;
+    uint32_t *arrivals; /* for each partial and key head; back at zero after each launch */
     float *partials;
     float *prefix_weights; /* in base 2, for each head of the tokens that cascade */
     int stage_count;
@@ -87,35 +91,42 @@ struct attention_params {
                (static_cast<size_t>(token) * (shape.head_count + 2 * shape.kv_head_count) + head) *
                    shape.head_size;
     }
-    /* These take a row of the item. */
+    /* These take a row of the item. Its token counts from the sequence's first. */
+    __device__ int token_of(const attention_item &item, int row) const
+    {
+        return __umulhi(2 * (item.first_row + row), group_reciprocal);
+    }
+    __device__ int head_of(const attention_item &item, int kv_head, int row) const
+    {
+        return (kv_head - token_of(item, row)) * group + item.first_row + row;
+    }
     template <class T>
     __device__ const T *query(const attention_item &item, int kv_head, int row) const
     {
-        row += item.first_row;
-        return qkv_head<T>(item.first_token + row / group, kv_head * group + row % group);
+        return qkv_head<T>(item.first_token + token_of(item, row), head_of(item, kv_head, row));
+    }
+    __device__ size_t output_head(const attention_item &item, int kv_head, int row) const
+    {
+        return static_cast<size_t>(item.first_token + token_of(item, row)) * args.shape.head_count +
+               head_of(item, kv_head, row);
     }
     template <class T>
     __device__ T *output(const attention_item &item, int kv_head, int row) const
     {
-        row += item.first_row;
-        size_t head = static_cast<size_t>(item.first_token + row / group) * args.shape.head_count +
-                      kv_head * group + row % group;
-        return static_cast<T *>(args.output.data) + head * value_size(args.shape);
+        return static_cast<T *>(args.output.data) + output_head(item, kv_head, row) * value_size(args.shape);
     }
     __device__ float &prefix_weight(const attention_item &item, int kv_head, int row) const
     {
-        row += item.first_row;
-        return prefix_weights[(item.first_token + row / group) * args.shape.head_count + kv_head * group +
-                              row % group];
+        return prefix_weights[output_head(item, kv_head, row)];
     }
     __device__ int position(const attention_item &item, int row) const
     {
-        return item.first_position + (item.first_row + row) / group;
+        return item.first_position + token_of(item, row);
     }
     __device__ int last_visible(const attention_item &item, int row) const
     {
         const int32_t *given = args.batch.last_visible;
-        return given ? given[item.first_token + (item.first_row + row) / group] : position(item, row);
+        return given ? given[item.first_token + token_of(item, row)] : position(item, row);
     }
 };
 
@@ -165,6 +176,8 @@ void launch_attention_prepare(device *dev, const attention_params &params);
 /* With `prepares`, for an independent batch, it does the work of the launch above as well. */
 void launch_narrow_attention(device *dev, attention_params params, bool prepares);
 void launch_wide_attention(device *dev, const attention_params &params);
+/* Whether the launch below can norm and rotate the queries as it reads them. */
+bool hopper_turns_queries(const device *dev, const attention_args &args);
 /* Does the same faster, or gives false if it has no kernel for the card and the shape. */
 bool launch_hopper_attention(device *dev, const attention_params &params);
 /* For queries that are in the latent space, once their keys are cached. */

@@ -3,7 +3,9 @@
  * warpgroup does the softmax of one stage while its product with the values before runs, and the two take
  * turns at the tensor cores, which bound the kernel. */
 #include "kernels/cuda/pipeline.cuh"
+#include "kernels/cuda/query_turn.cuh"
 #include "kernels/cuda/softmax.cuh"
+#include "kernels/cuda/tensor_map.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
 constexpr int CONSUMERS = 2 * WARPGROUP;
@@ -13,15 +15,31 @@ constexpr int STAGE_TILES = STAGE_ROWS / KEY_TILE;
 constexpr int PANEL_BYTES = STAGE_ROWS * PANEL_ROW_BYTES;
 constexpr int STAGES = 6;
 
+struct hopper_params {
+    CUtensorMap cache_map; /* [block][row][element] */
+    attention_params attention;
+};
+
+/* A load waits behind all the copies that were asked for before it, so what an item needs from memory is
+ * either read beforehand into this, or comes through the ring. */
+struct block_notes {
+    static constexpr int ITEMS = 128;
+    attention_item items[ITEMS]; /* the block's first */
+    alignas(float2) float norm_weight[128];
+};
+
 template <class T, int D>
 struct hopper_block {
     static constexpr int CHUNKS = D / 8;
     static constexpr int STAGE_BYTES = CHUNKS / 8 * PANEL_BYTES;
     static constexpr int PASS_ROWS = WARPGROUP / CHUNKS;
+    static constexpr int WARP_TILES = STAGE_TILES / (WARPGROUP / WARP);
 
     const attention_params &params;
+    const CUtensorMap &cache_map;
     ring_cursor ring;
     uint32_t shared;
+    block_notes &notes;
 
     static __device__ uint32_t offset(int row, int chunk)
     {
@@ -34,56 +52,121 @@ struct hopper_block {
     }
 
     /* Items get shorter, so every other round goes through the blocks backwards. */
+    static __device__ int work_index(int round)
+    {
+        return round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    }
+
+    __device__ attention_item read_item(int round) const
+    {
+        int index = work_index(round) / params.args.shape.kv_head_count;
+        return index < params.item_count ? params.items[index] : attention_item{};
+    }
+
+    __device__ void take_notes()
+    {
+        const norm_weights &norm = params.args.query_norm;
+        if (threadIdx.x < block_notes::ITEMS)
+            notes.items[threadIdx.x] = read_item(threadIdx.x);
+        if (params.wide_turns_queries && norm.kind != NORM_NONE && threadIdx.x < D)
+            notes.norm_weight[threadIdx.x] = norm.weight[threadIdx.x];
+    }
+
     template <class Body>
     __device__ void for_each_item(Body body) const
     {
-        int kv_head_count = params.args.shape.kv_head_count;
         for (int round = 0;; round++) {
-            int index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-            if (index >= params.item_count * kv_head_count)
-                return;
-            attention_item item = params.items[index / kv_head_count];
+            attention_item item;
+            if (round < block_notes::ITEMS)
+                item = notes.items[round];
+            else
+                item = read_item(round);
+            for (int32_t *field : {&item.row_count, &item.key_start, &item.key_end, &item.cascades})
+                *field =
+                    __shfl_sync(ALL_LANES, *field, 0); /* which shows that branches on them are uniform */
             if (item.row_count == 0)
                 return;
-            body(item, index % kv_head_count);
+            body(item, work_index(round) % params.args.shape.kv_head_count);
         }
+    }
+
+    /* The queries over a shared prefix are those of narrow items. */
+    __device__ bool turns(const attention_item &item) const
+    {
+        return params.wide_turns_queries && !item.cascades;
     }
 
     __device__ void stream_queries(const attention_item &item, int kv_head)
     {
+        const attention_shape &shape = params.args.shape;
         int chunk = threadIdx.x % CHUNKS;
+        int first_row = threadIdx.x % WARPGROUP / CHUNKS;
+        int first_token = params.token_of(item, 0);
+        int other_heads = shape.head_count + 2 * shape.kv_head_count - params.group; /* between two tokens' */
+        const T *first = params.query<T>(item, kv_head, 0) + chunk * 8;
         barrier &full = ring.wait_until_empty();
-        for (int row = threadIdx.x % WARPGROUP / CHUNKS; row < STAGE_ROWS; row += PASS_ROWS)
-            copy_async(stage() + offset(row, chunk),
-                       params.query<T>(item, kv_head, min(row, item.row_count - 1)) + chunk * 8,
-                       chunk * 8 < params.args.shape.head_size);
+        uint32_t target = stage() + offset(first_row, chunk);
+#pragma unroll 8
+        for (int pass = 0; pass < STAGE_ROWS; pass += PASS_ROWS) {
+            int row = min(first_row + pass, item.row_count - 1);
+            unsigned heads = row + (params.token_of(item, row) - first_token) * other_heads;
+            copy_async(target + pass * PANEL_ROW_BYTES, first + heads * shape.head_size,
+                       chunk * 8 < shape.head_size);
+        }
         full.arrive_after_copies();
+        ring.advance();
+        if (!turns(item))
+            return;
+        barrier &angles_full = ring.wait_until_empty();
+        copy_angles<D, WARPGROUP>(params, item, stage());
+        angles_full.arrive_after_copies();
         ring.advance();
     }
 
-    __device__ void stream_cache(const attention_item &item, int kv_head, int key, bool values)
+    /* Each warp brings WARP_TILES of a stage, and so many lanes look them up. */
+    static __device__ int tile_key(int key, int tile)
+    {
+        return key + (threadIdx.x % WARPGROUP / WARP * WARP_TILES + tile) * KEY_TILE;
+    }
+
+    __device__ int look_up(const attention_item &item, int key) const
+    {
+        key = tile_key(key, threadIdx.x % WARP_TILES);
+        return key >= item.first_cached && key < item.key_end ? params.block_of(item, key) : NO_INDEX;
+    }
+
+    /* The copy engine takes whole tiles, and gives zeros for a block that there is not. */
+    __device__ void stream_cache(const attention_item &item, int kv_head, int key, int lane_block,
+                                 bool values)
     {
         int head_size = params.args.shape.head_size;
-        int chunk = threadIdx.x % CHUNKS;
-        int first_row = threadIdx.x % WARPGROUP / CHUNKS;
-        int tile_key = max(key + static_cast<int>(threadIdx.x % STAGE_TILES) * KEY_TILE, item.first_cached);
-        tile_key = min(tile_key, (item.key_end - 1) & -KEY_TILE);
-        const T *own_tile = params.key_row<T>(params.block_of(item, tile_key), kv_head, tile_key) +
-                            (values ? params.keys_to_values() : 0);
-        int rows_left = chunk * 8 < head_size ? item.key_end - key - first_row : 0;
-        int start = first_row * head_size + chunk * 8;
         barrier &full = ring.wait_until_empty();
-        uint32_t target = stage() + offset(first_row, chunk);
 #pragma unroll
-        for (int i = 0; i < STAGE_TILES; i++) {
-            auto tile = reinterpret_cast<const T *>(
-                            __shfl_sync(ALL_LANES, reinterpret_cast<uintptr_t>(own_tile), i)) +
-                        start;
+        for (int i = 0; i < WARP_TILES; i++) {
+            int block = __shfl_sync(ALL_LANES, lane_block, i);
+            int first = __shfl_sync(ALL_LANES, tile_key(key, i), 0);
+            int row_count = item.key_end - first;
+            uint32_t target = stage() + (first - key) * PANEL_ROW_BYTES;
+            int cached_row =
+                ((2 * kv_head + values) << params.block_shift) + (first & (params.args.shape.block_size - 1));
+            if (row_count >= KEY_TILE || block == NO_INDEX) {
+                if (!is_elected())
+                    continue;
+                full.expect(KEY_TILE * D * sizeof(T));
 #pragma unroll
-            for (int row = 0; row < KEY_TILE; row += PASS_ROWS)
-                copy_async(target + (i * KEY_TILE + row) * PANEL_ROW_BYTES, tile + row * head_size,
-                           i * KEY_TILE + row < rows_left && i * KEY_TILE >= item.first_cached - key);
+                for (int panel = 0; panel < CHUNKS / 8; panel++)
+                    copy_box(target + panel * PANEL_BYTES, &cache_map,
+                             panel * PANEL_ROW_BYTES / MAP_WORD_BYTES, cached_row, block, full);
+                continue;
+            }
+            const T *tile = params.key_row<T>(block, 0, 0) + cached_row * head_size;
+            int chunk = threadIdx.x % CHUNKS;
+#pragma unroll 1
+            for (int row = threadIdx.x % WARP / CHUNKS; row < KEY_TILE; row += WARP / CHUNKS)
+                copy_async(target + offset(row, chunk), tile + row * head_size + chunk * 8,
+                           row < row_count && chunk * 8 < head_size);
         }
+        __syncwarp();
         full.arrive_after_copies();
         ring.advance();
     }
@@ -92,12 +175,17 @@ struct hopper_block {
     {
         if (item.key_end == 0)
             return;
+        int block = look_up(item, item.key_start);
+        int next_block = look_up(item, item.key_start + STAGE_ROWS);
         stream_queries(item, kv_head);
-        stream_cache(item, kv_head, item.key_start, false);
+        stream_cache(item, kv_head, item.key_start, block, false);
         for (int key = item.key_start; key < item.key_end; key += STAGE_ROWS) {
+            int later_block = look_up(item, key + 2 * STAGE_ROWS);
             if (key + STAGE_ROWS < item.key_end)
-                stream_cache(item, kv_head, key + STAGE_ROWS, false);
-            stream_cache(item, kv_head, key, true);
+                stream_cache(item, kv_head, key + STAGE_ROWS, next_block, false);
+            stream_cache(item, kv_head, key, block, true);
+            block = next_block;
+            next_block = later_block;
         }
     }
 
@@ -149,14 +237,17 @@ struct hopper_block {
         asm volatile("bar.arrive %0, %1;" ::"r"(2 - threadIdx.x / WARPGROUP), "n"(CONSUMERS) : "memory");
     }
 
-    __device__ void consume(const attention_item &item, int kv_head)
+    /* An item's results are written while the first product of the next one runs. */
+    __device__ void consume(const attention_item &item, int kv_head, row_results<T, D / 8> &pending)
     {
         int lane = threadIdx.x % WARP;
         int warp_row = threadIdx.x / WARP * 16;
         running_softmax softmax(params, item, kv_head, warp_row + lane / 4, true);
         float sums[D / 8][4] = {};
         if (item.key_end == 0) { /* padding */
-            write_rows<T>(params, item, kv_head, warp_row + lane / 4, softmax, sums);
+            pending.write(params.args.shape.head_size);
+            pending.aim(params, item, kv_head, warp_row + lane / 4, softmax);
+            pending.take(sums);
             return;
         }
         uint4 queries[D / 16];
@@ -165,9 +256,17 @@ struct hopper_block {
         for (int i = 0; i < D / 16; i++)
             queries[i] = load_matrices<false>(stage() + offset(warp_row + lane % 16, 2 * i + lane / 16));
         pin_registers(queries);
-        __syncwarp();
-        release(queries_empty);
+        queries_empty.arrive_as_warp();
         ring.advance();
+        if (turns(item)) {
+            barrier &angles_empty = ring.wait_until_full();
+            turn_queries<T, D>(params, item, warp_row + lane / 4,
+                               static_cast<const char *>(__cvta_shared_to_generic(stage())),
+                               notes.norm_weight, queries);
+            pin_registers(queries);
+            angles_empty.arrive_as_warp();
+            ring.advance();
+        }
 
         float scores[STAGE_ROWS / 8][4] = {};
         uint4 weights[STAGE_TILES];
@@ -178,6 +277,7 @@ struct hopper_block {
                 weights[i] = weights_operand<T>(scores[2 * i], scores[2 * i + 1]);
         };
         barrier &first_empty = start_scores(queries, scores);
+        pending.write(params.args.shape.head_size);
         wgmma_wait<0>();
         pin_registers(scores);
         release(first_empty);
@@ -194,6 +294,8 @@ struct hopper_block {
             release(keys_empty);
             softmax.update(scores, key, rescale);
             pin_registers(scores);
+            ring.wait_until_full(); /* its loop keeps the compiler from putting the wait below before the
+                                       softmax */
             wgmma_wait<0>();
             pin_registers(sums);
             release(values_empty);
@@ -201,22 +303,30 @@ struct hopper_block {
         }
         rescale_rows(sums, rescale);
         barrier &last_empty = start_sums(weights, sums);
+        pending.aim(params, item, kv_head, warp_row + lane / 4, softmax);
         wgmma_wait<0>();
         pin_registers(sums);
         release(last_empty);
-        write_rows<T>(params, item, kv_head, warp_row + lane / 4, softmax, sums);
+        pending.take(sums);
     }
 };
 
 template <class T, int D>
 static __global__ void __launch_bounds__(THREADS, 1)
-    hopper_kernel(const __grid_constant__ attention_params params)
+    hopper_kernel(const __grid_constant__ hopper_params given)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ char unaligned[];
     __shared__ ring_barriers barriers;
-    barriers.init(WARPGROUP, CONSUMERS / WARP);
-    hopper_block<T, D> block = {params, {barriers, STAGES}, round_up(shared_address(unaligned), 1024)};
+    __shared__ block_notes notes;
+    hopper_block<T, D> block = {given.attention,
+                                given.cache_map,
+                                {barriers, STAGES},
+                                round_up(shared_address(unaligned), 1024),
+                                notes};
+    block.take_notes();
+    barriers.init(STAGES, WARPGROUP, CONSUMERS / WARP);
+    __syncthreads();
     wait_for_earlier_kernels();
     if (warpgroup_index() == CONSUMERS / WARPGROUP) {
         give_up_registers<40>();
@@ -227,17 +337,42 @@ static __global__ void __launch_bounds__(THREADS, 1)
         take_registers<232>();
         if (threadIdx.x >= WARPGROUP)
             block.pass_turn();
-        block.for_each_item([&](const attention_item &item, int kv_head) { block.consume(item, kv_head); });
+        row_results<T, D / 8> pending;
+        block.for_each_item(
+            [&](const attention_item &item, int kv_head) { block.consume(item, kv_head, pending); });
+        pending.write(given.attention.args.shape.head_size);
         if (threadIdx.x < WARPGROUP)
             block.wait_for_turn();
     }
 #endif
 }
 
+static bool has_kernel(const device *dev, const attention_shape &shape)
+{
+    return dev->hopper && shape.head_size <= 128 && shape.cache_type != DTYPE_FP8;
+}
+
+bool hopper_turns_queries(const device *dev, const attention_args &args)
+{
+    return has_kernel(dev, args.shape) && args.shape.head_size % 64 == 0 && can_turn_queries(args);
+}
+
+static CUtensorMap map_cache(device *dev, const attention_args &args)
+{
+    const attention_shape &shape = args.shape;
+    cuuint64_t row_bytes = shape.head_size * dtype_bytes(shape.cache_type);
+    return map_memory<3>(
+        dev, args.cache,
+        {{row_bytes / MAP_WORD_BYTES, cuuint64_t{2} * shape.kv_head_count * shape.block_size, INT32_MAX},
+         {row_bytes, args.block_stride_bytes},
+         {PANEL_ROW_BYTES / MAP_WORD_BYTES, KEY_TILE, 1},
+         true});
+}
+
 bool launch_hopper_attention(device *dev, const attention_params &params)
 {
     const attention_shape &shape = params.args.shape;
-    if (!dev->hopper || shape.head_size > 128 || shape.cache_type == DTYPE_FP8)
+    if (!has_kernel(dev, shape))
         return false;
 
     bool small = shape.head_size <= 64;
@@ -246,7 +381,8 @@ bool launch_hopper_attention(device *dev, const attention_params &params)
         using T = decltype(element);
         size_t stage_bytes = small ? hopper_block<T, 64>::STAGE_BYTES : hopper_block<T, 128>::STAGE_BYTES;
         launch(dev, small ? hopper_kernel<T, 64> : hopper_kernel<T, 128>,
-               {dim3(blocks), THREADS, 1024 + STAGES * stage_bytes}, params);
+               {dim3(blocks), THREADS, 1024 + STAGES * stage_bytes},
+               hopper_params{map_cache(dev, params.args), params});
     });
     return true;
 }

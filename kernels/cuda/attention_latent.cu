@@ -1,46 +1,92 @@
-/* Attention over a latent cache, whose keys are also its values. A team of four warps takes 16 packed rows,
- * and each warp a quarter of the elements: they add up their shares of the scores through shared memory, all
- * do the softmax, and each sums its quarter of the values. A block has one team for a narrow item and three
- * for a wide one, which share two stages of keys. Bound by reading the cache. */
+/* Attention over a latent cache, whose keys are also its values. A team of four warps takes 16 packed rows.
+ * They share out the scores and add them up through shared memory, all do the softmax, and each sums a
+ * quarter of the values. A block has one team for a narrow item and three for a wide one, which share a ring
+ * of keys. Bound by reading the cache. */
 #include "kernels/cuda/softmax.cuh"
 #include "kernels/cuda/splits.cuh"
+#include "kernels/cuda/wgmma.cuh"
 
 constexpr int TEAM_WARPS = 4;
 constexpr int TEAM = TEAM_WARPS * WARP;
+constexpr int MERGE_THREADS = 512;
 constexpr int STAGE_TILES = 2;
 constexpr int STAGE_KEYS = STAGE_TILES * KEY_TILE;
-constexpr int ROW_BYTES = 2 * MAX_LATENT_HEAD_SIZE + 16; /* puts neighbouring rows in different banks */
-constexpr int STAGE_BYTES = STAGE_KEYS * ROW_BYTES;
-constexpr int SCORE_STEPS = MAX_LATENT_HEAD_SIZE / TEAM_WARPS / 16;
+constexpr int PANELS = MAX_LATENT_HEAD_SIZE / 64; /* of a tile */
+constexpr int PANEL_BYTES = KEY_TILE * PANEL_ROW_BYTES;
+constexpr int TILE_BYTES = PANELS * PANEL_BYTES;
 constexpr int VALUE_COLUMNS = MAX_LATENT_SIZE / TEAM_WARPS;
 
-using score_shares = float4[TEAM_WARPS][2 * STAGE_TILES][WARP];
+/* A lone team has registers for half of the queries, so its warps take a tile each, and share less. */
+template <int TEAMS>
+struct score_shares {
+    static constexpr int WARP_TILES = TEAMS == 1 ? 1 : STAGE_TILES;
+    static constexpr int PARTS = TEAM_WARPS * WARP_TILES / STAGE_TILES; /* of each panel's columns */
+    float4 parts[PARTS][2 * STAGE_TILES][WARP];
+};
 
-/* What lies past the last key, or past a key's end, is zeros. */
+/* Brings an item's tiles into the ring. Each lane holds the cache block of one of the next 32. */
 template <class T, int TEAMS>
-static __device__ void fetch_stage(const attention_params &params, const attention_item &item, uint32_t stage,
-                                   int first_key)
-{
-    int row = threadIdx.x % TEAM / 8;
-#pragma unroll
-    for (int tile = 0; tile < STAGE_TILES; tile++) {
-        int key = first_key + tile * KEY_TILE + row;
-        bool exists = key < item.key_end;
-        const T *source = params.key_row<T>(exists ? params.block_of(item, key) : 0, 0, key);
-#pragma unroll
-        for (int run = 0; run < MAX_LATENT_HEAD_SIZE / 64; run += TEAMS) {
-            int column = (run + threadIdx.x / TEAM) * 64 + threadIdx.x % 8 * 8;
-            copy_async(stage + (tile * KEY_TILE + row) * ROW_BYTES + column * sizeof(T), source + column,
-                       exists && column < params.args.shape.head_size);
+struct tile_ring {
+    const attention_params &params;
+    const attention_item &item;
+    uint32_t shared;
+    int key = item.key_start; /* of the next tile */
+    int slot = 0;             /* which it goes to, and which holds the oldest */
+    int lane_block = look_up();
+
+    __device__ int look_up() const
+    {
+        int own_key = key + threadIdx.x % WARP * KEY_TILE;
+        return own_key < item.key_end ? params.block_of(item, own_key) : 0;
+    }
+
+    __device__ uint32_t oldest() const
+    {
+        return shared + slot * TILE_BYTES;
+    }
+
+    /* Once the ring is first full: brings a few more tiles as far as the second-level cache. */
+    __device__ void prefetch() const
+    {
+        constexpr int TILES = 3;
+        for (int next = key; next < min(key + TILES * KEY_TILE, item.key_end); next += KEY_TILE) {
+            int block = __shfl_sync(ALL_LANES, lane_block, (next - item.key_start) / KEY_TILE);
+            for (int at = threadIdx.x * 64; at < KEY_TILE * params.args.shape.head_size;
+                 at += TEAMS * TEAM * 64)
+                prefetch_line(params.key_row<T>(block, 0, next) + at);
         }
     }
-    commit_copies();
-}
 
-template <class T>
+    /* What lies past the last key, or past a key's end, is zeros. */
+    __device__ void fetch()
+    {
+        int row = threadIdx.x % TEAM / 8;
+        int first_column = threadIdx.x / TEAM * 64 + threadIdx.x % 8 * 8;
+        unsigned index = (key - item.key_start) / KEY_TILE % WARP;
+        const T *source =
+            params.key_row<T>(__shfl_sync(ALL_LANES, lane_block, index), 0, key + row) + first_column;
+        uint32_t target = oldest() + threadIdx.x / TEAM * PANEL_BYTES + panel_offset(row, threadIdx.x % 8);
+        int columns = key + row < item.key_end ? params.args.shape.head_size - first_column : 0;
+        key += KEY_TILE;
+        if (index == WARP - 1)
+            lane_block = look_up();
+#pragma unroll
+        for (int column = 0; column < MAX_LATENT_HEAD_SIZE; column += TEAMS * 64)
+            copy_async(target + column / 64 * PANEL_BYTES, source + column, column < columns);
+        commit_copies();
+        slot = slot + 1 < STAGE_TILES * params.stage_count ? slot + 1 : 0;
+    }
+};
+
+template <class T, int TEAMS>
 struct latent_warp {
+    using shares_type = score_shares<TEAMS>;
+    static constexpr int PARTS = shares_type::PARTS;
+    static constexpr int WARP_TILES = shares_type::WARP_TILES;
+    static constexpr int PANEL_STEPS = 4 / PARTS;
+
     running_softmax softmax;
-    uint4 queries[SCORE_STEPS];
+    uint4 queries[PANELS][PANEL_STEPS];
     float sums[VALUE_COLUMNS / 8][4] = {};
 
     static __device__ int quarter()
@@ -50,55 +96,73 @@ struct latent_warp {
 
     __device__ void load_queries(const attention_params &params, const attention_item &item, int row)
     {
-        const T *upper = params.query<T>(item, 0, min(row, item.row_count - 1));
-        const T *lower = params.query<T>(item, 0, min(row + 8, item.row_count - 1));
+        int first = quarter() % PARTS * PANEL_STEPS * 16 + threadIdx.x % 4 * 2;
+        const T *upper = params.query<T>(item, 0, min(row, item.row_count - 1)) + first;
+        const T *lower = params.query<T>(item, 0, min(row + 8, item.row_count - 1)) + first;
         auto read = [&](const T *query, int column) {
-            column += quarter() * SCORE_STEPS * 16 + threadIdx.x % 4 * 2;
-            return column < params.args.shape.head_size
+            return column < params.args.shape.head_size - first
                        ? __ldcg(reinterpret_cast<const uint32_t *>(query + column))
                        : 0;
         };
 #pragma unroll
-        for (int i = 0; i < SCORE_STEPS; i++)
-            queries[i] = {read(upper, i * 16), read(lower, i * 16), read(upper, i * 16 + 8),
-                          read(lower, i * 16 + 8)};
+        for (int i = 0; i < PANELS * PANEL_STEPS; i++) {
+            int column = i / PANEL_STEPS * 64 + i % PANEL_STEPS * 16;
+            queries[i / PANEL_STEPS][i % PANEL_STEPS] = {read(upper, column), read(lower, column),
+                                                         read(upper, column + 8), read(lower, column + 8)};
+        }
     }
 
-    __device__ void attend(uint32_t stage, int key, score_shares &shares)
+    /* Its two runs of products are two tiles, or two steps of one. */
+    __device__ void share_scores(uint32_t stage, shares_type &shares) const
     {
         int lane = threadIdx.x % WARP;
-        float scores[2 * STAGE_TILES][4] = {};
-        uint32_t keys_start =
-            stage + (lane / 16 * 8 + lane % 8) * ROW_BYTES + quarter() * SCORE_STEPS * 32 + lane / 8 % 2 * 16;
+        int part = quarter() % PARTS;
+        int first_tile = quarter() / PARTS;
+        float scores[2][2][4] = {};
 #pragma unroll
-        for (int i = 0; i < SCORE_STEPS * STAGE_TILES; i++) {
-            int tile = i % STAGE_TILES;
-            uint4 keys =
-                load_matrices<false>(keys_start + tile * KEY_TILE * ROW_BYTES + i / STAGE_TILES * 32);
-            mma<T>(scores[2 * tile], queries[i / STAGE_TILES], keys.x, keys.y);
-            mma<T>(scores[2 * tile + 1], queries[i / STAGE_TILES], keys.z, keys.w);
+        for (int i = 0; i < 2 * PANELS; i++) {
+            int step = i % 2 % PANEL_STEPS;
+            uint4 keys = load_matrices<false>(
+                stage + (first_tile + i % 2 % WARP_TILES) * TILE_BYTES + i / 2 * PANEL_BYTES +
+                panel_offset(lane / 16 * 8 + lane % 8, (part * PANEL_STEPS + step) * 2 + lane / 8 % 2));
+            mma<T>(scores[i % 2][0], queries[i / 2][step], keys.x, keys.y);
+            mma<T>(scores[i % 2][1], queries[i / 2][step], keys.z, keys.w);
         }
+        auto run = [&](int which, int side) {
+            const float(&four)[4] = scores[which][side];
+            return float4{four[0], four[1], four[2], four[3]};
+        };
 #pragma unroll
-        for (int i = 0; i < 2 * STAGE_TILES; i++)
-            shares[quarter()][i][lane] = {scores[i][0], scores[i][1], scores[i][2], scores[i][3]};
+        for (int i = 0; i < 2 * WARP_TILES; i++)
+            shares.parts[part][2 * first_tile + i][lane] =
+                WARP_TILES == 1 ? run(0, i) + run(1, i) : run(i / 2, i % 2);
+    }
+
+    __device__ void attend(uint32_t stage, int key, shares_type &shares)
+    {
+        int lane = threadIdx.x % WARP;
+        share_scores(stage, shares);
         __syncthreads();
+        float scores[2 * STAGE_TILES][4];
 #pragma unroll
         for (int i = 0; i < 2 * STAGE_TILES; i++) {
-            float4 total =
-                (shares[0][i][lane] + shares[1][i][lane]) + (shares[2][i][lane] + shares[3][i][lane]);
+            float4 total = shares.parts[0][i][lane];
+#pragma unroll
+            for (int part = 1; part < PARTS; part++)
+                total = total + shares.parts[part][i][lane];
             memcpy(scores[i], &total, sizeof total);
         }
         float rescale[2];
         softmax.update(scores, key, rescale);
         rescale_rows(sums, rescale);
-        uint32_t values_start =
-            stage + lane % 16 * ROW_BYTES + quarter() * VALUE_COLUMNS * sizeof(T) + lane / 16 * 16;
+        uint32_t values_start = stage + quarter() * (VALUE_COLUMNS / 64) * PANEL_BYTES;
 #pragma unroll
         for (int tile = 0; tile < STAGE_TILES; tile++) {
             uint4 weights = weights_operand<T>(scores[2 * tile], scores[2 * tile + 1]);
 #pragma unroll
             for (int i = 0; i < VALUE_COLUMNS / 16; i++) {
-                uint4 values = load_matrices<true>(values_start + tile * KEY_TILE * ROW_BYTES + i * 32);
+                uint4 values = load_matrices<true>(values_start + tile * TILE_BYTES + i / 4 * PANEL_BYTES +
+                                                   panel_offset(lane % 16, i % 4 * 2 + lane / 16));
                 mma<T>(sums[2 * i], weights, values.x, values.y);
                 mma<T>(sums[2 * i + 1], weights, values.z, values.w);
             }
@@ -120,15 +184,18 @@ struct latent_warp {
             if (item.split_count > 1 && quarter() == 0 && threadIdx.x % 4 == 0)
                 partial[shape.latent_size] =
                     normaliser == 0 ? -INFINITY : softmax.highest[half] - __log2f(normaliser);
+            auto write_pairs = [&](auto *target) {
 #pragma unroll
-            for (int i = 0; i < VALUE_COLUMNS / 8; i++) {
-                int column = quarter() * VALUE_COLUMNS + i * 8 + threadIdx.x % 4 * 2;
-                float2 pair = {sums[i][2 * half] * normaliser, sums[i][2 * half + 1] * normaliser};
-                if (column < shape.latent_size && item.split_count > 1)
-                    *reinterpret_cast<float2 *>(partial + column) = pair;
-                else if (column < shape.latent_size)
-                    *reinterpret_cast<uint32_t *>(output + column) = pack<T>(pair.x, pair.y);
-            }
+                for (int i = 0; i < VALUE_COLUMNS / 8; i++)
+                    if (int column = quarter() * VALUE_COLUMNS + i * 8 + threadIdx.x % 4 * 2;
+                        column < shape.latent_size)
+                        store2(target + column,
+                               {sums[i][2 * half] * normaliser, sums[i][2 * half + 1] * normaliser});
+            };
+            if (item.split_count > 1)
+                write_pairs(partial);
+            else
+                write_pairs(output);
         }
     }
 };
@@ -141,35 +208,69 @@ static __global__ void __launch_bounds__(TEAMS *TEAM)
     extern __shared__ __align__(128) char shared[];
     const attention_item item = params.items[blockIdx.x];
     let_next_kernel_start();
-    if (item.row_count > 0 || blockIdx.x == 0)
-        wait_for_earlier_kernels();
-    if (item.row_count == 0)
+    if (item.row_count == 0) {
+        if (blockIdx.x == 0)
+            wait_for_earlier_kernels();
         return;
-
-    fetch_stage<T, TEAMS>(params, item, shared_address(shared), item.key_start);
+    }
+    tile_ring<T, TEAMS> ring = {params, item, shared_address(shared)};
     int row = threadIdx.x / TEAM * 16 + threadIdx.x % WARP / 4;
-    latent_warp<T> warp = {running_softmax(params, item, 0, row, false)};
+    latent_warp<T, TEAMS> warp = {running_softmax(params, item, 0, row, false)};
+    int ring_tiles = STAGE_TILES * params.stage_count;
+    bool starts_with_old_keys =
+        params.args.batch.independent && item.key_start + ring_tiles * KEY_TILE <= item.first_position;
+    if (!starts_with_old_keys)
+        wait_for_earlier_kernels();
+    for (int i = 0; i < ring_tiles; i++)
+        ring.fetch();
+    if (TEAMS == 1)
+        ring.prefetch();
+    wait_for_earlier_kernels();
     warp.load_queries(params, item, row);
-    score_shares &shares = reinterpret_cast<score_shares *>(shared + 2 * STAGE_BYTES)[threadIdx.x / TEAM];
-    for (int key = item.key_start, side = 0; key < item.key_end; key += STAGE_KEYS, side ^= 1) {
-        wait_for_copies<0>();
+    auto &shares =
+        reinterpret_cast<score_shares<TEAMS> *>(shared + ring_tiles * TILE_BYTES)[threadIdx.x / TEAM];
+    for (int key = item.key_start; key < item.key_end; key += STAGE_KEYS) {
+        if (params.stage_count == 2)
+            wait_for_copies<STAGE_TILES>();
+        else
+            wait_for_copies<2 * STAGE_TILES>();
         __syncthreads();
-        if (key + STAGE_KEYS < item.key_end)
-            fetch_stage<T, TEAMS>(params, item, shared_address(shared) + (side ^ 1) * STAGE_BYTES,
-                                  key + STAGE_KEYS);
-        warp.attend(shared_address(shared) + side * STAGE_BYTES, key, shares);
+        warp.attend(ring.oldest(), key, shares);
+        __syncthreads();
+        for (int i = 0; i < STAGE_TILES; i++)
+            ring.fetch();
     }
     wait_for_copies<0>();
     warp.write(params, item, row);
-    if (TEAMS == 1 && item.split_count > 1)
-        merge_splits<T, MAX_LATENT_SIZE, TEAM>(params, item, 0);
+}
+
+/* A latent result is too large for one block to merge, so each split of a sequence merges a share of it. */
+template <class T>
+static __global__ void __launch_bounds__(MERGE_THREADS, 2)
+    merge_kernel(const __grid_constant__ attention_params params)
+{
+    const attention_item item = params.items[blockIdx.x];
+    bool is_split = item.row_count > 0 && item.split_count > 1;
+    let_next_kernel_start();
+    if (is_split || blockIdx.x == 0)
+        wait_for_earlier_kernels();
+    if (!is_split)
+        return;
+    int row_runs = params.args.shape.latent_size / 4;
+    int share = ceil_div(item.row_count * row_runs, item.split_count);
+    int end = min((item.split_index + 1) * share, item.row_count * row_runs);
+    for (int i = item.split_index * share + threadIdx.x; i < end; i += MERGE_THREADS)
+        merge_columns<T, 4>(params, item, 0, i / row_runs, i % row_runs * 4);
 }
 
 template <int TEAMS>
-static void launch_items(device *dev, const attention_params &params)
+static void launch_items(device *dev, attention_params params)
 {
+    constexpr size_t STAGE_BYTES = STAGE_TILES * TILE_BYTES;
+    constexpr size_t SHARES_BYTES = TEAMS * sizeof(score_shares<TEAMS>);
+    params.stage_count = 3 * STAGE_BYTES + SHARES_BYTES <= shared_bytes_for(dev, TEAMS == 1 ? 2 : 1) ? 3 : 2;
     launch_shape shape = {dim3(params.item_count), TEAMS * TEAM,
-                          2 * STAGE_BYTES + TEAMS * sizeof(score_shares)};
+                          params.stage_count * STAGE_BYTES + SHARES_BYTES};
     with_element_type(params.args.qkv.type, [&](auto element) {
         launch(dev, latent_kernel<decltype(element), TEAMS>, shape, params);
     });
@@ -181,6 +282,10 @@ void launch_latent_attention(device *dev, const attention_args &args)
     attention_params wide = params;
     if (switch_to_wide_items(dev, wide))
         launch_items<LATENT_WIDE_ROWS / 16>(dev, wide);
-    if (has_narrow_items(dev, params))
-        launch_items<1>(dev, params);
+    if (!has_narrow_items(dev, params))
+        return;
+    launch_items<1>(dev, params);
+    with_element_type(args.qkv.type, [&](auto element) {
+        launch(dev, merge_kernel<decltype(element)>, {dim3(params.item_count), MERGE_THREADS}, params);
+    });
 }

@@ -5,21 +5,25 @@
  * When it also prepares the heads, it fills its rings before the earlier kernels end, without the newest
  * position, which it puts into the last tile itself. */
 #include "kernels/cuda/flash.cuh"
+#include "kernels/cuda/fresh_heads.cuh"
 #include "kernels/cuda/head.cuh"
 #include "kernels/cuda/splits.cuh"
 
 constexpr int MAX_RING_STAGES = 4;
+constexpr int FEW_SEQUENCES = 4;
+
+constexpr int WARPS = 4;
 
 template <int D>
-constexpr int WARPS = D <= 128 ? 4 : 2;
+constexpr int RESULT_FLOATS = D + 8; /* in a row of a warp's result */
 
-/* What a block that prepares keeps after the rings: the query heads, the key and the value. */
-template <class T, int D>
-struct fresh_heads {
-    T heads[NARROW_ROWS + 2][D + 8];
-    float rope[D];
-    float norm_weights[2][D];
-};
+/* For its ring, and then for its result. */
+template <class C, int D>
+static __host__ __device__ int warp_room(int stage_count)
+{
+    return max(stage_count * cache_tile<C, D>::BYTES,
+               static_cast<int>(NARROW_ROWS * RESULT_FLOATS<D> * sizeof(float)));
+}
 
 /* One warp's walk over its tiles. Each lane holds the cache block of one of the next 32. */
 template <class C, int D>
@@ -37,7 +41,7 @@ struct tile_stream {
 
     __device__ int key_of(int index) const
     {
-        return item.key_start + (index * WARPS<D> + threadIdx.x / WARP) * KEY_TILE;
+        return item.key_start + (index * WARPS + threadIdx.x / WARP) * KEY_TILE;
     }
 
     __device__ void look_up_blocks()
@@ -84,7 +88,9 @@ struct tile_stream {
     /* The oldest tile, which the next fetch replaces. */
     __device__ char *wait() const
     {
-        if (params.stage_count == 2)
+        if (params.stage_count == 1)
+            wait_for_copies<0>();
+        else if (params.stage_count == 2)
             wait_for_copies<1>();
         else if (params.stage_count == 3)
             wait_for_copies<2>();
@@ -94,43 +100,6 @@ struct tile_stream {
         return ring + stage * tile::BYTES;
     }
 };
-
-template <class T, int D>
-static __device__ void prepare_heads(const attention_params &params, const attention_item &item, int kv_head,
-                                     fresh_heads<T, D> &fresh)
-{
-    constexpr int THREADS = WARPS<D> * WARP;
-    const attention_args &args = params.args;
-    const attention_shape &shape = args.shape;
-    for (int i = threadIdx.x; i < shape.head_size; i += THREADS) {
-        fresh.norm_weights[0][i] = args.query_norm.kind != NORM_NONE ? args.query_norm.weight[i] : 0;
-        fresh.norm_weights[1][i] = args.key_norm.kind != NORM_NONE ? args.key_norm.weight[i] : 0;
-    }
-    wait_for_earlier_kernels();
-
-    constexpr int CHUNKS = D / 8;
-    for (int i = threadIdx.x; i < (params.group + 2) * CHUNKS; i += THREADS) {
-        int index = i / CHUNKS;
-        int head = index < params.group
-                       ? kv_head * params.group + index
-                       : shape.head_count + (index - params.group) * shape.kv_head_count + kv_head;
-        copy_async(shared_address(&fresh.heads[index][i % CHUNKS * 8]),
-                   params.qkv_head<T>(item.first_token, head) + i % CHUNKS * 8,
-                   i % CHUNKS * 8 < shape.head_size);
-    }
-    commit_copies();
-    for (int i = threadIdx.x; args.rope_table && i < 2 * args.rope_pair_count; i += THREADS)
-        fresh.rope[i] = __ldcg(args.rope_table + item.first_token * 2 * args.rope_pair_count + i);
-    wait_for_copies<0>();
-    __syncthreads();
-    for (int index = threadIdx.x / WARP; index <= params.group; index += WARPS<D>) {
-        norm_weights norm = index < params.group ? args.query_norm : args.key_norm;
-        norm.weight = fresh.norm_weights[index == params.group];
-        transform_head(fresh.heads[index], shape.head_size, norm, args.rope_table ? fresh.rope : nullptr,
-                       args.rope_pair_count);
-    }
-    __syncthreads();
-}
 
 /* Puts the newest key and value into their tile, and into the cache. */
 template <class C, class T, int D>
@@ -155,7 +124,7 @@ template <class T, class C, int D>
 static __device__ void merge_warps(const attention_params &params, const attention_item &item, int kv_head,
                                    const warp_attention<T, C, D> &warp, char *rings, int ring_bytes)
 {
-    constexpr int ROW_FLOATS = D + 8;
+    constexpr int ROW_FLOATS = RESULT_FLOATS<D>;
     const attention_shape &shape = params.args.shape;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
@@ -172,35 +141,48 @@ static __device__ void merge_warps(const attention_params &params, const attenti
             result[D] = normaliser == 0 ? -INFINITY : warp.softmax.highest[half] - __log2f(normaliser);
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < item.row_count * (D / 4); i += WARPS<D> * WARP) {
-        int row = i / (D / 4);
-        int column = i % (D / 4) * 4;
-        if (column >= shape.head_size)
-            continue;
-        merged_result merged;
-#pragma unroll
-        for (int from = 0; from < WARPS<D>; from++) {
-            const float *result =
-                reinterpret_cast<const float *>(rings + from * ring_bytes) + row * ROW_FLOATS;
-            merged.add(*reinterpret_cast<const float4 *>(result + column), result[D]);
-        }
-        if (item.cascades && item.split_index == 0)
-            merged.add(load4(params.output<T>(item, kv_head, row) + column),
-                       __ldcg(&params.prefix_weight(item, kv_head, row)));
-        if (item.split_count == 1) {
-            store4(params.output<T>(item, kv_head, row) + column, merged.mean());
-            continue;
-        }
+    /* Eight threads take a row. */
+    for (int row = threadIdx.x / 8; row < item.row_count; row += WARPS * WARP / 8) {
+        auto result = [&](int from) {
+            return reinterpret_cast<const float *>(rings + from * ring_bytes) + row * ROW_FLOATS;
+        };
+        bool has_prefix = item.cascades && item.split_index == 0;
+        float weights[WARPS + 1];
+        for (int from = 0; from < WARPS; from++)
+            weights[from] = result(from)[D];
+        weights[WARPS] = has_prefix ? __ldcg(&params.prefix_weight(item, kv_head, row)) : -INFINITY;
+        float log_weight = share_out(weights);
+        T *output = params.output<T>(item, kv_head, row);
         int index = (item.first_partial + item.split_index) * shape.kv_head_count + kv_head;
         float *partial = params.partials + (index * NARROW_ROWS + row) * partial_row_floats(shape);
-        store4(partial + column, merged.mean());
-        if (column == 0)
-            partial[shape.head_size] = merged.highest + __log2f(merged.total);
+        float4 means[D / 32];
+#pragma unroll
+        for (int i = 0; i < D / 32; i++) {
+            int column = (i * 8 + threadIdx.x % 8) * 4;
+            means[i] = splat(weights[WARPS]) *
+                       (has_prefix && column < shape.head_size ? load4(output + column) : splat(0));
+#pragma unroll
+            for (int from = 0; from < WARPS; from++)
+                means[i] = means[i] +
+                           splat(weights[from]) * *reinterpret_cast<const float4 *>(result(from) + column);
+        }
+        auto write = [&](auto *target) {
+#pragma unroll
+            for (int i = 0; i < D / 32; i++)
+                if (int column = (i * 8 + threadIdx.x % 8) * 4; column < shape.head_size)
+                    store4(target + column, means[i]);
+        };
+        if (item.split_count == 1) {
+            write(output);
+            continue;
+        }
+        write(partial);
+        partial[shape.head_size] = log_weight;
     }
 }
 
 template <class T, class C, int D, bool PREPARES>
-static __global__ void __launch_bounds__(WARPS<D> *WARP)
+static __global__ void __launch_bounds__(WARPS *WARP)
     narrow_kernel(const __grid_constant__ attention_params params)
 {
     extern __shared__ __align__(128) char shared[];
@@ -213,8 +195,8 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
             wait_for_earlier_kernels();
         return;
     }
-    int ring_bytes = params.stage_count * cache_tile<C, D>::BYTES;
-    auto &fresh = *reinterpret_cast<fresh_heads<T, D> *>(shared + WARPS<D> * ring_bytes);
+    int ring_bytes = warp_room<C, D>(params.stage_count);
+    auto &fresh = *reinterpret_cast<fresh_heads<T, D> *>(shared + WARPS * ring_bytes);
     int cached_end = PREPARES ? min(item.key_end, item.first_position) : item.key_end;
     int slot = PREPARES ? params.slots[item.first_token] : NO_INDEX;
     tile_stream<C, D> stream = {params, item, kv_head, cached_end, shared + threadIdx.x / WARP * ring_bytes};
@@ -227,14 +209,18 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
     stream.fill();
     if constexpr (PREPARES) {
         stream.prefetch();
-        prepare_heads(params, item, kv_head, fresh);
+        prepare_heads<WARPS * WARP>(params, item.first_token, kv_head, fresh);
+        uint32_t query =
+            shared_address(fresh.heads[min(static_cast<int>(threadIdx.x % 16), item.row_count - 1)]);
+#pragma unroll
+        for (int i = 0; i < D / 16; i++)
+            warp.queries[i] = load_matrices<false>(query + i * 32 + threadIdx.x % WARP / 16 * 16);
+    } else {
+        auto query = [&](int at) {
+            return at < item.row_count ? params.query<T>(item, kv_head, at) : nullptr;
+        };
+        warp.load_queries(query(row), query(row + 8), shape.head_size);
     }
-    auto query = [&](int at) {
-        return at >= item.row_count ? nullptr
-               : PREPARES           ? fresh.heads[at]
-                                    : params.query<T>(item, kv_head, at);
-    };
-    warp.load_queries(query(row), query(row + 8), shape.head_size);
 
     for (int index = 0, key; (key = stream.key_of(index)) < item.key_end; index++) {
         char *stage = stream.wait();
@@ -247,7 +233,7 @@ static __global__ void __launch_bounds__(WARPS<D> *WARP)
     wait_for_copies<0>();
     merge_warps(params, item, kv_head, warp, shared, ring_bytes);
     if (item.split_count > 1)
-        merge_splits<T, D, WARPS<D> * WARP>(params, item, kv_head);
+        merge_splits<T, D, WARPS * WARP>(params, item, kv_head);
 }
 
 void launch_narrow_attention(device *dev, attention_params params, bool prepares)
@@ -256,14 +242,19 @@ void launch_narrow_attention(device *dev, attention_params params, bool prepares
         using T = decltype(element);
         using C = decltype(cached);
         constexpr int D = decltype(size)::value;
-        constexpr size_t STAGE_BYTES = WARPS<D> * cache_tile<C, D>::BYTES;
+        constexpr size_t STAGE_BYTES = WARPS * cache_tile<C, D>::BYTES;
 
-        constexpr int FEWEST_STAGES = sizeof(C) == 1 ? 3 : 2; /* which hold a warp's results */
         size_t fresh_bytes = prepares ? sizeof(fresh_heads<T, D>) : 0;
-        int fitting = static_cast<int>((shared_bytes_for(dev, 2) - fresh_bytes) / STAGE_BYTES);
-        params.stage_count = std::clamp(fitting, FEWEST_STAGES, MAX_RING_STAGES);
-        launch_shape shape = {dim3(params.item_count * params.args.shape.kv_head_count), WARPS<D> * WARP,
-                              params.stage_count * STAGE_BYTES + fresh_bytes};
+        auto fitting = [&](int blocks) {
+            return std::min(static_cast<int>((shared_bytes_for(dev, blocks) - fresh_bytes) / STAGE_BYTES),
+                            MAX_RING_STAGES);
+        };
+        /* Where only one stage fits beside another block, that is left to a few sequences, which gain most
+         * from starting early. */
+        bool has_few = dev->hopper && params.args.batch.sequence_count <= FEW_SEQUENCES;
+        params.stage_count = fitting(2) > 1 || has_few ? fitting(2) : fitting(1);
+        launch_shape shape = {dim3(params.item_count * params.args.shape.kv_head_count), WARPS * WARP,
+                              WARPS * warp_room<C, D>(params.stage_count) + fresh_bytes};
         launch(dev, prepares ? narrow_kernel<T, C, D, true> : narrow_kernel<T, C, D, false>, shape, params);
     });
 }

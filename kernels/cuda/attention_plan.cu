@@ -7,7 +7,7 @@ size_t cuda_attention_plan_bytes(const device *dev, const attention_shape *shape
                                  int sequence_count)
 {
     return lay_out_plan(dev, shape, token_count, sequence_count).item_count() * sizeof(attention_item) +
-           token_count * sizeof(int32_t);
+           2 * token_count * sizeof(int32_t);
 }
 
 /* Up to `most_rows` of a sequence from `first_row`, with all the keys that they see. */
@@ -134,6 +134,14 @@ static void find_slots(const attention_shape *shape, const attention_batch *batc
     }
 }
 
+static void list_tokens(const attention_item *items, int count, int group, int32_t *tokens, int capacity)
+{
+    std::fill_n(tokens, capacity, NO_INDEX);
+    for (const attention_item *item = items; item < items + count; item++)
+        for (int i = 0; i < item->row_count / group; i++)
+            *tokens++ = item->first_token + i;
+}
+
 /* Blocks start in order, so the longest go first and the card ends on short ones. Sequences go band by band,
  * so that the keys being read stay in the second-level cache. Every second band runs from short to long, so
  * that neighbouring items are always of about one length. */
@@ -181,12 +189,14 @@ void cuda_attention_plan(const device *dev, const attention_shape *shape, const 
             band_bytes = 0;
         }
     }
+    int32_t *slots = reinterpret_cast<int32_t *>(narrow + layout.item_count());
+    find_slots(shape, batch, slots);
+    list_tokens(narrow, narrow_count, group_size(shape), slots + batch->token_count, batch->token_count);
     if (may_have_wide_items(*batch) && shape->window == 0 && !shape->latent_size)
         wide_count += cascade(shape, batch, narrow, narrow_count, wide + wide_count);
-    /* One block merges the splits, and a latent result is large. */
-    int most_splits = shape->latent_size ? 32 : INT32_MAX;
+    /* A latent result is large, and the splits' are merged one after another. */
+    int most_splits = shape->latent_size ? 64 : INT32_MAX;
     order_items(narrow, split_items(narrow, narrow_count, filling_items(dev, shape), most_splits),
                 layout.narrow_count);
     order_items(wide, wide_count, layout.wide_count);
-    find_slots(shape, batch, reinterpret_cast<int32_t *>(narrow + layout.item_count()));
 }

@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/attention.cuh"
 
-/* A plan is the narrow items, the wide items, and each token's slot. */
+/* A plan is the narrow items, the wide items, each token's slot, and the tokens of the narrow items. */
 struct plan_layout {
     int narrow_count;
     int wide_count;

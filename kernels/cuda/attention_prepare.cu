@@ -153,15 +153,21 @@ static __global__ void __launch_bounds__(THREADS)
     const attention_args &args = params.args;
     const attention_shape &shape = args.shape;
     int lanes = head_lanes(shape);
+    int run = blockIdx.y - query_runs(args);
+    bool is_query = run < 0;
     int token = (blockIdx.x * THREADS + threadIdx.x) / lanes;
+    if (token >= args.batch.token_count)
+        token = NO_INDEX;
+    else if (is_query && params.wide_turns_queries)
+        token = token < args.batch.sequence_count * NARROW_ROWS ? params.narrow_tokens[token] : NO_INDEX;
+    if (__all_sync(ALL_LANES, token == NO_INDEX))
+        return;
     int first = threadIdx.x % lanes * ELEMENTS;
-    bool counts = token < args.batch.token_count && first < shape.head_size;
-    token = min(token, args.batch.token_count - 1);
+    bool counts = token != NO_INDEX && first < shape.head_size;
+    token = max(token, 0);
     first = min(first, shape.head_size - ELEMENTS);
 
     int kv_runs = ceil_div(shape.kv_head_count, THREAD_HEADS);
-    int run = blockIdx.y - query_runs(args);
-    bool is_query = run < 0;
     bool is_value = run >= kv_runs;
     int first_head = (is_query ? blockIdx.y : run % kv_runs) * THREAD_HEADS;
     int head_count = (is_query ? shape.head_count : shape.kv_head_count) - first_head;

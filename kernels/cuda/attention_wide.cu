@@ -56,7 +56,10 @@ static __global__ void __launch_bounds__(THREADS) wide_kernel(attention_params p
             warp.template attend<STAGE_TILES<D>>(shared_address(shared) + side * STAGE_BYTES, key);
     }
     wait_for_copies<0>();
-    write_rows<T>(params, item, kv_head, row, warp.softmax, warp.sums);
+    row_results<T, D / 8> results;
+    results.aim(params, item, kv_head, row, warp.softmax);
+    results.take(warp.sums);
+    results.write(params.args.shape.head_size);
 }
 
 void launch_wide_attention(device *dev, const attention_params &params)

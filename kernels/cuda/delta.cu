@@ -1,9 +1,8 @@
 /* The gated delta op: the convolution, the recurrence, and the norm with its gate. The recurrence here goes
  * row by row, for decoding and drafts, and is bound by reading and writing the states. delta_chunks.cu has
- * that of prompts. */
-#include "kernels/cuda/delta.cuh"
+ * that of prompts. Where every sequence has one row, the recurrence does the convolution too. */
+#include "kernels/cuda/delta_inputs.cuh"
 #include "kernels/cuda/entries.cuh"
-#include "kernels/cuda/epilogue.cuh"
 
 constexpr int THREADS = 128;
 constexpr int WARPS = THREADS / WARP;
@@ -12,58 +11,23 @@ constexpr int LANE_RUNS = MAX_DELTA_HEAD_SIZE / KEY_LANES / 4;
 constexpr int LANE_COLUMNS = 2;
 constexpr int BLOCK_COLUMNS = THREADS / KEY_LANES * LANE_COLUMNS;
 constexpr int MAX_REMEMBERED = MAX_CONVOLUTION_WIDTH - 1;
-static_assert(MAX_DELTA_HEAD_SIZE == 4 * WARP);
 
-/* A warp takes one head of one row: a query's, a key's or a value's. */
+/* A warp takes one head of one row. */
 template <class T>
 static __global__ void __launch_bounds__(THREADS) convolve_kernel(const __grid_constant__ delta_params params)
 {
-    const delta_args &args = params.args;
-    const delta_shape &shape = args.shape;
     int row = blockIdx.x;
-    int head = blockIdx.y * WARPS + threadIdx.x / WARP;
-    int value_head = head - 2 * shape.key_head_count;
-    int sequence = params.sequence_of(row);
-    int earlier_rows = row - args.query_starts[sequence];
-    int state = args.initial_states[sequence];
-    int element = threadIdx.x % WARP * 4;
-    int channel = element + (value_head < 0 ? head * shape.key_size
-                                            : 2 * params.key_width() + value_head * shape.value_size);
-    bool exists = element < (value_head < 0 ? shape.key_size : shape.value_size);
     let_next_kernel_start();
+    head_convolution<T> head(params, row, blockIdx.y * WARPS + threadIdx.x / WARP);
     wait_for_earlier_kernels();
-    if (value_head >= shape.value_head_count)
+    head.read_rows();
+    float4 result = head.result();
+    if (!head.exists)
         return;
-
-    int remembered = shape.convolution_width - 1;
-    float4 sum = splat(0);
-#pragma unroll
-    for (int back = 0; back < MAX_CONVOLUTION_WIDTH; back++) {
-        if (!exists || back > remembered)
-            continue;
-        float4 values = splat(0);
-        if (back <= earlier_rows)
-            values = load4(params.input<T>(row - back) + channel);
-        else if (state != NO_INDEX)
-            values = load4(params.state_part(state, shape.value_head_count) +
-                           (remembered + earlier_rows - back) * params.channels + channel);
-        const float *weights = args.convolution + channel * shape.convolution_width + remembered - back;
-        int step = shape.convolution_width;
-        sum = sum + values * float4{weights[0], weights[step], weights[2 * step], weights[3 * step]};
-    }
-    sum = sum * float4{sigmoid(sum.x), sigmoid(sum.y), sigmoid(sum.z), sigmoid(sum.w)};
-    if (value_head < 0)
-        sum = sum * splat(rsqrtf((lanes_sum(sum_of(sum * sum)) + 1e-6f) *
-                                 (head < shape.key_head_count ? shape.key_size : 1)));
-    if (exists)
-        store4(params.convolved + static_cast<size_t>(row) * params.channels + channel, sum);
-    if (value_head >= 0 && element == 0) {
-        const T *gates = params.input<T>(row) + params.row_width - 2 * shape.value_head_count + value_head;
-        float step = float(__ldcg(gates + shape.value_head_count)) + args.step_biases[value_head];
-        step = fmaxf(step, 0) + log1pf(expf(-fabsf(step)));
-        params.rates[params.head_index(row, value_head)] = {expf(-expf(args.decay_logs[value_head]) * step),
-                                                            sigmoid(__ldcg(gates))};
-    }
+    store4(params.convolved + static_cast<size_t>(row) * params.channels + head.channel, result);
+    if (head.value_head() >= 0 && threadIdx.x % WARP == 0)
+        params.rates[params.head_index(row, head.value_head())] =
+            head_rates<T>(params, head.value_head()).of_row(row);
 }
 
 /* The blocks of a sequence share out its channels. */
@@ -122,6 +86,13 @@ struct delta_lane {
         return (run * KEY_LANES + threadIdx.x % KEY_LANES) * 4;
     }
 
+    /* A block takes BLOCK_COLUMNS of one value head of one sequence. */
+    __device__ explicit delta_lane(const delta_params &given)
+        : params(given), head(blockIdx.y),
+          column(blockIdx.z * BLOCK_COLUMNS + threadIdx.x / KEY_LANES * LANE_COLUMNS)
+    {
+    }
+
     __device__ bool exists() const
     {
         return column < params.args.shape.value_size;
@@ -142,6 +113,12 @@ struct delta_lane {
             if (exists() && key_of(i % LANE_RUNS) < key_size)
                 visit(start + i / LANE_RUNS * key_size + key_of(i % LANE_RUNS),
                       state[i / LANE_RUNS][i % LANE_RUNS]);
+    }
+
+    __device__ void load_state(int stored)
+    {
+        if (stored != NO_INDEX)
+            for_each_run(stored, [](const float *from, float4 &held) { held = load4(from); });
     }
 
     __device__ delta_row read(int row) const
@@ -188,7 +165,6 @@ struct delta_lane {
     }
 };
 
-/* A block takes BLOCK_COLUMNS of one value head of one sequence. */
 template <class T>
 static __global__ void __launch_bounds__(THREADS) recur_kernel(const __grid_constant__ delta_params params)
 {
@@ -196,11 +172,9 @@ static __global__ void __launch_bounds__(THREADS) recur_kernel(const __grid_cons
     int first_row = args.query_starts[blockIdx.x];
     int end_row = args.query_starts[blockIdx.x + 1];
     int state = args.initial_states[blockIdx.x];
-    delta_lane lane = {params, static_cast<int>(blockIdx.y),
-                       static_cast<int>(blockIdx.z * BLOCK_COLUMNS + threadIdx.x / KEY_LANES * LANE_COLUMNS)};
+    delta_lane lane(params);
     bool is_chunked = params.is_chunked(blockIdx.x);
-    if (state != NO_INDEX && !is_chunked)
-        lane.for_each_run(state, [](const float *stored, float4 &held) { held = load4(stored); });
+    lane.load_state(is_chunked ? NO_INDEX : state);
     let_next_kernel_start();
     wait_for_earlier_kernels();
     delta_row next = lane.read(first_row);
@@ -215,8 +189,48 @@ static __global__ void __launch_bounds__(THREADS) recur_kernel(const __grid_cons
     }
 }
 
-/* A warp takes one value head of one row. */
+/* For sequences of one row. Three warps convolve the block's query, key and value, and one finds its rates.
+ */
 template <class T>
+static __global__ void __launch_bounds__(THREADS) step_kernel(const __grid_constant__ delta_params params)
+{
+    __shared__ float4 heads[3][WARP];
+    __shared__ float2 rates;
+    const delta_args &args = params.args;
+    int row = blockIdx.x;
+    int warp = threadIdx.x / WARP;
+    let_next_kernel_start();
+    delta_lane lane(params);
+    lane.load_state(args.initial_states[row]);
+    delta_row now;
+    now.saved_state = args.saved_states[row];
+    if (warp < 3) {
+        head_convolution<T> head(params, row,
+                                 warp * args.shape.key_head_count +
+                                     (warp < 2 ? lane.head / params.heads_per_key() : lane.head));
+        wait_for_earlier_kernels();
+        head.read_rows();
+        heads[warp][threadIdx.x % WARP] = head.result();
+    } else {
+        head_rates<T> own(params, lane.head);
+        wait_for_earlier_kernels();
+        if (threadIdx.x % WARP == 0)
+            rates = own.of_row(row);
+    }
+    __syncthreads();
+#pragma unroll
+    for (int run = 0; run < LANE_RUNS; run++) {
+        now.queries[run] = heads[0][lane.key_of(run) / 4];
+        now.keys[run] = heads[1][lane.key_of(run) / 4];
+    }
+    now.values = reinterpret_cast<const float2 *>(heads[2])[lane.column / 2];
+    now.rates = rates;
+    lane.advance(row, now);
+}
+
+/* A warp takes one value head of one row. After step_kernel, whose blocks share them, it also saves a head's
+ * inputs for the next convolution. */
+template <class T, bool SAVES>
 static __global__ void __launch_bounds__(THREADS) gate_kernel(const __grid_constant__ delta_params params)
 {
     const delta_args &args = params.args;
@@ -226,11 +240,17 @@ static __global__ void __launch_bounds__(THREADS) gate_kernel(const __grid_const
     int element = threadIdx.x % WARP * 4;
     int column = head * shape.value_size + element;
     bool exists = head < shape.value_head_count && element < shape.value_size;
-    float4 weights = exists ? load4(args.norm.weight + element) : splat(0);
     let_next_kernel_start();
+    float4 weights = exists ? load4(args.norm.weight + element) : splat(0);
+    int saved_state = SAVES ? args.saved_states[row] : NO_INDEX;
+    head_convolution<T> inputs(params, row, head);
     wait_for_earlier_kernels();
     float4 values = exists ? load4(params.values_of(row, head) + element) : splat(0);
     float4 gates = exists ? load4(params.input<T>(row) + params.channels + column) : splat(0);
+    if (saved_state != NO_INDEX) {
+        inputs.read_rows();
+        inputs.save(saved_state);
+    }
     gates = gates * float4{sigmoid(gates.x), sigmoid(gates.y), sigmoid(gates.z), sigmoid(gates.w)};
     float scale = rsqrtf(lanes_sum(sum_of(values * values)) / shape.value_size + args.norm.epsilon);
     if (exists)
@@ -254,18 +274,22 @@ void cuda_gated_delta(device *dev, const delta_args *args)
     auto *rates = reinterpret_cast<float2 *>(mixing + rows * shape.value_head_count);
     int row_width = channels + shape.value_head_count * (shape.value_size + 2);
     delta_params params = {*args, channels, row_width, convolved, mixing, rates};
+    launch_shape all_heads = {dim3(rows, ceil_div(2 * shape.key_head_count + shape.value_head_count, WARPS)),
+                              THREADS};
+    launch_shape states = {
+        dim3(args->sequence_count, shape.value_head_count, ceil_div(shape.value_size, BLOCK_COLUMNS)),
+        THREADS};
     with_element_type(args->input.type, [&](auto element) {
         using T = decltype(element);
-        launch(dev, convolve_kernel<T>,
-               {dim3(args->token_count, ceil_div(2 * shape.key_head_count + shape.value_head_count, WARPS)),
-                THREADS},
-               params);
-        launch(dev, recur_kernel<T>,
-               {dim3(args->sequence_count, shape.value_head_count, ceil_div(shape.value_size, BLOCK_COLUMNS)),
-                THREADS},
-               params);
+        if (args->token_count == args->sequence_count) {
+            launch(dev, step_kernel<T>, states, params);
+            launch(dev, gate_kernel<T, true>, all_heads, params);
+            return;
+        }
+        launch(dev, convolve_kernel<T>, all_heads, params);
+        launch(dev, recur_kernel<T>, states, params);
         run_delta_chunks(dev, params);
-        launch(dev, gate_kernel<T>,
-               {dim3(args->token_count, ceil_div(shape.value_head_count, WARPS)), THREADS}, params);
+        launch(dev, gate_kernel<T, false>, {dim3(rows, ceil_div(shape.value_head_count, WARPS)), THREADS},
+               params);
     });
 }

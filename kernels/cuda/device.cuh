@@ -5,7 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "kernels/cuda/primitives.cuh"
 #include "kernels/ops.h"
@@ -35,15 +35,16 @@ struct device {
     bool hopper;        /* the sm90 kernel set is in use */
     bool deterministic; /* each op has one kernel, which sums in one order */
     blas_library *blas;
-    /* For a product that is split along its columns, ours or cuBLAS's. */
+    /* For the blocks of a launch that share a result, such as a product that is split along its columns. */
     void *split_sums;
     uint32_t *split_arrivals; /* back at zero after each launch */
 
     /* The step thread's. */
     cudaStream_t stream;
     bool may_overlap;  /* the last thing queued was a kernel that the next may start beside */
+    bool odd_turn;     /* of the launches that spread */
     stk_error failure; /* the first since a fence reported one */
-    std::unordered_set<const void *> prepared_kernels;
+    std::unordered_map<const void *, cudaFuncAttributes> prepared_kernels;
 };
 
 bool cuda_succeeded(cudaError_t status, const char *action, stk_error *err);
@@ -56,9 +57,13 @@ struct launch_shape {
     dim3 grid;
     int threads;
     size_t shared_bytes = 0;
+    /* At most one block goes to a multiprocessor, with room beside it for one of the next such launch. The
+     * kernel keeps within overlapping_shared_bytes(), and any threads past `threads` call hold_registers().
+     */
+    bool spreads = false;
 };
 
-void launch_untyped(device *dev, const void *kernel, const launch_shape &shape, void *argument);
+void launch_untyped(device *dev, const void *kernel, launch_shape shape, void *argument);
 
 template <class Argument>
 void launch(device *dev, void (*kernel)(Argument), const launch_shape &shape, Argument argument)
@@ -71,6 +76,13 @@ inline size_t shared_bytes_for(const device *dev, int blocks)
 {
     const cudaDeviceProp &card = dev->properties;
     return card.sharedMemPerMultiprocessor / blocks - card.reservedSharedMemPerBlock;
+}
+
+constexpr size_t SHARED_UNIT_BYTES = 128; /* in which it is given out */
+
+inline size_t overlapping_shared_bytes(const device *dev)
+{
+    return shared_bytes_for(dev, 2) - SHARED_UNIT_BYTES;
 }
 
 /* Calls `body` with a value of the 16-bit element type. */

@@ -81,6 +81,7 @@ void cuda_gated_delta(device *dev, const delta_args *args);
 
 /* experts.cu */
 size_t cuda_experts_scratch_bytes(const device *dev, const experts_args *args);
+bool cuda_takes_shared_expert(const device *dev, const experts_args *args);
 int cuda_expert_tilings(const device *dev, const experts_args *args, expert_tiling *tilings, int capacity);
 void cuda_experts(device *dev, const experts_args *args);
 

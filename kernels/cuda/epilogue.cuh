@@ -60,6 +60,17 @@ struct epilogue {
         }
     }
 
+    __device__ bool is_uncapped() const
+    {
+        return soft_cap == 0 && clip == INFINITY;
+    }
+
+    /* Whether neighbouring sums only have to be scaled, and can be stored as a pair. */
+    __device__ bool is_linear() const
+    {
+        return is_uncapped() && !gated && activation == ACTIVATION_NONE && width % 2 == 0;
+    }
+
     /* For the column's row of the weight, and for the row that it gates. */
     __device__ float2 biases(int column, int expert = 0) const
     {

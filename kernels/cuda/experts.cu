@@ -1,4 +1,4 @@
-/* The experts op. A few rows take three kernels: the router, and two products that each route for themselves.
+/* The experts op. A few rows take three kernels: the router, and two products, of which the first routes.
  * More are routed, sorted by expert into blocks, and multiplied in two grouped products. The first gathers
  * its rows and applies the activation; the second weighs its results and adds them to the output, or leaves
  * them for a last kernel to sum. */
@@ -47,7 +47,7 @@ struct experts_scratch {
         size_t expert_count = args.router->rows;
         take(normed, prepared_input_bytes(args.router, args.row_count));
         take(router_scratch, cuda_linear_scratch_bytes(dev, args.router, args.row_count));
-        take(logits, args.row_count * expert_count * sizeof(float));
+        take(logits, (args.row_count * expert_count + MAX_EXPERTS) * sizeof(float));
         take(choices, pairs * sizeof(expert_choice));
         take(sorted_rows, pairs * sizeof(int32_t));
         take(sorted_weights, pairs * sizeof(float));
@@ -55,7 +55,8 @@ struct experts_scratch {
         take(block_count, sizeof(int32_t));
         take(places, pairs * sizeof(int32_t));
         take(results, sums_apart(dev, pairs) ? pairs * args.down->rows * dtype_bytes(args.down->type) : 0);
-        take(inner, pairs * expert_inner_width(args.down) * dtype_bytes(args.down->type));
+        take(inner, (shared_inner_width(&args) + pairs * expert_inner_width(args.down)) *
+                        dtype_bytes(args.down->type));
         bool rounds = rounds_input(dev, args.up) || rounds_input(dev, args.down);
         take(rounded, rounds ? std::max(prepared_input_bytes(args.up, args.row_count),
                                         prepared_input_bytes(args.down, pairs))
@@ -241,15 +242,32 @@ static void run_grouped(device *dev, const experts_args *args, const experts_scr
     });
 }
 
-void cuda_experts(device *dev, const experts_args *args)
+static bool has_few_rows(const device *dev, const experts_args *args)
 {
-    experts_scratch scratch(dev, *args, args->scratch);
-    dtype type = args->up->type;
     /* Beyond this, rows share enough experts that reading each once is worth the sorting. */
     bool shares_little = args->row_count <= GEMV_MAX_ROWS &&
                          2 * args->row_count * args->routing.chosen_count <= args->router->rows;
     bool holds_all = args->up->expert_count == args->router->rows;
-    bool few = !dev->deterministic && holds_all && (args->row_count == 1 || shares_little);
+    return !dev->deterministic && holds_all && (args->row_count == 1 || shares_little);
+}
+
+/* Its units must be able to stand among the other experts'. */
+bool cuda_takes_shared_expert(const device *dev, const experts_args *args)
+{
+    auto matches = [&](const matrix *shared, const matrix *routed) {
+        return is_tiled(dev, shared) && !shared->column_order &&
+               shared->quantized.codes == routed->quantized.codes &&
+               tile_layout(*shared).unit_groups == tile_layout(*routed).unit_groups;
+    };
+    return args->row_count == 1 && has_few_rows(dev, args) && matches(args->shared.up, args->up) &&
+           matches(args->shared.down, args->down);
+}
+
+void cuda_experts(device *dev, const experts_args *args)
+{
+    experts_scratch scratch(dev, *args, args->scratch);
+    dtype type = args->up->type;
+    bool few = has_few_rows(dev, args);
     linear_args router = {
         .row_count = args->row_count,
         .input = {const_cast<float *>(args->input), DTYPE_F32},
@@ -265,8 +283,6 @@ void cuda_experts(device *dev, const experts_args *args)
         router.input = {scratch.normed, type};
         router.norm.kind = NORM_NONE;
     }
-    cuda_linear(dev, &router);
-
     linear_args up = router;
     up.weight = args->up;
     up.bias = args->up_bias;
@@ -282,9 +298,11 @@ void cuda_experts(device *dev, const experts_args *args)
         .output = {args->output, DTYPE_F32},
     };
     if (few) {
-        launch_expert_up_gemv(dev, &up, args, scratch.logits);
-        launch_expert_down_gemv(dev, &down, args, scratch.logits);
+        launch_router_gemv(dev, &router, args, scratch.choices);
+        launch_expert_up_gemv(dev, &up, args, scratch.logits, scratch.choices);
+        launch_expert_down_gemv(dev, &down, args, scratch.choices);
     } else {
+        cuda_linear(dev, &router);
         run_grouped(dev, args, scratch, up, down);
     }
 }

@@ -60,12 +60,12 @@ struct warp_attention {
 
     static __device__ uint32_t even(uint32_t codes)
     {
-        return odd(codes << 8);
+        return widen_fp8<T>(codes, false, pack<T>(FP8_REBIAS<T>, FP8_REBIAS<T>));
     }
 
     static __device__ uint32_t odd(uint32_t codes)
     {
-        return widen_fp8<T>(codes, pack<T>(FP8_REBIAS<T>, FP8_REBIAS<T>));
+        return widen_fp8<T>(codes, true, pack<T>(FP8_REBIAS<T>, FP8_REBIAS<T>));
     }
 
     /* Both take chunks 2i and 2i + 1 of a tile's rows. */

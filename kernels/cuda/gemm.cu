@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/gemm_output.cuh"
 #include "kernels/cuda/pipeline.cuh"
+#include "kernels/cuda/tensor_map.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
 constexpr int BLOCK_ROW_CHOICES[] = {16, 32, 64, 128, 256, 288};
@@ -15,9 +16,12 @@ struct gemm_family {
     tile_layout layout;
     operands kind;
 
-    gemm_family(const device *on, const matrix *given) : dev(on), weight(given), layout(*given)
+    gemm_family(const device *on, const matrix *given, bool thin = false)
+        : dev(on), weight(given), layout(*given)
     {
-        if (!rounds_input(dev, weight))
+        if (thin)
+            kind = operands::thin;
+        else if (!rounds_input(dev, weight))
             kind = layout.codes == CODES_NONE ? operands::plain : operands::decoded;
         else if (layout.codes == CODES_INT8)
             kind = operands::int8_rows;
@@ -29,6 +33,8 @@ struct gemm_family {
     {
         if (!dev->hopper)
             return find_sm80_gemm(kind, weight->type, block_rows);
+        if (kind == operands::thin)
+            return find_thin_gemm(weight->type, block_rows);
         if (kind == operands::plain)
             return find_plain_gemm(weight->type, block_rows);
         return kind == operands::decoded ? find_decoded_gemm(weight->type, block_rows)
@@ -37,12 +43,13 @@ struct gemm_family {
 
     int weight_blocks() const
     {
-        return ceil_div(layout.tile_count, GEMM_WARPS);
+        return ceil_div(layout.tile_count, block_tiles(kind));
     }
 
     int stage_bytes(int block_rows) const
     {
-        return stage_panels(kind) * block_rows * PANEL_ROW_BYTES + GEMM_WARPS * layout.unit_bytes;
+        return stage_panels(kind) * block_rows * PANEL_ROW_BYTES +
+               block_tiles(kind) * stage_units(kind) * layout.unit_bytes;
     }
 
     size_t shared_bytes(int block_rows, int stage_count) const
@@ -54,7 +61,8 @@ struct gemm_family {
     /* While so many blocks share a multiprocessor. */
     int most_stages(int block_rows, int sharing) const
     {
-        size_t room = shared_bytes_for(dev, sharing) - sizeof(ring_barriers) - shared_bytes(block_rows, 0);
+        size_t room = (sharing == 2 ? overlapping_shared_bytes(dev) : shared_bytes_for(dev, 1)) -
+                      sizeof(ring_barriers) - shared_bytes(block_rows, 0);
         return std::min(static_cast<int>(room / stage_bytes(block_rows)), MAX_STAGES);
     }
 
@@ -66,30 +74,41 @@ struct gemm_family {
 
     expert_tiling tiling(int block_rows, int group_m, int stage_count) const
     {
-        return {block_rows, GEMM_WARPS * TILE_ROWS, unit_columns(layout.codes), group_m, GEMM_WARPS,
+        return {block_rows, block_tiles(kind) * TILE_ROWS, unit_columns(layout.codes), group_m, GEMM_WARPS,
                 stage_count};
     }
 };
 
-static void map_input(device *dev, gemm_params &params, int block_rows)
+static CUtensorMap map_input(device *dev, const gemm_params &params, int block_rows)
 {
-    const cuuint64_t sizes[] = {static_cast<cuuint64_t>(params.input.row_bytes),
-                                static_cast<cuuint64_t>(params.row_count)};
-    const cuuint32_t box[] = {PANEL_ROW_BYTES, static_cast<cuuint32_t>(map_box_rows(block_rows))};
-    const cuuint32_t steps[] = {1, 1};
-    CUresult status = dev->driver.encode_map(
-        &params.input_map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, const_cast<void *>(params.input.data), sizes,
-        sizes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    note_status(dev, status == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue,
-                "describe an input to the copy engine");
+    cuuint64_t row_bytes = params.input.row_bytes;
+    return map_memory<2>(
+        dev, params.input.data,
+        {{row_bytes / MAP_WORD_BYTES, static_cast<cuuint64_t>(params.row_count)},
+         {row_bytes},
+         {PANEL_ROW_BYTES / MAP_WORD_BYTES, static_cast<cuuint32_t>(map_box_rows(block_rows))},
+         true},
+        CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
 }
 
-static void launch_gemm(device *dev, const linear_args &args, const product_input &input,
-                        const row_groups &groups, const expert_tiling &tiling, int split_count,
-                        int block_count)
+/* A box has at most 256 words across, so a unit is two halves. */
+static CUtensorMap map_tiles(device *dev, const gemm_family &family)
 {
-    gemm_family family(dev, args.weight);
+    const tile_layout &layout = family.layout;
+    cuuint32_t half_bytes = layout.unit_bytes / 2;
+    cuuint64_t tile_count = layout.tile_count * std::max(family.weight->expert_count, 1);
+    return map_memory<4>(dev, layout.data,
+                         {{half_bytes / MAP_WORD_BYTES, cuuint64_t{2} * layout.unit_count, tile_count, 1},
+                          {half_bytes, layout.offset(0, 1, 0), tile_count * layout.offset(0, 1, 0)},
+                          {half_bytes / MAP_WORD_BYTES, 2u * stage_units(family.kind),
+                           static_cast<cuuint32_t>(block_tiles(family.kind)), 1},
+                          false});
+}
+
+static void launch_gemm(device *dev, const gemm_family &family, const linear_args &args,
+                        const product_input &input, const row_groups &groups, const expert_tiling &tiling,
+                        int split_count, int block_count)
+{
     gemm_params params = {
         .out = epilogue(args),
         .weight = family.layout,
@@ -105,10 +124,16 @@ static void launch_gemm(device *dev, const linear_args &args, const product_inpu
         .arrivals = dev->split_arrivals,
     };
     if (params.mapped)
-        map_input(dev, params, tiling.block_m);
-    launch(dev, family.kernel(tiling.block_m),
-           {dim3(block_count), GEMM_THREADS, family.shared_bytes(tiling.block_m, tiling.stage_count)},
-           params);
+        params.input_map = map_input(dev, params, tiling.block_m);
+    if (dev->hopper)
+        params.weight_map = map_tiles(dev, family);
+    bool spreads = dev->hopper && tiling.block_m <= MAX_SHARING_ROWS &&
+                   tiling.stage_count <= family.most_stages(tiling.block_m, 2) &&
+                   block_count <= dev->properties.multiProcessorCount;
+    launch(
+        dev, family.kernel(tiling.block_m),
+        {dim3(block_count), GEMM_THREADS, family.shared_bytes(tiling.block_m, tiling.stage_count), spreads},
+        params);
 }
 
 /* In cycles, from rough figures for one multiprocessor. It only has to rank the choices. */
@@ -130,34 +155,52 @@ static double estimate_cycles(const gemm_family &family, int row_count, int bloc
     return rounds * (ceil_div(family.layout.unit_count, split_count) * unit + finish);
 }
 
-void launch_dense_gemm(device *dev, const linear_args &args, const product_input &input)
+struct dense_choice {
+    int block_rows;
+    int split_count;
+};
+
+static dense_choice choose_dense_gemm(const gemm_family &family, int row_count)
 {
-    const int most_splits = dev->deterministic ? 1 : 8;
-    /* Of the input, that stay in the second-level cache while the weight passes. */
-    constexpr int BAND_ROWS = 2048;
-    gemm_family family(dev, args.weight);
-    int best_rows = 0;
-    int best_splits = 1;
+    int most_splits = family.dev->deterministic ? 1 : std::min(8, family.layout.unit_count);
+    dense_choice best = {};
     double best_cycles = INFINITY;
     for (int block_rows : BLOCK_ROW_CHOICES) {
-        size_t blocks = ceil_div(args.row_count, block_rows) * family.weight_blocks();
+        if (!family.kernel(block_rows))
+            continue;
+        size_t blocks = ceil_div(row_count, block_rows) * family.weight_blocks();
+        size_t split_bytes = blocks * block_rows * GEMM_WARPS * TILE_ROWS * sizeof(float);
         for (int splits = 1;
-             family.kernel(block_rows) && splits <= std::min(most_splits, family.layout.unit_count);
-             splits++) {
-            bool fits =
-                blocks * splits * block_rows * GEMM_WARPS * TILE_ROWS * sizeof(float) <= SPLIT_SUM_BYTES;
-            double cycles = estimate_cycles(family, args.row_count, block_rows, splits);
-            if (cycles < best_cycles && (splits == 1 || fits)) {
+             splits == 1 || (splits <= most_splits && splits * split_bytes <= SPLIT_SUM_BYTES); splits++) {
+            double cycles = estimate_cycles(family, row_count, block_rows, splits);
+            if (cycles < best_cycles) {
                 best_cycles = cycles;
-                best_rows = block_rows;
-                best_splits = splits;
+                best = {block_rows, splits};
             }
         }
     }
-    int works = ceil_div(args.row_count, best_rows) * family.weight_blocks() * best_splits;
-    launch_gemm(dev, args, input, {},
-                family.tiling(best_rows, BAND_ROWS / best_rows, family.default_stages(best_rows)),
-                best_splits, ceil_div(works, ceil_div(works, dev->properties.multiProcessorCount)));
+    return best;
+}
+
+/* Where whole blocks would leave over half of the card idle. */
+static bool goes_thin(const device *dev, const linear_args &args)
+{
+    gemm_family whole(dev, args.weight);
+    return dev->deterministic && dev->hopper && whole.kind == operands::plain &&
+           2 * whole.weight_blocks() * ceil_div(args.row_count, BLOCK_ROW_CHOICES[0]) <=
+               dev->properties.multiProcessorCount;
+}
+
+void launch_dense_gemm(device *dev, const linear_args &args, const product_input &input)
+{
+    /* Of the input, that stay in the second-level cache while the weight passes. */
+    constexpr int BAND_ROWS = 2048;
+    gemm_family family(dev, args.weight, goes_thin(dev, args));
+    auto [block_rows, split_count] = choose_dense_gemm(family, args.row_count);
+    int works = ceil_div(args.row_count, block_rows) * family.weight_blocks() * split_count;
+    launch_gemm(dev, family, args, input, {},
+                family.tiling(block_rows, BAND_ROWS / block_rows, family.default_stages(block_rows)),
+                split_count, ceil_div(works, ceil_div(works, dev->properties.multiProcessorCount)));
 }
 
 int list_gemm_tilings(const device *dev, const matrix *weight, expert_tiling *tilings, int capacity)
@@ -200,5 +243,6 @@ void launch_grouped_gemm(device *dev, const linear_args &args, const product_inp
     gemm_family family(dev, args.weight);
     expert_tiling own = settle_gemm_tiling(dev, args.weight, tiling, 0);
     bool shares = own.block_m <= MAX_SHARING_ROWS && own.stage_count <= family.most_stages(own.block_m, 2);
-    launch_gemm(dev, args, input, groups, own, 1, dev->properties.multiProcessorCount * (shares ? 2 : 1));
+    launch_gemm(dev, family, args, input, groups, own, 1,
+                dev->properties.multiProcessorCount * (shares ? 2 : 1));
 }

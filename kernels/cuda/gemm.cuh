@@ -26,6 +26,7 @@ struct row_groups {
 /* What the tensor cores are given. */
 enum class operands {
     plain,
+    thin,     /* plain, in blocks of few tiles and stages of several units */
     decoded,  /* the weight is dequantised in registers */
     fp8_rows, /* both are codes, and the weight has one scale for each row */
     fp8_groups,
@@ -34,6 +35,7 @@ enum class operands {
 
 struct gemm_params {
     CUtensorMap input_map;
+    CUtensorMap weight_map; /* on Hopper */
     epilogue out;
     tile_layout weight;
     product_input input;
@@ -52,6 +54,7 @@ using gemm_kernel_pointer = void (*)(gemm_params);
 
 /* The kernels for blocks of so many input rows, or null where there is none. */
 gemm_kernel_pointer find_plain_gemm(dtype type, int block_rows);
+gemm_kernel_pointer find_thin_gemm(dtype type, int block_rows);
 gemm_kernel_pointer find_decoded_gemm(dtype type, int block_rows);
 gemm_kernel_pointer find_8bit_gemm(operands kind, int block_rows);
 gemm_kernel_pointer find_sm80_gemm(operands kind, dtype type, int block_rows);
@@ -62,14 +65,28 @@ constexpr __host__ __device__ int map_box_rows(int block_rows)
     return block_rows % 64 == 0 ? 64 : block_rows % 32 == 0 ? 32 : block_rows;
 }
 
-/* The panels of the input in a stage, which spans one unit of the weight. */
+/* Of each tile. */
+constexpr __host__ __device__ int stage_units(operands kind)
+{
+    return kind == operands::thin ? 4 : 1;
+}
+
+/* Of the input. */
 constexpr __host__ __device__ int stage_panels(operands kind)
 {
-    return kind == operands::decoded ? 2 : 1;
+    return kind == operands::decoded ? 2 : stage_units(kind);
 }
 
 /* Blocks of up to this many rows leave room for a second block on their multiprocessor. */
 constexpr int MAX_SHARING_ROWS = 32;
+/* A deterministic device cannot split a product's columns. There a small weight spreads over the card in thin
+ * blocks, of so many tiles. */
+constexpr int THIN_TILES = 2;
+
+constexpr __host__ __device__ int block_tiles(operands kind)
+{
+    return kind == operands::thin ? THIN_TILES : GEMM_WARPS;
+}
 
 void launch_dense_gemm(device *dev, const linear_args &args, const product_input &input);
 

@@ -5,11 +5,13 @@
  * The weight is the first operand, so that it passes through registers, where it may be dequantised, and so
  * that the number of input rows can be small. One warp streams its units through a ring and three stream the
  * input, gathering its rows if need be. Eight warps multiply, a tile each: on Hopper as two warpgroups, of
- * which one reads its operands while the other's products run. */
+ * which one reads its operands while the other's products run. In a thin block, a warp without a tile repeats
+ * the last one and stores nothing, and only one warpgroup multiplies. */
 #pragma once
 
 #include "kernels/cuda/gemm_output.cuh"
 #include "kernels/cuda/pipeline.cuh"
+#include "kernels/cuda/tensor_map.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
 constexpr int GEMM_CONSUMERS = GEMM_WARPS * WARP;
@@ -41,7 +43,11 @@ template <class T, operands KIND, int ROWS, bool HOPPER>
 struct gemm_block {
     static constexpr int PANELS = stage_panels(KIND);
     static constexpr int PANEL_BYTES = ROWS * PANEL_ROW_BYTES;
-    static constexpr int STEPS = 4 * PANELS;
+    static constexpr int UNITS = stage_units(KIND);
+    static constexpr int PARTS = ceil_div(UNITS, 2); /* of a stage, whose operands fit the registers */
+    static constexpr int STEPS = 4 * PANELS / PARTS;
+    static constexpr int BLOCK_TILES = block_tiles(KIND);
+    static constexpr int WARPS = round_up(BLOCK_TILES, WARPGROUP / WARP); /* that multiply */
     using sum_type = std::conditional_t<KIND == operands::int8_rows, int, float>;
 
     const gemm_params &params;
@@ -62,8 +68,9 @@ struct gemm_block {
 
     __device__ char *unit_of(int stage, int warp) const
     {
+        int tile = BLOCK_TILES < GEMM_WARPS ? min(warp, BLOCK_TILES - 1) : warp;
         return shared + params.stage_count * PANELS * PANEL_BYTES +
-               (stage * GEMM_WARPS + warp) * params.weight.unit_bytes;
+               (stage * BLOCK_TILES + tile) * UNITS * params.weight.unit_bytes;
     }
 
     __device__ gemm_work find_work(int index, int row_blocks) const
@@ -73,7 +80,7 @@ struct gemm_block {
         int band_start = work.block / band_blocks * params.group_m;
         int band_rows = min(params.group_m, row_blocks - band_start);
         int row_index = band_start + work.block % band_blocks % band_rows;
-        work.first_tile = work.block % band_blocks / band_rows * GEMM_WARPS;
+        work.first_tile = work.block % band_blocks / band_rows * BLOCK_TILES;
         work.rows = {0, row_index * ROWS, min(params.row_count - row_index * ROWS, ROWS)};
         if (params.groups.blocks) {
             int4 stored = __ldcg(reinterpret_cast<const int4 *>(params.groups.blocks + row_index));
@@ -84,27 +91,41 @@ struct gemm_block {
         return work;
     }
 
-    template <class Body>
+    /* AHEAD reads a piece's rows during the piece before, for the price of some registers. */
+    template <bool AHEAD = false, class Body>
     __device__ void for_each_work(Body body) const
     {
         int row_blocks =
             params.groups.blocks ? __ldcg(params.groups.block_count) : ceil_div(params.row_count, ROWS);
-        for (int index = blockIdx.x; index < row_blocks * params.weight_blocks * params.split_count;
-             index += gridDim.x)
-            body(find_work(index, row_blocks));
+        int count = row_blocks * params.weight_blocks * params.split_count;
+        gemm_work next = {};
+        for (int index = blockIdx.x; index < count; index += gridDim.x) {
+            gemm_work work = AHEAD && index >= gridDim.x ? next : find_work(index, row_blocks);
+            if (AHEAD && index + gridDim.x < count)
+                next = find_work(index + gridDim.x, row_blocks);
+            body(work);
+        }
     }
 
-    /* Tiles past the weight's end repeat its last one. */
+    /* Tiles past the weight's end may hold anything, which reaches only sums that are not stored. */
     __device__ void stream_weight(const gemm_work &work)
     {
         const tile_layout &weight = params.weight;
-        int tile = min(work.first_tile + static_cast<int>(threadIdx.x % GEMM_WARPS), weight.tile_count - 1);
-        const char *unit = weight.data + weight.offset(work.rows.expert, tile, work.first_unit);
+        const char *unit = weight.data + weight.offset(work.rows.expert, work.first_tile, work.first_unit);
         reuse policy = work.rows.row_count < ROWS ? reuse::once : reuse::normal;
-        for (int i = work.first_unit; i < work.end_unit; i++, unit += weight.unit_bytes, ring.advance()) {
-            barrier &full = ring.wait_until_empty();
-            copy_pieces(HOPPER, shared_address(unit_of(ring.stage, 0)), weight.unit_bytes, unit, GEMM_WARPS,
-                        weight.unit_bytes, full, policy);
+        for (int i = work.first_unit; i < work.end_unit;
+             i += UNITS, unit += weight.unit_bytes, ring.advance()) {
+            stage_copies copies = {HOPPER, ring.wait_until_empty(), policy};
+            uint32_t stage = shared_address(unit_of(ring.stage, 0));
+            if constexpr (HOPPER)
+                copies.add_box(stage, &params.weight_map, 2 * i,
+                               work.rows.expert * weight.tile_count + work.first_tile,
+                               BLOCK_TILES * UNITS * weight.unit_bytes);
+            else
+                copies.add<GEMM_WARPS>(stage, weight.unit_bytes, unit, weight.offset(0, 1, 0),
+                                       min(BLOCK_TILES, weight.tile_count - work.first_tile),
+                                       weight.unit_bytes);
+            copies.arrive();
         }
     }
 
@@ -113,13 +134,14 @@ struct gemm_block {
     {
         constexpr int BOX_ROWS = map_box_rows(ROWS);
         int boxes = ceil_div(work.rows.row_count, BOX_ROWS);
-        for (int unit = work.first_unit; unit < work.end_unit; unit++, ring.advance()) {
+        for (int unit = work.first_unit; unit < work.end_unit; unit += UNITS, ring.advance()) {
             barrier &full = ring.wait_until_empty();
             full.arrive_expecting(PANELS * boxes * BOX_ROWS * PANEL_ROW_BYTES);
             for (int panel = 0; panel < PANELS; panel++)
                 for (int box = 0; box < boxes; box++)
                     copy_box(input_stage() + panel * PANEL_BYTES + box * BOX_ROWS * PANEL_ROW_BYTES,
-                             &params.input_map, (unit * PANELS + panel) * PANEL_ROW_BYTES,
+                             &params.input_map,
+                             (unit * (PANELS / UNITS) + panel) * PANEL_ROW_BYTES / MAP_WORD_BYTES,
                              work.rows.first_row + box * BOX_ROWS, full);
         }
     }
@@ -162,7 +184,8 @@ struct gemm_block {
 
     __device__ void produce()
     {
-        bool streams_weight = threadIdx.x < GEMM_CONSUMERS + WARP;
+        int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+        bool streams_weight = warp == GEMM_WARPS;
         if (!streams_weight || params.groups.blocks)
             wait_for_earlier_kernels();
         if (streams_weight) {
@@ -170,7 +193,7 @@ struct gemm_block {
             let_next_kernel_start();
         } else if (!params.mapped) {
             for_each_work([&](const gemm_work &work) { stream_input(work); });
-        } else if (threadIdx.x == GEMM_THREADS - 1) {
+        } else if (warp == GEMM_WARPS + 1 && is_elected()) {
             for_each_work([&](const gemm_work &work) { stream_mapped_input(work); });
         }
         asm volatile("cp.async.wait_all;" ::: "memory");
@@ -210,10 +233,11 @@ struct gemm_block {
     }
 
     template <int TILES>
-    __device__ void multiply_stage(uint4 (&weights)[STEPS], sum_type (&sums)[TILES][4], bool adds) const
+    __device__ void multiply_stage(uint4 (&weights)[STEPS], sum_type (&sums)[TILES][4], int part,
+                                   bool adds) const
     {
         if constexpr (HOPPER) {
-            uint32_t input = input_place();
+            uint32_t input = input_place() + part * (PANELS / PARTS) * PANEL_BYTES / 16;
             pin_registers(weights);
             pin_registers(sums);
             wgmma_begin();
@@ -271,26 +295,19 @@ struct gemm_block {
             uint32_t input = input_place();
             start_half<0>(unit, input, early, sums);
             if (i > work.first_unit)
-                release(ring.barriers.empty[earlier_stage]);
+                ring.barriers.empty[earlier_stage].arrive_as_warp();
             earlier_stage = ring.stage;
             scales = read_scales(unit);
             start_half<2>(unit, input, late, sums);
         }
         wgmma_wait<0>();
         pin_registers(sums);
-        release(ring.barriers.empty[earlier_stage]);
-    }
-
-    static __device__ void release(barrier &empty)
-    {
-        __syncwarp();
-        if (threadIdx.x % WARP == 0)
-            empty.arrive();
+        ring.barriers.empty[earlier_stage].arrive_as_warp();
     }
 
     static __device__ float2 read_scales(const char *unit)
     {
-        if constexpr (KIND == operands::plain || KIND == operands::decoded) {
+        if constexpr (KIND == operands::plain || KIND == operands::thin || KIND == operands::decoded) {
             return {1, 1};
         } else {
             uint2 words = read_scale_words(unit, CODES_FP8, 0);
@@ -308,14 +325,17 @@ struct gemm_block {
         float2 scales = {1, 1};
         if constexpr (GAPLESS)
             multiply_without_gaps(work, sums, scales);
-        for (int i = work.first_unit; !GAPLESS && i < work.end_unit; i++, ring.advance()) {
+        for (int i = work.first_unit; !GAPLESS && i < work.end_unit; i += UNITS, ring.advance()) {
             barrier &empty = ring.wait_until_full();
             const char *unit = unit_of(ring.stage, threadIdx.x / WARP);
-            uint4 weights[STEPS];
-            read_operands(unit, weights);
             scales = read_scales(unit);
-            multiply_stage(weights, sums, !GROUPS);
-            release(empty);
+#pragma unroll
+            for (int part = 0; part < PARTS; part++) {
+                uint4 weights[STEPS];
+                read_operands(unit + part * STEPS * RUN_BYTES, weights);
+                multiply_stage(weights, sums, part, !GROUPS);
+            }
+            empty.arrive_as_warp();
 #pragma unroll
             for (int j = 0; GROUPS && j < TILES * 4; j++)
                 totals[j / 4][j % 4] += sums[j / 4][j % 4] * (j % 4 < 2 ? scales.x : scales.y);
@@ -378,6 +398,8 @@ struct gemm_block {
                 notes[row] = {input_scales[i], factors[i] * params.out.scale,
                               static_cast<size_t>(output_rows[i]) * params.out.width};
         sync_warpgroup();
+        if (BLOCK_TILES < GEMM_WARPS && threadIdx.x / WARP >= BLOCK_TILES)
+            return;
         if (params.split_count == 1 || merge_splits(params, work.block, work.split, totals))
             write_output(params.out, work.rows, work.first_tile + threadIdx.x / WARP, notes, scales, totals);
     }
@@ -387,12 +409,21 @@ struct gemm_block {
         wait_for_earlier_kernels();
         row_note *notes =
             reinterpret_cast<row_note *>(unit_of(params.stage_count, 0)) + threadIdx.x / WARPGROUP * ROWS;
-        for_each_work([&](const gemm_work &work) { consume(work, notes); });
+        for_each_work<(HOPPER && ROWS >= 64)>([&](const gemm_work &work) { consume(work, notes); });
     }
 };
 
+/* That the registers must do for: of two blocks if they share, and where it can be, of a warpgroup of spares.
+ */
+constexpr int resident_threads(operands kind, int rows)
+{
+    if (rows > MAX_SHARING_ROWS)
+        return GEMM_THREADS;
+    return 2 * GEMM_THREADS + (kind == operands::decoded ? 0 : WARPGROUP);
+}
+
 template <class T, operands KIND, int ROWS, bool HOPPER>
-__global__ void __launch_bounds__(GEMM_THREADS, ROWS <= MAX_SHARING_ROWS ? 2 : 1)
+__global__ void __launch_bounds__(resident_threads(KIND, ROWS), 1)
     gemm_kernel(const __grid_constant__ gemm_params params)
 {
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
@@ -402,13 +433,18 @@ __global__ void __launch_bounds__(GEMM_THREADS, ROWS <= MAX_SHARING_ROWS ? 2 : 1
         constexpr bool SHIFTS_REGISTERS = HOPPER && ROWS >= 128;
         extern __shared__ char unaligned[];
         __shared__ ring_barriers barriers;
-        barriers.init((HOPPER ? 1 : WARP) + (params.mapped ? 1 : INPUT_THREADS), GEMM_WARPS);
+        using block_type = gemm_block<T, KIND, ROWS, HOPPER>;
+        barriers.init(params.stage_count, (HOPPER ? 1 : WARP) + (params.mapped ? 1 : INPUT_THREADS),
+                      block_type::WARPS);
+        __syncthreads();
         char *shared = unaligned + (0 - shared_address(unaligned)) % 1024;
-        gemm_block<T, KIND, ROWS, HOPPER> block = {params, {barriers, params.stage_count}, shared};
+        block_type block = {params, {barriers, params.stage_count}, shared};
         if (warpgroup_index() == GEMM_CONSUMERS / WARPGROUP) {
             if constexpr (SHIFTS_REGISTERS)
                 give_up_registers<56>();
             block.produce();
+        } else if (ROWS <= MAX_SHARING_ROWS && warpgroup_index() * WARPGROUP >= block_type::WARPS * WARP) {
+            hold_registers();
         } else {
             if constexpr (SHIFTS_REGISTERS)
                 take_registers<224>();

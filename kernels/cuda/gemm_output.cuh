@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/gemm.cuh"
+#include "kernels/cuda/predicated.cuh"
 
 /* What the end needs to know of an input row. */
 struct alignas(16) row_note {
@@ -46,36 +47,6 @@ __device__ bool merge_splits(const gemm_params &params, int block, int split, fl
         }
     }
     return true;
-}
-
-/* Stores under a predicate, where the compiler would branch around each and so run them one at a time. */
-#define PREDICATED(INSTRUCTION, ...)                                                                         \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p " INSTRUCTION                                     \
-                 "; }" ::"r"(static_cast<int>(wanted)),                                                      \
-                 "l"(target), __VA_ARGS__)
-
-__device__ inline void store_if(bool wanted, uint16_t *target, uint16_t value)
-{
-    PREDICATED("st.global.b16 [%1], %2", "h"(value));
-}
-
-__device__ inline void store_if(bool wanted, uint32_t *target, uint32_t value)
-{
-    PREDICATED("st.global.b32 [%1], %2", "r"(value));
-}
-
-__device__ inline void store_if(bool wanted, float2 *target, float2 pair)
-{
-    PREDICATED("st.global.v2.f32 [%1], {%2, %3}", "f"(pair.x), "f"(pair.y));
-}
-
-__device__ inline void add_if(bool wanted, float2 *target, float2 pair)
-{
-#if __CUDA_ARCH__ >= 900
-    PREDICATED("red.global.add.v2.f32 [%1], {%2, %3}", "f"(pair.x), "f"(pair.y));
-#else
-    PREDICATED("red.global.add.f32 [%1], %2; @p red.global.add.f32 [%1 + 4], %3", "f"(pair.x), "f"(pair.y));
-#endif
 }
 
 /* Scales the sums and adds the adapters' products to them. */
@@ -136,14 +107,13 @@ __device__ void write_output(const epilogue &out, const row_block &rows, int til
     };
     uint16_t *halves = static_cast<uint16_t *>(out.output.data);
     bool is_bf16 = out.output.type == DTYPE_BF16;
-    bool uncapped = out.soft_cap == 0 && out.clip == INFINITY;
-    bool linear = uncapped && !out.gated && out.activation == ACTIVATION_NONE && out.width % 2 == 0;
+    bool linear = out.is_linear();
 
     auto store_gated = [&](size_t at, float value, bool exists) {
         store_if(exists, halves + at,
                  static_cast<uint16_t>(is_bf16 ? pack<bf16>(value, 0) : pack<f16>(value, 0)));
     };
-    bool gates = uncapped && out.gated && out.slope != 0 && out.output.type != DTYPE_F32;
+    bool gates = out.is_uncapped() && out.gated && out.slope != 0 && out.output.type != DTYPE_F32;
 
     if (gates && out.activation == ACTIVATION_SILU && is_bf16) {
         each_row(

@@ -17,6 +17,8 @@ struct row_norm {
     norm_weights norm;
     int width;
     float4 weights[HELD];
+    float reciprocal = 1.0f / width;
+    bool is_held_rms = norm.kind == NORM_RMS && !norm.bias && width <= HELD * STRIDE;
 
     /* Reads only weights, so it may come before the wait for earlier kernels. */
     __device__ row_norm(const norm_weights &given, int row_width) : norm(given), width(row_width)
@@ -54,13 +56,39 @@ struct row_norm {
         for (float part : warp_sums)
             sum += part;
         sync_team<NORM_THREADS>();
-        return sum / width;
+        return sum * reciprocal;
     }
 
-    /* Calls emit(column, four normed values) over the row. */
+    /* The usual case, in the fewest instructions, since a kernel that fuses it waits for it. */
+    template <class Emit>
+    __device__ void apply_held_rms(const float *row, Emit emit) const
+    {
+        __shared__ float4 warp_sums[2];
+        static_assert(sizeof warp_sums / sizeof(float) == NORM_THREADS / WARP);
+        float4 held[HELD];
+        float4 squares = splat(0);
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            held[i] = column(i) < width ? load4(row + column(i)) : splat(0);
+        for (float4 values : held)
+            squares = squares + values * values;
+        reinterpret_cast<float *>(warp_sums)[threadIdx.x / WARP] = lanes_sum(sum_of(squares));
+        sync_team<NORM_THREADS>();
+        float4 scale = splat(rsqrtf(sum_of(warp_sums[0] + warp_sums[1]) * reciprocal + norm.epsilon));
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            if (column(i) < width)
+                emit(column(i), held[i] * scale * weights[i]);
+    }
+
+    /* Calls emit(column, four normed values) over the row. The team must meet before another row. */
     template <class Emit>
     __device__ void apply(const float *row, Emit emit) const
     {
+        if (is_held_rms) {
+            apply_held_rms(row, emit);
+            return;
+        }
         if (norm.kind == NORM_NONE) {
             for (int at = column(0); at < width; at += STRIDE)
                 emit(at, load4(row + at));

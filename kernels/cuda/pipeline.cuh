@@ -19,6 +19,14 @@ struct barrier {
             : "memory");
     }
 
+    /* One arrival, after all that the warp's lanes have done. */
+    __device__ void arrive_as_warp()
+    {
+        __syncwarp();
+        if (threadIdx.x % WARP == 0)
+            arrive();
+    }
+
     /* Arrives once this thread's copy_async calls have landed. */
     __device__ void arrive_after_copies()
     {
@@ -32,6 +40,15 @@ struct barrier {
 #if __CUDA_ARCH__ >= 900
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
                      "r"(bytes)
+                     : "memory");
+#endif
+    }
+
+    /* The same without arriving, before an arrival of this thread. */
+    __device__ void expect([[maybe_unused]] uint32_t bytes)
+    {
+#if __CUDA_ARCH__ >= 900
+        asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
                      : "memory");
 #endif
     }
@@ -59,17 +76,19 @@ struct ring_barriers {
     barrier full[MAX_STAGES];
     barrier empty[MAX_STAGES];
 
-    /* Every thread of the block calls it. */
-    __device__ void init(int producer_arrivals, int consumer_arrivals)
+    /* Every thread of the block calls it, and then they meet. A warp sets up only one barrier at a time, in
+     * 60 cycles, so the warps share them out. */
+    __device__ void init(int stage_count, int producer_arrivals, int consumer_arrivals)
     {
-        if (threadIdx.x < MAX_STAGES) {
-            full[threadIdx.x].init(producer_arrivals);
-            empty[threadIdx.x].init(consumer_arrivals);
-#if __CUDA_ARCH__ >= 900
-            asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-#endif
+        if (threadIdx.x % WARP != 0)
+            return;
+        for (int stage = threadIdx.x / WARP; stage < stage_count; stage += blockDim.x / WARP) {
+            full[stage].init(producer_arrivals);
+            empty[stage].init(consumer_arrivals);
         }
-        __syncthreads();
+#if __CUDA_ARCH__ >= 900
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
     }
 };
 
@@ -134,25 +153,75 @@ __device__ inline void copy_box([[maybe_unused]] uint32_t to, [[maybe_unused]] c
 #endif
 }
 
-/* One warp copies pieces of equal size, lane i giving the address of piece i. That is one arrival if `bulk`,
- * and otherwise one for each lane. */
-__device__ inline void copy_pieces(bool bulk, uint32_t to, int pitch, const char *piece, int count, int bytes,
-                                   barrier &full, reuse policy)
+/* The same in three dimensions. */
+__device__ inline void copy_box([[maybe_unused]] uint32_t to, [[maybe_unused]] const void *map,
+                                [[maybe_unused]] int x, [[maybe_unused]] int y, [[maybe_unused]] int z,
+                                [[maybe_unused]] barrier &arrival)
 {
-    int lane = threadIdx.x % WARP;
-    if (bulk) {
-        if (lane == 0)
-            full.arrive_expecting(count * bytes);
-        __syncwarp();
-        if (lane < count)
-            copy_bulk(to + lane * pitch, piece, bytes, full, policy);
-        return;
-    }
-    for (int i = 0; i < count; i++) {
-        auto from =
-            reinterpret_cast<const char *>(__shfl_sync(ALL_LANES, reinterpret_cast<uintptr_t>(piece), i));
-        for (int at = lane * 16; at < bytes; at += WARP * 16)
-            copy_async(to + i * pitch + at, from + at);
-    }
-    full.arrive_after_copies();
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, "
+                 "{%2, %3, %4}], [%5];" ::"r"(to),
+                 "l"(map), "r"(x), "r"(y), "r"(z), "r"(shared_address(&arrival))
+                 : "memory");
+#endif
 }
+
+/* True in one lane of a whole warp. The compiler then issues a bulk copy at once, and not in a loop over the
+ * lanes. */
+__device__ inline bool is_elected()
+{
+    uint32_t elected = 0;
+#if __CUDA_ARCH__ >= 900
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
+#endif
+    return elected;
+}
+
+/* What one warp copies into a stage. That is one arrival if `bulk`, and otherwise one for each lane. */
+struct stage_copies {
+    bool bulk;
+    barrier &full;
+    reuse policy;
+    uint32_t total_bytes = 0;
+
+    /* Up to MOST pieces of equal size. All lanes give the same arguments. */
+    template <int MOST>
+    __device__ void add(uint32_t to, int pitch, const char *from, size_t stride, int count, int bytes)
+    {
+        count = min(count, MOST);
+        total_bytes += count * bytes;
+        if (!bulk) {
+            for (int i = 0; i < count; i++)
+                for (int at = threadIdx.x % WARP * 16; at < bytes; at += WARP * 16)
+                    copy_async(to + i * pitch + at, from + i * stride + at);
+        } else if (is_elected()) {
+#pragma unroll
+            for (int i = 0; i < MOST; i++)
+                if (i < count)
+                    copy_bulk(to + i * pitch, from + i * stride, bytes, full, policy);
+        }
+    }
+
+    /* The box of a map of four dimensions whose corner is at (0, y, z, 0). Only if `bulk`. */
+    __device__ void add_box([[maybe_unused]] uint32_t to, [[maybe_unused]] const void *map,
+                            [[maybe_unused]] int y, [[maybe_unused]] int z, int bytes)
+    {
+        total_bytes += bytes;
+#if __CUDA_ARCH__ >= 900
+        if (is_elected())
+            asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes."
+                         "L2::cache_hint [%0], [%1, {0, %2, %3, 0}], [%4], %5;" ::"r"(to),
+                         "l"(map), "r"(y), "r"(z), "r"(shared_address(&full)),
+                         "l"(static_cast<uint64_t>(policy))
+                         : "memory");
+#endif
+    }
+
+    __device__ void arrive()
+    {
+        if (!bulk)
+            full.arrive_after_copies();
+        else if (is_elected())
+            full.arrive_expecting(total_bytes);
+    }
+};

@@ -49,6 +49,12 @@ __device__ inline void let_next_kernel_start()
 #endif
 }
 
+/* For the spare warps of a launch that spreads. By the time they end, all of its blocks have a place. */
+__device__ inline void hold_registers()
+{
+    wait_for_earlier_kernels();
+}
+
 /* ---- Pairs of 16-bit elements in one register ---- */
 
 template <class T>
@@ -93,6 +99,30 @@ __device__ inline void store4(T *to, float4 value)
         *reinterpret_cast<float4 *>(to) = value;
     else
         *reinterpret_cast<uint2 *>(to) = {pack<T>(value.x, value.y), pack<T>(value.z, value.w)};
+}
+
+template <class T>
+__device__ inline void store2(T *to, float2 value)
+{
+    if constexpr (std::is_same_v<T, float>)
+        *reinterpret_cast<float2 *>(to) = value;
+    else
+        *reinterpret_cast<uint32_t *>(to) = pack<T>(value.x, value.y);
+}
+
+/* Adds to four elements, without waiting for a load where the card can. */
+template <class T>
+__device__ inline void add4(T *to, float4 value)
+{
+#if __CUDA_ARCH__ >= 900
+    if constexpr (std::is_same_v<T, float>)
+        atomicAdd(reinterpret_cast<float4 *>(to), value);
+    else
+#endif
+    {
+        float4 held = load4(to);
+        store4(to, {held.x + value.x, held.y + value.y, held.z + value.z, held.w + value.w});
+    }
 }
 
 __device__ inline float4 operator+(float4 a, float4 b)
@@ -166,6 +196,13 @@ __device__ inline void sync_team(int number = 1)
 __device__ inline uint32_t shared_address(const void *pointer)
 {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/* Keeps the compiler from working the value out again inside a loop. */
+__device__ inline uint32_t kept_in_register(uint32_t value)
+{
+    asm volatile("" : "+r"(value));
+    return value;
 }
 
 /* sums (16 x 8) += a (16 x 16) times b (16 x 8) */

@@ -17,7 +17,7 @@ static bool report_failure(device *dev, stk_error *err)
 }
 
 /* Kernels share a multiprocessor only if they agree on how its memory is split, so all ask for the same. */
-static void prepare_kernel(device *dev, const void *kernel)
+static cudaFuncAttributes prepare_kernel(device *dev, const void *kernel)
 {
     cudaFuncAttributes attributes = {};
     note_status(dev, cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
@@ -28,12 +28,32 @@ static void prepare_kernel(device *dev, const void *kernel)
                 cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                                      cudaSharedmemCarveoutMaxShared),
                 "set up a kernel");
+    return attributes;
 }
 
-void launch_untyped(device *dev, const void *kernel, const launch_shape &shape, void *argument)
+/* Left alone, the card puts two blocks of one launch wherever two places are free, and the whole launch then
+ * waits for those. So launches take turns at having over half of the shared memory, and over half of the
+ * registers. */
+static void spread(device *dev, const cudaFuncAttributes &kernel, launch_shape &shape)
 {
-    if (dev->prepared_kernels.insert(kernel).second)
-        prepare_kernel(dev, kernel);
+    constexpr int ROUND_THREADS = 4 * WARP; /* a warp for each scheduler, which has registers of its own */
+    dev->odd_turn = !dev->odd_turn;
+    int rounds =
+        dev->properties.regsPerMultiprocessor / ROUND_THREADS / round_up(std::max(kernel.numRegs, 1), 8);
+    if (dev->odd_turn)
+        shape.threads = std::clamp((rounds / 2 + 1) * ROUND_THREADS, shape.threads,
+                                   std::max(kernel.maxThreadsPerBlock, shape.threads));
+    else
+        shape.shared_bytes = shared_bytes_for(dev, 2) + SHARED_UNIT_BYTES - kernel.sharedSizeBytes;
+}
+
+void launch_untyped(device *dev, const void *kernel, launch_shape shape, void *argument)
+{
+    auto [prepared, is_new] = dev->prepared_kernels.try_emplace(kernel);
+    if (is_new)
+        prepared->second = prepare_kernel(dev, kernel);
+    if (shape.spreads)
+        spread(dev, prepared->second, shape);
     cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
     overlap.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config = {

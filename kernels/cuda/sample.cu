@@ -2,7 +2,8 @@
  *
  * A greedy row takes one pass. Top-k and top-p find their thresholds by radix selection on a fixed-point
  * distance from the best logit; once few candidates are left, they move to shared memory. The draw is a race
- * in which each token's time is an exponential variate over its probability. */
+ * in which each token's time is an exponential variate over its probability. In a small batch, a race among
+ * all of a row's tokens is run in heats, by a block each. */
 #include "base/hash.h"
 #include "kernels/cuda/entries.cuh"
 
@@ -190,6 +191,7 @@ struct selection_memory {
     int listed_count;
     uint32_t found_bucket;
     uint32_t found_before;
+    int pace; /* the bits of a speed that some token has reached */
 };
 
 /* The tokens that may still be drawn: those whose key is at most `last_key`. */
@@ -299,7 +301,8 @@ static __device__ float token_uniform(uint64_t seed, uint32_t token)
     return __uint2float_rz((bits ^ bits >> 16) | 1) * 0x1p-32f;
 }
 
-static __device__ int draw(const row_state &state, selection_memory &memory, float best)
+/* The fastest of the tokens, whose first has the id `first_token`. */
+static __device__ ranked race(const row_state &state, selection_memory &memory, float best, int first_token)
 {
     const sample_row &row = state.row;
     float reach = row.min_p > 0 ? fminf(-logf(row.min_p), MAX_DISTANCE) : MAX_DISTANCE;
@@ -317,27 +320,68 @@ static __device__ int draw(const row_state &state, selection_memory &memory, flo
     }
     uint64_t seed = hash_mix(row.seed, 0);
     ranked winner = NOTHING;
-    float speed = 0;
+    /* A time is at least its uniform, so few tokens have to be timed. The margin keeps the winner the same
+     * whichever thread is first to raise the pace. */
+    constexpr float MARGIN = 0.999f;
     kept.for_each([&](int token, uint32_t key) {
         float weight = candidates::weight_of(key);
-        float uniform = token_uniform(seed, token);
-        if (weight >= speed * uniform) { /* the time is at least the uniform, so others cannot win */
-            winner = max(winner, rank_of(__fdividef(weight, -log1pf(-uniform)), token));
-            speed = value_of(winner);
+        float uniform = token_uniform(seed, first_token + token);
+        if (weight >= __int_as_float(*static_cast<volatile int *>(&memory.pace)) * uniform) {
+            float speed = __fdividef(weight, -log1pf(-uniform));
+            winner = max(winner, rank_of(speed, first_token + token));
+            atomicMax(&memory.pace, __float_as_int(MARGIN * speed));
         }
     });
-    return token_of(block_best(winner));
+    return block_best(winner);
 }
 
-static __device__ int choose(const row_state &state, selection_memory &memory)
+/* NOTHING if a logit is broken. */
+static __device__ ranked find_best(const row_state &state, selection_memory &memory)
 {
     best_finder finder;
+    if (threadIdx.x == 0)
+        memory.pace = 0;
     state.scan_allowed([&](int token, float logit) { finder.add(token, logit); });
     ranked best = block_best(finder.best());
-    if (__syncthreads_or(finder.broken) || best == NOTHING)
-        return NO_INDEX;
-    return state.row.temperature == 0 ? token_of(best) : draw(state, memory, value_of(best));
+    return __syncthreads_or(finder.broken) ? NOTHING : best;
 }
+
+/* The blocks of one row, if it has several. */
+struct race_heats {
+    ranked *winners;    /* [row][heat] */
+    uint32_t *arrivals; /* back at zero after each launch */
+
+    static __device__ row_state own_tokens(row_state all, int &first_token)
+    {
+        int size = round_up(ceil_div(all.count, static_cast<int>(gridDim.y)), 4);
+        first_token = min(static_cast<int>(blockIdx.y) * size, all.count);
+        all.logits += first_token;
+        all.count = min(all.count - first_token, size);
+        return all;
+    }
+
+    /* Only the block that comes last gets true, and the winner of all. */
+    __device__ bool join(ranked &winner) const
+    {
+        ranked *own = winners + blockIdx.x * gridDim.y;
+        bool is_last = false;
+        if (threadIdx.x == 0) {
+            own[blockIdx.y] = winner;
+            __threadfence();
+            is_last = atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
+            __threadfence();
+        }
+        if (!__syncthreads_or(is_last))
+            return false;
+        winner = lanes_max(__ldcg(own + threadIdx.x % WARP % gridDim.y));
+        return true;
+    }
+};
+
+struct sample_params {
+    sample_args args;
+    race_heats heats;
+};
 
 /* ---- Log-probabilities ---- */
 
@@ -389,8 +433,9 @@ static __device__ void report(const row_state &state, int logit_count, int token
     }
 }
 
-static __global__ void __launch_bounds__(THREADS) sample_kernel(sample_args args)
+static __global__ void __launch_bounds__(THREADS) sample_kernel(const __grid_constant__ sample_params params)
 {
+    const sample_args &args = params.args;
     extern __shared__ uint32_t mask[];
     __shared__ selection_memory memory;
     __shared__ sample_row shared_row;
@@ -402,6 +447,12 @@ static __global__ void __launch_bounds__(THREADS) sample_kernel(sample_args args
     row_state state = {shared_row, args.logits + static_cast<size_t>(blockIdx.x) * args.logit_count,
                        args.vocabulary_size};
     const sample_row &row = state.row;
+    bool penalised = row.repetition_penalty != 1 || row.frequency_penalty != 0 || row.presence_penalty != 0;
+    bool edits = row.edit_count > 0 || (row.has_pending && penalised);
+    bool in_heats = gridDim.y > 1 && row.given_token == NO_INDEX && row.temperature != 0 && !edits &&
+                    row.mask_index == NO_INDEX && row.top_k <= 0 && row.top_p >= 1;
+    if (!in_heats && blockIdx.y > 0)
+        return;
     if (row.mask_index != NO_INDEX) {
         int words = ceil_div(args.vocabulary_size, 32);
 #pragma unroll 4
@@ -420,12 +471,17 @@ static __global__ void __launch_bounds__(THREADS) sample_kernel(sample_args args
         token = NO_INDEX;
     } else if (token == NO_INDEX) {
         row_editor editor = {state, args.edits + row.edit_start};
-        bool penalised =
-            row.repetition_penalty != 1 || row.frequency_penalty != 0 || row.presence_penalty != 0;
-        bool edits = row.edit_count > 0 || (row.has_pending && penalised);
         if (edits)
             editor.apply(args.last_tokens);
-        token = choose(state, memory);
+        ranked winner = find_best(state, memory);
+        if (winner != NOTHING && row.temperature != 0) {
+            int first_token = 0;
+            row_state runners = in_heats ? race_heats::own_tokens(state, first_token) : state;
+            winner = race(runners, memory, value_of(winner), first_token);
+            if (in_heats && !params.heats.join(winner))
+                return;
+        }
+        token = token_of(winner);
         if (edits && reports)
             editor.undo();
     }
@@ -442,7 +498,10 @@ static __global__ void __launch_bounds__(THREADS) sample_kernel(sample_args args
 void cuda_sample(device *dev, const sample_args *args)
 {
     size_t mask_bytes = ceil_div(args->vocabulary_size, 32) * sizeof(uint32_t);
-    launch(dev, sample_kernel, {dim3(args->row_count), THREADS, mask_bytes}, *args);
+    constexpr int HEATS = 16;
+    bool has_room = args->row_count * HEATS <= dev->properties.multiProcessorCount;
+    launch(dev, sample_kernel, {dim3(args->row_count, has_room ? HEATS : 1), THREADS, mask_bytes},
+           {*args, {static_cast<ranked *>(dev->split_sums), dev->split_arrivals}});
     /* The kernels that follow may read the step's tokens and cache without waiting. */
     dev->may_overlap = false;
 }

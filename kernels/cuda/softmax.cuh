@@ -24,12 +24,9 @@ struct running_softmax {
             first_key[half] = first_visible(args.shape, position);
             scale[half] = LOG2_E * (args.soft_cap != 0 ? args.soft_cap : args.scale);
             if (args.query_scales)
-                scale[half] *=
-                    args.query_scales[item.first_token + (item.first_row + own_row) / params.group];
+                scale[half] *= args.query_scales[item.first_token + params.token_of(item, own_row)];
             if (args.sinks && takes_sink) {
-                highest[half] =
-                    LOG2_E *
-                    args.sinks[kv_head * params.group + (item.first_row + row + 8 * half) % params.group];
+                highest[half] = LOG2_E * args.sinks[params.head_of(item, kv_head, own_row)];
                 total[half] = threadIdx.x % 4 == 0;
             }
         }
@@ -99,21 +96,64 @@ __device__ inline uint4 weights_operand(const float (&left)[4], const float (&ri
             pack<T>(right[2], right[3])};
 }
 
-/* Writes a lane's share of its two rows' results. */
-template <class T, int TILES>
-__device__ inline void write_rows(const attention_params &params, const attention_item &item, int kv_head,
-                                  int row, const running_softmax &softmax, const float (&sums)[TILES][4])
+/* Among four neighbouring lanes: word i of lane j becomes word j of lane i. */
+__device__ inline uint4 transpose_words(uint4 words)
 {
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        float normaliser = softmax.normaliser(half);
-        T *output = params.output<T>(item, kv_head, row + 8 * half) + threadIdx.x % 4 * 2;
-        if (item.cascades && row + 8 * half < item.row_count && threadIdx.x % 4 == 0)
-            params.prefix_weight(item, kv_head, row + 8 * half) = softmax.highest[half] - __log2f(normaliser);
-#pragma unroll
-        for (int i = 0; i < TILES; i++)
-            if (row + 8 * half < item.row_count && i * 8 < params.args.shape.head_size)
-                *reinterpret_cast<uint32_t *>(output + i * 8) =
-                    pack<T>(sums[i][2 * half] * normaliser, sums[i][2 * half + 1] * normaliser);
-    }
+    auto swap = [](int distance, uint32_t &low, uint32_t &high) {
+        bool is_high = threadIdx.x & distance;
+        uint32_t received = __shfl_xor_sync(ALL_LANES, is_high ? low : high, distance);
+        low = is_high ? received : low;
+        high = is_high ? high : received;
+    };
+    swap(1, words.x, words.y);
+    swap(1, words.z, words.w);
+    swap(2, words.x, words.z);
+    swap(2, words.y, words.w);
+    return words;
 }
+
+/* A lane's share of its two rows' results, on their way out. */
+template <class T, int TILES>
+struct row_results {
+    T *outputs[2] = {}; /* null for a row that does not exist */
+    float normalisers[2] = {};
+    uint4 pairs[2][TILES / 4] = {};
+
+    /* `row` is the first of the two in the item. */
+    __device__ void aim(const attention_params &params, const attention_item &item, int kv_head, int row,
+                        const running_softmax &softmax)
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++, row += 8) {
+            normalisers[half] = softmax.normaliser(half);
+            outputs[half] = row < item.row_count ? params.output<T>(item, kv_head, row) : nullptr;
+            if (item.cascades && row < item.row_count && threadIdx.x % 4 == 0)
+                params.prefix_weight(item, kv_head, row) = softmax.highest[half] - __log2f(normalisers[half]);
+        }
+    }
+
+    __device__ void take(const float (&sums)[TILES][4])
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            auto pair = [&](int tile) {
+                return pack<T>(sums[tile][2 * half] * normalisers[half],
+                               sums[tile][2 * half + 1] * normalisers[half]);
+            };
+#pragma unroll
+            for (int i = 0; i < TILES; i += 4)
+                pairs[half][i / 4] = {pair(i), pair(i + 1), pair(i + 2), pair(i + 3)};
+        }
+    }
+
+    __device__ void write(int head_size) const
+    {
+#pragma unroll
+        for (int i = 0; i < TILES / 2; i++) {
+            uint4 chunk = transpose_words(pairs[i % 2][i / 2]);
+            int column = (i / 2 * 4 + threadIdx.x % 4) * 8;
+            if (outputs[i % 2] && column < head_size)
+                *reinterpret_cast<uint4 *>(outputs[i % 2] + column) = chunk;
+        }
+    }
+};

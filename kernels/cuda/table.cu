@@ -53,6 +53,7 @@ extern "C" __attribute__((visibility("default"))) const op_table stoker_cuda_ops
     .latent_attention = cuda_latent_attention,
     .gated_delta = cuda_gated_delta,
     .sample = cuda_sample,
+    .takes_shared_expert = cuda_takes_shared_expert,
     .expert_tilings = cuda_expert_tilings,
     .graph_begin = cuda_graph_begin,
     .graph_end = cuda_graph_end,

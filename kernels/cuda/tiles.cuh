@@ -95,12 +95,25 @@ constexpr float FP8_REBIAS = std::is_same_v<T, bf16> ? 0x1p120f : 0x1p8f;
 template <class T>
 constexpr float FP4_REBIAS = std::is_same_v<T, bf16> ? 0x1p126f : 0x1p14f;
 
-/* Bytes 1 and 3, times a pair of FP8_REBIAS times their scale. */
+/* Bytes 0 and 2, or 1 and 3, times a pair of FP8_REBIAS times their scale. */
 template <class T>
-__device__ inline uint32_t widen_fp8(uint32_t bytes, uint32_t multiplier)
+__device__ inline uint32_t widen_fp8(uint32_t bytes, bool odd, uint32_t multiplier)
 {
-    return multiply_pairs<T>((bytes & 0x80008000) | (bytes & 0x7F007F00) >> (EXPONENT_BITS<T> - 4),
-                             multiplier);
+    constexpr int SHIFT = 12 - EXPONENT_BITS<T>;
+    uint32_t extended; /* by their signs */
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(bytes), "r"(odd ? 0xB391 : 0xA280));
+    return multiply_pairs<T>(extended << SHIFT & (0x80008000 | 0x007F007F << SHIFT), multiplier);
+}
+
+/* Pair i of a word of 4-bit codes, less their zero. */
+template <class T>
+__device__ inline uint32_t centre_nibbles(uint32_t codes, int i, uint32_t scale_word)
+{
+    constexpr uint32_t WHOLE =
+        std::is_same_v<T, bf16> ? 0x43004300 : 0x64006400; /* whose lowest bits are worth 1 */
+    uint32_t raised;
+    asm("lop3.b32 %0, %1, 0x000F000F, %2, 0xEA;" : "=r"(raised) : "r"(codes >> 4 * i), "r"(WHOLE));
+    return subtract_pairs<T>(raised, __byte_perm(scale_word, WHOLE, 0x5050));
 }
 
 /* Turns one row's share of 32 columns into four pairs. It comes as two words of 8-bit codes, or one of 4-bit.
@@ -108,12 +121,13 @@ __device__ inline uint32_t widen_fp8(uint32_t bytes, uint32_t multiplier)
 template <class T, weight_codes CODES>
 __device__ inline uint4 decode_piece(uint32_t first, uint32_t second, uint32_t scale_word, int piece)
 {
-    float scale = __uint_as_float(scale_word & ~0xFFu);
+    /* Where it is rounded to 16 bits, the zero in its lowest byte can only tip a tie. */
+    float scale = __uint_as_float(CODES == CODES_INT4 ? scale_word : scale_word & ~0xFFu);
     uint32_t pairs[4];
     if constexpr (CODES == CODES_FP8) {
         uint32_t multiplier = pack<T>(scale * FP8_REBIAS<T>, scale * FP8_REBIAS<T>);
         for (int i = 0; i < 4; i++)
-            pairs[i] = widen_fp8<T>((i < 2 ? first : second) << (i % 2 ? 0 : 8), multiplier);
+            pairs[i] = widen_fp8<T>(i < 2 ? first : second, i % 2, multiplier);
     } else if constexpr (CODES == CODES_INT8) {
         /* A byte in the lowest bits of 2^23 is added to it. The codes are stored less 128. */
         auto as_float = [](uint32_t word, int byte) {
@@ -126,15 +140,9 @@ __device__ inline uint4 decode_piece(uint32_t first, uint32_t second, uint32_t s
                 pack<T>((as_float(word, i % 2) - zero) * scale, (as_float(word, i % 2 + 2) - zero) * scale);
         }
     } else if constexpr (CODES == CODES_INT4) {
-        constexpr uint32_t WHOLE =
-            std::is_same_v<T, bf16> ? 0x43004300 : 0x64006400; /* whose lowest bits are worth 1 */
-        uint32_t zero = __byte_perm(scale_word, WHOLE, 0x5050);
         uint32_t multiplier = pack<T>(scale, scale);
-        for (int i = 0; i < 4; i++) {
-            uint32_t raised;
-            asm("lop3.b32 %0, %1, 0x000F000F, %2, 0xEA;" : "=r"(raised) : "r"(first >> 4 * i), "r"(WHOLE));
-            pairs[i] = multiply_pairs<T>(subtract_pairs<T>(raised, zero), multiplier);
-        }
+        for (int i = 0; i < 4; i++)
+            pairs[i] = multiply_pairs<T>(centre_nibbles<T>(first, i, scale_word), multiplier);
     } else {
         scale = __uint_as_float((scale_word >> 8 * piece & 0xFF) << 23);
         uint32_t multiplier = pack<T>(scale, scale);
@@ -162,7 +170,7 @@ __device__ inline uint2 read_scale_words(const char *unit, weight_codes codes, i
 
 /* The operands for 64 columns of a unit in shared memory: its first or its second `half`. */
 template <class T, weight_codes CODES>
-__device__ inline void decode_operands(const char *unit, int unit_groups, int half, uint4 *operands)
+__device__ inline void decode_operands(const char *unit, unsigned unit_groups, int half, uint4 *operands)
 {
 #pragma unroll
     for (int i = 0; i < 2; i++) {

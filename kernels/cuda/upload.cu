@@ -27,7 +27,10 @@ size_t cuda_matrix_bytes(const device *dev, const matrix *weight)
 {
     if (is_tiled(dev, weight))
         return tile_layout(*weight).offset(std::max(weight->expert_count, 1), 0, 0);
-    return weight->rows * matrix_upload_row_bytes(weight);
+    /* Products read whole pairs of rows, and whole units of each. */
+    return round_up(weight->rows, 2) * matrix_upload_row_bytes(weight) +
+           (round_up(weight->columns, unit_columns(CODES_NONE)) - weight->columns) *
+               dtype_bytes(weight->type);
 }
 
 uploader *cuda_uploader_open(device *dev, stk_error *err)

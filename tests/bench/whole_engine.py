@@ -14,6 +14,7 @@ ROWS = {
         "1B, one request": "latency llama-3.2-1b",
         "30B-A3B, one request": "latency qwen3-30b-a3b",
         "DeepSeek-V2-Lite, one request": "latency deepseek-v2-lite",
+        "Qwen3-Next FP8, one request": "latency qwen3-next-80b-a3b --quantization fp8",
         "Qwen3-Next 4-bit, one request": "latency qwen3-next-80b-a3b --quantization int4",
         "Qwen3-Next 4-bit, 8,192 in": "latency qwen3-next-80b-a3b --quantization int4 --input-len 8192",
         "8B FP8, one request": "latency llama-3.1-8b --quantization fp8",

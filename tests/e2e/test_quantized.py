@@ -98,6 +98,16 @@ def test_experts(name, tmp_path):
     check(tmp_path / "packed", plain, codes, rounds_input)
 
 
+@pytest.mark.parametrize("name", ["fp8 in blocks", "awq"])
+def test_a_shared_expert(name, tmp_path):
+    """A GPU runs it among the others when a step has one token."""
+    packer, scheme, codes, rounds_input = FORMATS[name]
+    shared = {"shared_expert_intermediate_size": 320, "mlp_only_layers": []}
+    plain = write_experts(tmp_path / "plain", "qwen2_moe", **WIDE_EXPERTS | shared)
+    quantize_checkpoint(plain, tmp_path / "packed", {PROJECTIONS: packer}, scheme)
+    check(tmp_path / "packed", plain, codes, rounds_input)
+
+
 def test_stacked_experts_in_fp8(tmp_path):
     packer = FORMATS["fp8 in blocks"][0]
     plain = write_experts(tmp_path / "plain", "qwen3_moe", as_on_the_hub=False, **WIDE_EXPERTS)
@@ -142,8 +152,10 @@ def test_quantizing_at_load_is_as_close_as_plain_rounding(codes, model_type, tmp
         return {}, by_rows(weight.T)[1].T
 
     chosen = {"experts": packers.stacked(by_columns), r"\.c_": by_columns, "_proj": by_rows}
-    if codes != "fp8" and not ON_GPU:
-        chosen["embed_tokens|wte|lm_head"] = packers.compressed(8, WHOLE, False, spread=0)
+    if codes != "fp8":
+        chosen["lm_head" if ON_GPU else "embed_tokens|wte|lm_head"] = packers.compressed(
+            8, WHOLE, False, spread=0
+        )
     shutil.copytree(plain, tmp_path / "rounded")
     quantize_checkpoint(tmp_path / "rounded", tmp_path / "unused", chosen, {})
     check_rounded_parity(

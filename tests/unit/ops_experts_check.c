@@ -16,6 +16,8 @@ enum {
     FIRST_LOAD = 5
 };
 
+static const float SHARED_SCALE = 0.75f;
+
 typedef struct {
     int experts[MAX_CHOSEN_EXPERTS];
     double weights[MAX_CHOSEN_EXPERTS];
@@ -27,6 +29,9 @@ typedef struct {
     test_weight router;
     test_weight up;
     test_weight down;
+    test_weight shared_up;
+    test_weight shared_down;
+    test_weight weigher;
     rig_norm norm;
     const float *router_bias;
     const float *choice_bias;
@@ -115,17 +120,68 @@ static bool route(const expert_layer *self, const test_input *input, routed_row 
     return clear;
 }
 
+typedef struct {
+    const test_weight *up;
+    const test_weight *down;
+    const float *up_bias;
+    const float *down_bias;
+    test_input up_input;
+    test_input down_input;
+    double *inner;
+} expert_kind;
+
+static expert_kind describe_kind(ops_rig *rig, const test_weight *up, const test_weight *down)
+{
+    int width = down->weight.columns;
+    expert_kind kind = {.up = up,
+                        .down = down,
+                        .up_input = test_input_allocate(rig, up),
+                        .down_input = test_input_allocate(rig, down),
+                        .inner = rig_host(rig, 2 * sizeof(double) * width)};
+    kind.down_input.inherited = kind.inner + width;
+    return kind;
+}
+
+static void add_expert(ops_rig *rig, const experts_cases *cases, expert_kind *kind, int expert,
+                       const double *input, estimate weight, estimate *result)
+{
+    test_input_prepare(rig, kind->up, &kind->up_input, input, false);
+    for (int i = 0; i < kind->down->weight.columns; i++) {
+        estimate value = reference_activated(kind->up, &kind->up_input, kind->up_bias, cases->activation,
+                                             expert * kind->up->weight.rows, i);
+        kind->inner[i] = value.value;
+        kind->down_input.inherited[i] = value.error;
+    }
+    test_input_prepare(rig, kind->down, &kind->down_input, kind->inner, false);
+    for (int i = 0; i < cases->hidden_size; i++) {
+        estimate term =
+            reference_dot(kind->down, &kind->down_input, kind->down_bias, expert * cases->hidden_size + i);
+        result[i].value += weight.value * term.value;
+        result[i].error = hypot(result[i].error, weight.value * term.error + weight.error * fabs(term.value));
+    }
+}
+
+static estimate shared_weight(const expert_layer *self, const test_input *input)
+{
+    if (!self->cases->weighs_shared)
+        return (estimate){SHARED_SCALE, 0};
+    estimate logit = reference_dot(&self->weigher, input, NULL, 0);
+    double weight = SHARED_SCALE / (1 + exp(-logit.value));
+    return (estimate){weight, weight * (logit.error + 2e-6)};
+}
+
 static void work_out_rows(ops_rig *rig, expert_layer *self)
 {
     const experts_cases *cases = self->cases;
     int hidden_size = cases->hidden_size;
     test_input router_input = test_input_allocate(rig, &self->router);
-    test_input up_input = test_input_allocate(rig, &self->up);
-    test_input down_input = test_input_allocate(rig, &self->down);
     double *normed = rig_host(rig, hidden_size * sizeof *normed);
     double *weighed = rig_host(rig, hidden_size * sizeof *weighed);
-    double *inner = rig_host(rig, 2 * sizeof *inner * cases->width);
-    down_input.inherited = inner + cases->width;
+    expert_kind chosen = describe_kind(rig, &self->up, &self->down);
+    chosen.up_bias = self->up_bias;
+    chosen.down_bias = self->down_bias;
+    expert_kind shared =
+        cases->shared_width ? describe_kind(rig, &self->shared_up, &self->shared_down) : (expert_kind){0};
     for (int row = 0; row < cases->distinct_rows; row++) {
         float *input = self->inputs + (size_t)row * hidden_size;
         routed_row *routed = &self->routes[row];
@@ -148,23 +204,12 @@ static void work_out_rows(ops_rig *rig, expert_layer *self)
                 continue;
             for (int i = 0; i < hidden_size; i++)
                 weighed[i] = normed[i] * (cases->weighs_input ? routed->weights[rank] : 1);
-            test_input_prepare(rig, &self->up, &up_input, weighed, false);
-            for (int i = 0; i < cases->width; i++) {
-                estimate value = reference_activated(&self->up, &up_input, self->up_bias, cases->activation,
-                                                     expert * self->up.weight.rows, i);
-                inner[i] = value.value;
-                down_input.inherited[i] = value.error;
-            }
-            test_input_prepare(rig, &self->down, &down_input, inner, false);
-            for (int i = 0; i < hidden_size; i++) {
-                estimate term =
-                    reference_dot(&self->down, &down_input, self->down_bias, expert * hidden_size + i);
-                double weight = cases->weighs_input ? 1 : routed->weights[rank];
-                result[i].value += weight * term.value;
-                result[i].error =
-                    hypot(result[i].error, weight * (term.error + routed->relative_error * fabs(term.value)));
-            }
+            double weight = cases->weighs_input ? 1 : routed->weights[rank];
+            add_expert(rig, cases, &chosen, expert, weighed,
+                       (estimate){weight, weight * routed->relative_error}, result);
         }
+        if (shared.up)
+            add_expert(rig, cases, &shared, 0, normed, shared_weight(self, &router_input), result);
     }
 }
 
@@ -198,6 +243,13 @@ static void load_layer(ops_rig *rig, expert_layer *self)
                            .up = &self->up.weight,
                            .activation = cases->activation,
                            .down = &self->down.weight};
+    if (cases->shared_width) {
+        test_weight_put(rig, &self->shared_up, bound, false);
+        test_weight_put(rig, &self->shared_down, sqrtf(3.0f / (float)cases->shared_width), false);
+        test_weight_put(rig, &self->weigher, bound, false);
+        args->shared = (shared_expert){&self->shared_up.weight, &self->shared_down.weight,
+                                       cases->weighs_shared ? &self->weigher.weight : NULL, SHARED_SCALE};
+    }
     self->router_bias = put_bias(rig, cases->has_biases, experts, 1, &args->router_bias);
     self->up_bias = put_bias(rig, cases->has_biases, experts * self->up.weight.rows, 1, &args->up_bias);
     self->down_bias = put_bias(rig, cases->has_biases, experts * cases->hidden_size, 1, &args->down_bias);
@@ -288,6 +340,28 @@ static void check_tilings(ops_rig *rig, const expert_layer *self, int row_count)
         check_batch(rig, self, row_count, tilings[i]);
 }
 
+/* Returns whether the back end takes it, for one row. */
+static bool describe_shared(ops_rig *rig, expert_layer *self)
+{
+    matrix up = self->up.weight;
+    matrix down = self->down.weight;
+    matrix weigher = self->router.weight;
+    up.expert_count = down.expert_count = 0;
+    up.rows = 2 * self->cases->shared_width;
+    down.columns = self->cases->shared_width;
+    weigher.rows = 1;
+    experts_args offer = {.row_count = 1,
+                          .router = &self->router.weight,
+                          .routing = self->cases->routing,
+                          .up = &self->up.weight,
+                          .down = &self->down.weight,
+                          .shared = {&up, &down, &weigher, SHARED_SCALE}};
+    return rig->ops->takes_shared_expert && rig->ops->takes_shared_expert(rig->dev, &offer) &&
+           test_weight_describe(rig, &self->shared_up, up) &&
+           test_weight_describe(rig, &self->shared_down, down) &&
+           test_weight_describe(rig, &self->weigher, weigher);
+}
+
 bool check_experts(ops_rig *rig, const experts_cases *cases)
 {
     expert_layer layer = {.cases = cases};
@@ -303,6 +377,8 @@ bool check_experts(ops_rig *rig, const experts_cases *cases)
     up.gated = true;
     if (!test_weight_describe(rig, &layer.router, router) || !test_weight_describe(rig, &layer.up, up) ||
         !test_weight_describe(rig, &layer.down, down))
+        return false;
+    if (cases->shared_width && !describe_shared(rig, &layer))
         return false;
     rig_level level = rig_begin(rig, "loading %d experts of %s", cases->expert_count, layer.up.name);
     load_layer(rig, &layer);

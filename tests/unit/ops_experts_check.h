@@ -20,6 +20,8 @@ typedef struct {
     int distinct_rows;           /* the reference works out so many, and a batch repeats them */
     const int *row_counts;       /* ended by 0 */
     const int *tiled_row_counts; /* to run with each of the back end's tilings, ended by 0; or NULL */
+    int shared_width;            /* of an expert that every row takes; the back end may refuse it */
+    bool weighs_shared;
     int first_held;
     int held_count; /* of the experts whose weights the op is given; 0 is all */
 } experts_cases;

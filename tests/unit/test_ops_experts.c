@@ -112,6 +112,41 @@ static void quantized_cases(ops_rig *rig)
     }
 }
 
+static void shared_cases(ops_rig *rig)
+{
+    static const int one_row[] = {1, 0};
+    static const experts_cases cases[] = {
+        {.expert_count = MAX_EXPERTS,
+         .routing = {.chosen_count = 10, .renormalize = true, .scale = 1},
+         .quantized = {CODES_FP8, 128, true},
+         .shared_width = 128,
+         .weighs_shared = true},
+        {.expert_count = 21,
+         .routing = {.chosen_count = 4, .scale = 1},
+         .quantized = {CODES_INT4, 32, false},
+         .shared_width = 1184,
+         .weighs_shared = true},
+        {.expert_count = 16,
+         .routing = {.sigmoid = true, .chosen_count = 1, .scale = 1},
+         .quantized = {CODES_INT8, 0, false},
+         .weighs_input = true,
+         .shared_width = 40},
+    };
+    for (int i = 0; i < (int)COUNT_OF(cases); i++) {
+        experts_cases single = cases[i];
+        single.row_counts = one_row;
+        require(run(rig, single, i) != rig->deterministic, "case %d is to be taken unless deterministic", i);
+        single.shared_width = 0;
+        require(run(rig, single, i), "case %d was refused without its shared expert", i);
+    }
+}
+
+static void test_a_shared_expert(void **state)
+{
+    (void)state;
+    rig_run_on_gpu(shared_cases);
+}
+
 static void test_routing_rules(void **state)
 {
     (void)state;
@@ -127,6 +162,7 @@ static void test_quantized_experts(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_routing_rules),
-                                       cmocka_unit_test(test_quantized_experts)};
+                                       cmocka_unit_test(test_quantized_experts),
+                                       cmocka_unit_test(test_a_shared_expert)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
