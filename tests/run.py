@@ -19,6 +19,7 @@ ON_GPU = environ.get("STOKER_TEST_DEVICE") == "cuda"
 GPU_TESTS = (
     "adapter_folders",
     "adapters",
+    "card_faults",
     "deterministic",
     "draft_heads",
     "families",

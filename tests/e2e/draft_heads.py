@@ -11,7 +11,7 @@ from checkpoints import randomize
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
-HEADS, KV_HEADS, HEAD_SIZE, INNER, THETA, EPSILON = 4, 2, 32, 104, 500.0, 1e-5
+HEADS, KV_HEADS, HEAD_SIZE, INNER, THETA, EPSILON = 4, 2, 32, 112, 500.0, 1e-5
 Rows: TypeAlias = torch.Tensor
 Weights = dict[str, torch.Tensor]
 

@@ -25,6 +25,7 @@ PROMPT_LENGTHS = (90, 1, 47, 64, 17, 75, 30, 9, 24)
 # A step cuts prompts into chunks, and the cache holds each request but not all of them.
 SMALL_ENGINE = ("--max-num-batched-tokens", 37, "--max-num-seqs", 8, "--kv-cache-tokens", 224)
 Result = TypeVar("Result")
+torch.backends.cudnn.allow_tf32 = False  # or a convolution in float32 keeps only 10 bits
 
 
 @dataclass

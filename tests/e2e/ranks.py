@@ -65,6 +65,14 @@ class OneRank:
         assert_close(name, ours, exact, rounded[0] if rounded else None)
         assert ON_GPU or (ours - exact).abs().max() <= TOLERANCE, name
 
+    def assert_all_same(self, server: Server, asks: dict[str, Callable[[Server], torch.Tensor]]) -> None:
+        """For answers of a few values each, whose rounding errors can be compared only together."""
+
+        def ask_all(one: Server) -> torch.Tensor:
+            return torch.cat([ask(one).flatten() for ask in asks.values()])
+
+        self.assert_same(", ".join(asks), ask_all(server), ask_all)
+
     def assert_same_logprobs(self, model: object, sequences: list[Scored]) -> None:
         self.assert_same(str(model), values_of(sequences), lambda server: score(server, model, sequences))
 

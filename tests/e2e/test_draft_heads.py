@@ -63,7 +63,9 @@ def one_thread():
 
 
 def write_base(folder):
-    return write_checkpoint(folder, "mistral", num_hidden_layers=8, head_dim=32, sliding_window=19)
+    return write_checkpoint(
+        folder, "mistral", num_hidden_layers=8, head_dim=32, sliding_window=19, intermediate_size=144
+    )
 
 
 CASES = {

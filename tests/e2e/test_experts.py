@@ -49,7 +49,7 @@ VARIANTS = {
         "use_qk_norm": False,
         "attention_bias": True,
         "num_local_experts": 6,
-        "num_experts_per_tok": 2,
+        "num_experts_per_tok": 6 if ON_GPU else 2,  # in 16 bits a changed choice spoils all that follows it
         "moe_layers": [0, 3],
         "no_rope_layers": [0, 1, 1, 0],
     },

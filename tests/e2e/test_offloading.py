@@ -95,16 +95,18 @@ def test_a_prefix_larger_than_the_memory_streams_from_disk_to_a_model_with_a_dra
 
 def test_a_draft_head_guesses_as_it_did_before_the_restart(model, tmp_path):
     def guesses():
-        with Server(model, *on_disk(tmp_path), "--speculative-config", json.dumps(head)) as server:
+        with Server(*flags, "--speculative-config", json.dumps(head)) as server:
             _, cached = ask(server, temperature=0)
-        return cached, float(re.findall(r"guesses \d+ at \S+ logprob (\S+)", server.log)[0])
+        return cached, dict(re.findall(r"guesses \d+ at (\S+) logprob (\S+)", server.log))
 
     folder = write_eagle(tmp_path / "head", model)
     head = {"method": "eagle", "model": str(folder), "adaptive": False, "log_guesses": True}
-    ask_afresh(model, *on_disk(tmp_path))
+    flags = (model, *on_disk(tmp_path), "--deterministic")
+    ask_afresh(*flags)
     (cold, first), (resumed, second) = guesses(), guesses()
     assert (cold, resumed) == (0, CACHED)
-    assert second == pytest.approx(first, abs=0.05 if ON_GPU else 0)
+    places = first.keys() & second.keys()  # the first draft waits a step if the prompt's is still under way
+    assert len(places) >= 3 and all(second[place] == first[place] for place in places)
 
 
 def test_other_weights_settings_and_salts_miss(model, tmp_path):

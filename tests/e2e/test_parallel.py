@@ -29,6 +29,9 @@ PROMPTS = random_prompts(300, (50, 1, 33, 9))
 def models(tmp_path_factory):
     root = tmp_path_factory.mktemp("parallel")
     shared = {"num_attention_heads": 8, "intermediate_size": 160, "moe_intermediate_size": 64}
+    # In 16 bits a rounding may change a token's experts, so there every token takes them all.
+    moe = {"num_experts_per_tok": 11} if ON_GPU else {}
+    latent = {"num_experts_per_tok": 12, "topk_group": 4} if ON_GPU else {}
     folders = [
         write_checkpoint(root / "dense", "qwen2", head_dim=16, **shared),
         write_experts(
@@ -37,9 +40,9 @@ def models(tmp_path_factory):
             head_dim=16,
             shared_expert_intermediate_size=96,
             num_experts=11,
-            **shared,
+            **shared | moe,
         ),
-        write_experts(root / "latent", "deepseek_v3", num_key_value_heads=8, **shared),
+        write_experts(root / "latent", "deepseek_v3", num_key_value_heads=8, **shared | latent),
     ]
     byte_tokenizer().save(str(folders[0] / "tokenizer.json"))
     return folders

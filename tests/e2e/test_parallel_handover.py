@@ -43,10 +43,13 @@ def models(tmp_path_factory):
     root = tmp_path_factory.mktemp("handover")
     even = {"intermediate_size": 144}
     window = {"sliding_window": 20, "sliding_window_pattern": 3, "head_dim": 64}
+    # In 16 bits a rounding may change a token's experts, so there every token takes them all.
+    moe = {"num_experts": 6} if ON_GPU else {}
+    latent = {"num_experts_per_tok": 12, "topk_group": 4} if ON_GPU else {}
     return {
         "dense": write_checkpoint(root / "dense", "llama", max_position_embeddings=CONTEXT, **even),
-        "moe": write_experts(root / "moe", "qwen3_moe", **even),
-        "latent": write_experts(root / "latent", "deepseek_v3", **even),
+        "moe": write_experts(root / "moe", "qwen3_moe", **even | moe),
+        "latent": write_experts(root / "latent", "deepseek_v3", moe_intermediate_size=48, **even | latent),
         "sliding": write_checkpoint(root / "sliding", "gemma3_text", **window, **even),
         "recurrent": write_hybrid(root / "recurrent", "qwen3_5_text", **even),
     }
@@ -180,8 +183,7 @@ def test_choices_beams_adapters_and_images_without_prefix_caching(models, tmp_pa
         one_rank(*arguments) as single,
         Server(*arguments, *device_flags(), *SMALL_ENGINE, *PAIR, "--no-enable-prefix-caching") as server,
     ):
-        for name, ask in asks.items():
-            single.assert_same(name, ask(server), ask)
+        single.assert_all_same(server, asks)
         stats = [stats_of(server, model) for model in (models["dense"], *seers)]
     assert sum(one["handed_prompts"] for one in stats) == len(asks)
     assert stats[0]["handed_blocks"] == 9 * stats[0]["handed_prompts"]

@@ -132,7 +132,9 @@ def test_adapters_images_and_pooling(tmp_path):
             if parameter.requires_grad:
                 parameter.data = 0.1 * torch.randn_like(parameter)
         model.save_pretrained(tmp_path / name)
-    seer = FAMILIES["qwen2_5_vl"]().write(tmp_path / "seer")
+    family = FAMILIES["qwen2_5_vl"]()
+    family.settings["text_config"] |= EVEN
+    seer = family.write(tmp_path / "seer")
     encoder = write_checkpoint(tmp_path / "encoder", "bert", AutoModel, **EVEN)
     ranker = write_checkpoint(tmp_path / "ranker", "qwen3", AutoModelForCausalLM, head_dim=32, **EVEN)
     byte_tokenizer().save(str(ranker / "tokenizer.json"))

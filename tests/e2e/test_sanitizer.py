@@ -8,6 +8,7 @@ import pytest
 from parity import ON_GPU
 from serving import STOKER
 
+LIMIT_S = 240
 SMALL = {"num_hidden_layers": 1, "vocab_size": 1003, "hidden_size": 328, "intermediate_size": 584}
 EXPERTS = {"num_experts": 24, "num_experts_per_tok": 3, "moe_intermediate_size": 136}
 HEADS = {"num_attention_heads": 6, "num_key_value_heads": 2}
@@ -46,6 +47,7 @@ def test_is_clean(name, tool):
         *("--load-format", "dummy", "--hf-overrides", json.dumps(SMALL | HEADS | overrides)),
         *("--max-num-batched-tokens", 700, "--num-iters", 1, "--num-iters-warmup", 0, *load, *flags),
     ]
+    command = ["timeout", "--signal=KILL", LIMIT_S, *command]  # which ends the program under it too
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout[:4000] + result.stderr
     assert "ERROR SUMMARY: 0 errors" in result.stdout

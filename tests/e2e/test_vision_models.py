@@ -216,7 +216,9 @@ def test_some_tokens_make_a_vision_model_a_classifier(name, serve, tmp_path):
         '{"pooling_type": "LAST"}',
     )
     server = serve(family.write(tmp_path), *device_flags(), *ENGINE, "--runner", "pooling", *flags)
-    conversations = [FIRST_TURN, SECOND_TURN, *CROWD]
+    # One pooled row of each is few for comparing rounding errors.
+    others = [[[picture, f"Which of {count}?"]] for picture in (WIDE, TALL, SMALL) for count in range(7)]
+    conversations = [FIRST_TURN, SECOND_TURN, *CROWD, *others]
     results = [
         server.post("/classify", messages=messages(conversation), add_generation_prompt=True)["data"][0]
         for conversation in conversations
