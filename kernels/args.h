@@ -210,7 +210,8 @@ typedef struct {
 } shared_expert;
 
 /* With x = norm(input): output += the sum over a row's chosen experts e of weight(e) * down[e](up[e](x)),
- * where up is gated and each product adds its bias. The output may be the input. */
+ * where up is gated and each product adds its bias. A shared expert adds one more such term. The output may
+ * be the input. */
 typedef struct {
     int row_count;
     const float *input;

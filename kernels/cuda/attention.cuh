@@ -171,7 +171,8 @@ inline bool has_narrow_items(const device *dev, const attention_params &params)
     return params.group <= NARROW_ROWS && !dev->deterministic;
 }
 
-/* Norms and rotates the queries in place, and the keys on their way to the cache with the values. */
+/* Norms and rotates the keys on their way to the cache with the values, and the queries in place: with
+ * wide_turns_queries, only those that the wide kernel leaves. */
 void launch_attention_prepare(device *dev, const attention_params &params);
 /* With `prepares`, for an independent batch, it does the work of the launch above as well. */
 void launch_narrow_attention(device *dev, attention_params params, bool prepares);

@@ -228,8 +228,8 @@ static __global__ void __launch_bounds__(THREADS) step_kernel(const __grid_const
     lane.advance(row, now);
 }
 
-/* A warp takes one value head of one row. After step_kernel, whose blocks share them, it also saves a head's
- * inputs for the next convolution. */
+/* A warp takes one value head of one row. After step_kernel it also saves a head's inputs for the next
+ * convolution: that kernel cannot, since several of its blocks read the old ones. */
 template <class T, bool SAVES>
 static __global__ void __launch_bounds__(THREADS) gate_kernel(const __grid_constant__ delta_params params)
 {
@@ -242,14 +242,22 @@ static __global__ void __launch_bounds__(THREADS) gate_kernel(const __grid_const
     bool exists = head < shape.value_head_count && element < shape.value_size;
     let_next_kernel_start();
     float4 weights = exists ? load4(args.norm.weight + element) : splat(0);
-    int saved_state = SAVES ? args.saved_states[row] : NO_INDEX;
-    head_convolution<T> inputs(params, row, head);
-    wait_for_earlier_kernels();
-    float4 values = exists ? load4(params.values_of(row, head) + element) : splat(0);
-    float4 gates = exists ? load4(params.input<T>(row) + params.channels + column) : splat(0);
-    if (saved_state != NO_INDEX) {
-        inputs.read_rows();
-        inputs.save(saved_state);
+    float4 values, gates;
+    auto wait_and_load = [&] {
+        wait_for_earlier_kernels();
+        values = exists ? load4(params.values_of(row, head) + element) : splat(0);
+        gates = exists ? load4(params.input<T>(row) + params.channels + column) : splat(0);
+    };
+    if constexpr (SAVES) {
+        int saved_state = args.saved_states[row];
+        head_convolution<T> inputs(params, row, head);
+        wait_and_load();
+        if (saved_state != NO_INDEX) {
+            inputs.read_rows();
+            inputs.save(saved_state);
+        }
+    } else {
+        wait_and_load();
     }
     gates = gates * float4{sigmoid(gates.x), sigmoid(gates.y), sigmoid(gates.z), sigmoid(gates.w)};
     float scale = rsqrtf(lanes_sum(sum_of(values * values)) / shape.value_size + args.norm.epsilon);

@@ -300,7 +300,8 @@ void cuda_experts(device *dev, const experts_args *args)
     if (few) {
         launch_router_gemv(dev, &router, args, scratch.choices);
         launch_expert_up_gemv(dev, &up, args, scratch.logits, scratch.choices);
-        launch_expert_down_gemv(dev, &down, args, scratch.choices);
+        if (dev->failure.status == STK_OK) /* or it would wait for ever for the choices */
+            launch_expert_down_gemv(dev, &down, args, scratch.choices);
     } else {
         cuda_linear(dev, &router);
         run_grouped(dev, args, scratch, up, down);

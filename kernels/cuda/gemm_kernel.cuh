@@ -413,8 +413,8 @@ struct gemm_block {
     }
 };
 
-/* That the registers must do for: of two blocks if they share, and where it can be, of a warpgroup of spares.
- */
+/* How many threads a multiprocessor's registers must suffice for: two blocks' if they share it, and a spare
+ * warpgroup too unless the weights need decoding. */
 constexpr int resident_threads(operands kind, int rows)
 {
     if (rows > MAX_SHARING_ROWS)

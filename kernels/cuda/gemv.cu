@@ -83,8 +83,9 @@ static void launch_product(device *dev, gemv_params params, dtype type)
      * items are done while the others wait for the routing, and do not count. */
     int processors = dev->properties.multiProcessorCount;
     int rounds = ceil_div(params.item_count, processors);
-    int blocks = WORK == work::expert_up && params.shared.count ? std::min(params.item_count, processors)
-                                                                : ceil_div(params.item_count, rounds);
+    int blocks = WORK == work::expert_up && params.shared_expert.count
+                     ? std::min(params.item_count, processors)
+                     : ceil_div(params.item_count, rounds);
     int budget = static_cast<int>(dev->hopper ? overlapping_shared_bytes(dev) : shared_bytes_for(dev, 1)) -
                  STATIC_BYTES;
     size_t shared_bytes = lay_out_shared(params, choose_stage_units(params), rounds, budget);
@@ -123,7 +124,7 @@ void launch_router_gemv(device *dev, const linear_args *router, const experts_ar
     params.routing = experts->routing;
     params.choices = choices;
     if (const matrix *weigher = experts->shared.weigher) {
-        params.shared.data = static_cast<const char *>(weigher->data);
+        params.shared_expert.data = static_cast<const char *>(weigher->data);
         params.item_count++;
     }
     launch_product<work::dense>(dev, params, router->weight->type);
@@ -147,13 +148,13 @@ void launch_expert_up_gemv(device *dev, const linear_args *up, const experts_arg
     gemv_params params = describe_experts(dev, up, experts, choices);
     params.logits = logits;
     if (const shared_expert &shared = experts->shared; shared.up)
-        params.shared = {static_cast<const char *>(shared.up->data), output_width(*shared.up),
-                         shared_inner_width(experts) / TILE_PAIRS,
-                         shared.weigher ? logits + round_up(params.expert_count, TILE_ROWS) : nullptr,
-                         shared.scale};
+        params.shared_expert = {static_cast<const char *>(shared.up->data), output_width(*shared.up),
+                                shared_inner_width(experts) / TILE_PAIRS,
+                                shared.weigher ? logits + round_up(params.expert_count, TILE_ROWS) : nullptr,
+                                shared.scale};
     params.item_tiles = expert_inner_width(experts->down) / TILE_PAIRS;
     params.item_count =
-        params.shared.count + params.item_tiles * params.row_count * params.routing.chosen_count;
+        params.shared_expert.count + params.item_tiles * params.row_count * params.routing.chosen_count;
     params.loads = experts->loads;
     launch_product<work::expert_up>(dev, params, up->weight->type);
 }
@@ -163,11 +164,11 @@ void launch_expert_down_gemv(device *dev, const linear_args *down, const experts
 {
     gemv_params params = describe_experts(dev, down, experts, choices);
     if (const matrix *shared = experts->shared.down)
-        params.shared = {.data = static_cast<const char *>(shared->data),
-                         .count = tile_layout(*shared).unit_count};
+        params.shared_expert = {.data = static_cast<const char *>(shared->data),
+                                .count = tile_layout(*shared).unit_count};
     params.columns =
         shared_inner_width(experts) + expert_inner_width(down->weight) * params.routing.chosen_count;
-    params.unit_count = params.shared.count + params.unit_count * params.routing.chosen_count;
+    params.unit_count = params.shared_expert.count + params.unit_count * params.routing.chosen_count;
     params.item_count *= params.row_count;
     launch_product<work::expert_down>(dev, params, down->weight->type);
 }

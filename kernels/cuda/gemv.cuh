@@ -13,8 +13,8 @@ void launch_gemv(device *dev, const linear_args *args);
  * [row][choice][expert_inner_width()]. */
 int expert_inner_width(const matrix *down);
 int shared_inner_width(const experts_args *experts);
-/* These three follow one another directly. The router puts a shared expert's logit after the last whole tile
- * of its own. `up` routes each row, and writes the choices and the inner rows, weighted. */
+/* These three follow one another directly. The router puts a shared expert's logit in a tile after
+ * its own. `up` routes each row, and writes the choices and the inner rows, weighted. */
 void launch_router_gemv(device *dev, const linear_args *router, const experts_args *experts,
                         expert_choice *choices);
 void launch_expert_up_gemv(device *dev, const linear_args *up, const experts_args *experts,

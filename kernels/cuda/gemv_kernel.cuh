@@ -3,7 +3,7 @@
  *
  * One block on each multiprocessor takes items in turn: tiles of 16 weight rows. One warp streams them
  * through a ring, 8 or 16 units to a stage. It starts before the earlier kernels end, and a block takes half
- * of the shared memory, so that memory stays busy across kernel boundaries. Eight warps share them out and
+ * of the shared memory, so that memory stays busy across kernel boundaries. Eight warps divide the units and
  * multiply on tensor cores, the weight being the 16 x 16 operand. Two more add up their sums and finish them.
  * A small input stays in shared memory. Any other comes through the ring, copied by a warp of its own.
  *
@@ -79,7 +79,7 @@ struct gemv_params {
     int expert_count;
     expert_choice *choices; /* from the launch that goes up to the one that goes down */
     uint32_t *loads;
-    shared_part shared;
+    shared_part shared_expert;
 
     /* Shared memory holds the stages' weights, the ring of the warps' sums, then a resident input or the
      * stages' inputs. */
@@ -170,16 +170,16 @@ struct gemv_block {
             return {index};
         if constexpr (WORK == work::expert_down)
             return {index % params.item_tiles, index / params.item_tiles};
-        if (index < params.shared.count)
+        if (index < params.shared_expert.count)
             return {index, 0, NO_INDEX};
-        index -= params.shared.count;
+        index -= params.shared_expert.count;
         int choice = index / params.item_tiles;
         return {index % params.item_tiles, choice / params.routing.chosen_count, choice};
     }
 
     __device__ bool is_weigher(int index) const
     {
-        return WORK == work::dense && params.shared.data && index == params.item_count - 1;
+        return WORK == work::dense && params.shared_expert.data && index == params.item_count - 1;
     }
 
     /* A stage of a row-major weight is [half][unit][g][64 columns], swizzled. What lies past the weight's
@@ -188,8 +188,9 @@ struct gemv_block {
     {
         const epilogue &out = params.out;
         if (is_weigher(tile)) {
-            copies.add<CONSUMER_WARPS>(stage, PLAIN_UNIT_BYTES, params.shared.data + unit * PANEL_ROW_BYTES,
-                                       PANEL_ROW_BYTES, params.unit_count - unit, PANEL_ROW_BYTES);
+            copies.add<CONSUMER_WARPS>(stage, PLAIN_UNIT_BYTES,
+                                       params.shared_expert.data + unit * PANEL_ROW_BYTES, PANEL_ROW_BYTES,
+                                       params.unit_count - unit, PANEL_ROW_BYTES);
             return;
         }
         if (params.bulk) {
@@ -214,7 +215,7 @@ struct gemv_block {
     __device__ unit_run find_run(const gemv_item &item, int run) const
     {
         const tile_layout &weight = params.weight;
-        const shared_part &common = params.shared;
+        const shared_part &common = params.shared_expert;
         if constexpr (WORK == work::dense)
             return {weight.data + weight.offset(0, item.tile, 0), weight.unit_count};
         if constexpr (WORK == work::expert_up) {
@@ -606,7 +607,7 @@ struct gemv_block {
             total = {total.x * factor, total.y * factor};
             factor = 1;
         }
-        bool exists = column < (is_shared ? params.shared.width : out.width);
+        bool exists = column < (is_shared ? params.shared_expert.width : out.width);
         if (place == 0)
             out.store(index * TILE_PAIRS + threadIdx.x % TILE_PAIRS,
                       exists ? out.finish(total.x, total.y, factor) : 0);
@@ -619,7 +620,7 @@ struct gemv_block {
             routed.wait(0);
         wait_for_earlier_kernels();
         if constexpr (WORK == work::expert_up) {
-            const shared_part &common = params.shared;
+            const shared_part &common = params.shared_expert;
             float shared_weight = common.scale * (common.logit ? sigmoid(__ldcg(common.logit)) : 1);
             for (int index = blockIdx.x; index < params.item_count; index += gridDim.x) {
                 if (index >= common.count)

@@ -77,15 +77,20 @@ struct ring_barriers {
     barrier empty[MAX_STAGES];
 
     /* Every thread of the block calls it, and then they meet. A warp sets up only one barrier at a time, in
-     * 60 cycles, so the warps share them out. */
+     * 60 cycles, so the first eight warps take two stages each. With a loop here, the compiler would
+     * not count the barriers for the sanitizers. */
     __device__ void init(int stage_count, int producer_arrivals, int consumer_arrivals)
     {
-        if (threadIdx.x % WARP != 0)
+        if (threadIdx.x % WARP != 0 || threadIdx.x / WARP >= MAX_STAGES / 2)
             return;
-        for (int stage = threadIdx.x / WARP; stage < stage_count; stage += blockDim.x / WARP) {
-            full[stage].init(producer_arrivals);
-            empty[stage].init(consumer_arrivals);
-        }
+        auto init_stage = [&](int stage) {
+            if (stage < stage_count) {
+                full[stage].init(producer_arrivals);
+                empty[stage].init(consumer_arrivals);
+            }
+        };
+        init_stage(threadIdx.x / WARP);
+        init_stage(threadIdx.x / WARP + MAX_STAGES / 2);
 #if __CUDA_ARCH__ >= 900
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 #endif

@@ -33,7 +33,8 @@ constexpr __host__ __device__ A round_up(A value, B unit)
 
 /* ---- Dependent launch. On Hopper a kernel may start while the ones before it still run. Until it has
  * waited, it may read only what was complete when the step began, and may write nothing. At least one block
- * of every kernel waits, so that the order carries along the chain. ---- */
+ * of every kernel waits, so that the order carries along the chain. The expert products alone read sooner:
+ * see gemv_kernel.cuh and await_choice(). ---- */
 
 __device__ inline void wait_for_earlier_kernels()
 {
