@@ -72,6 +72,11 @@ struct gemm_family {
         return block_rows <= MAX_SHARING_ROWS && shared >= 4 ? shared : most_stages(block_rows, 1);
     }
 
+    bool leaves_room_for_another(const expert_tiling &own) const
+    {
+        return own.block_m <= MAX_SHARING_ROWS && own.stage_count <= most_stages(own.block_m, 2);
+    }
+
     expert_tiling tiling(int block_rows, int group_m, int stage_count) const
     {
         return {block_rows, block_tiles(kind) * TILE_ROWS, unit_columns(layout.codes), group_m, GEMM_WARPS,
@@ -127,8 +132,7 @@ static void launch_gemm(device *dev, const gemm_family &family, const linear_arg
         params.input_map = map_input(dev, params, tiling.block_m);
     if (dev->hopper)
         params.weight_map = map_tiles(dev, family);
-    bool spreads = dev->hopper && tiling.block_m <= MAX_SHARING_ROWS &&
-                   tiling.stage_count <= family.most_stages(tiling.block_m, 2) &&
+    bool spreads = dev->hopper && family.leaves_room_for_another(tiling) &&
                    block_count <= dev->properties.multiProcessorCount;
     launch(
         dev, family.kernel(tiling.block_m),
@@ -242,7 +246,6 @@ void launch_grouped_gemm(device *dev, const linear_args &args, const product_inp
     /* The tiling was settled for another weight, which may have other groups. */
     gemm_family family(dev, args.weight);
     expert_tiling own = settle_gemm_tiling(dev, args.weight, tiling, 0);
-    bool shares = own.block_m <= MAX_SHARING_ROWS && own.stage_count <= family.most_stages(own.block_m, 2);
     launch_gemm(dev, family, args, input, groups, own, 1,
-                dev->properties.multiProcessorCount * (shares ? 2 : 1));
+                dev->properties.multiProcessorCount * (family.leaves_room_for_another(own) ? 2 : 1));
 }

@@ -33,8 +33,8 @@ constexpr int PADDING_BYTES = 16;                              /* puts neighbour
 constexpr int PLAIN_UNIT_BYTES = TILE_PAIRS * PANEL_ROW_BYTES; /* of half a tile */
 constexpr int PLAIN_HALF_BYTES = CONSUMER_WARPS * PLAIN_UNIT_BYTES;
 constexpr int SWIZZLE_BYTES = 1024; /* to which such a stage is aligned */
-constexpr int LEAD_STAGES =
-    4; /* the next kernel starts when so many, of 8 units, are still to be asked for */
+/* The next kernel starts when so many, of 8 units, are still to be asked for. */
+constexpr int LEAD_STAGES = 4;
 static_assert(CONSUMERS == NORM_THREADS && GEMV_MAX_ROWS <= CONSUMER_WARPS);
 
 constexpr __host__ __device__ bool has_small_units(weight_codes codes)
