@@ -255,7 +255,9 @@ static bool take_turn(worker *self, buffer *message)
     stk_error problem;
     if (self->link->failed || !wire_poll(self->link, 0, TAG_ORDER, message))
         return worked;
-    return obey(self, message, &problem) || wire_fail(self->link, &problem);
+    /* No step need follow a handover, so nothing else would find that its exchange has failed. */
+    return (obey(self, message, &problem) && teams_check(&self->peers, &problem)) ||
+           wire_fail(self->link, &problem);
 }
 
 void *worker_run(void *context)

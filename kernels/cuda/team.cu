@@ -17,6 +17,7 @@ struct team {
     ncclComm_t communicator;
     int index;
     int count;
+    ncclResult_t status; /* of the first call that failed, which NCCL does not keep among its late errors */
 };
 
 struct nccl_library {
@@ -104,7 +105,7 @@ team *cuda_team_join(device *dev, const team_name *name, int index, int count, s
     if (!cuda_team_library(err) || !use_card(dev, err) ||
         !nccl_succeeded(nccl().join(&communicator, count, id, index), "join the ranks", err))
         return nullptr;
-    team *joined = new (std::nothrow) team{communicator, index, count};
+    team *joined = new (std::nothrow) team{communicator, index, count, ncclSuccess};
     if (!joined) {
         nccl().abort(communicator);
         error_set(err, STK_NO_MEMORY, "out of host memory");
@@ -152,17 +153,20 @@ static ncclResult_t exchange(const team *members, const exchange_args &args, cud
     }
 }
 
+/* After a call that failed, the next would meet the wrong one of the other members. */
 void cuda_exchange(device *dev, team *members, const exchange_args *args)
 {
-    nccl_succeeded(exchange(members, *args, dev->stream), "exchange",
-                   dev->failure.status == STK_OK ? &dev->failure : nullptr);
+    if (members->status == ncclSuccess)
+        members->status = exchange(members, *args, dev->stream);
+    nccl_succeeded(members->status, "exchange", dev->failure.status == STK_OK ? &dev->failure : nullptr);
     dev->may_overlap = false; /* NCCL's kernels take no part in programmatic launch */
 }
 
 bool cuda_team_check(team *members, stk_error *err)
 {
     ncclResult_t late = ncclSuccess;
-    return nccl_succeeded(nccl().late_error(members->communicator, &late), "check the ranks", err) &&
+    return nccl_succeeded(members->status, "exchange", err) &&
+           nccl_succeeded(nccl().late_error(members->communicator, &late), "check the ranks", err) &&
            nccl_succeeded(late, "exchange", err);
 }
 
