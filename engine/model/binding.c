@@ -206,17 +206,20 @@ static bool go_together(const weight_part *left, const weight_part *right)
            (left->layer == right->layer && left->expert != NO_INDEX && right->expert != NO_INDEX);
 }
 
-/* Parts that go together stay quantised if they are stored alike, and otherwise become plain. */
-static void choose_formats(binding *self, const weight_part *parts)
+/* Parts that go together stay quantised if they are stored alike, and otherwise become plain. A share that
+ * ends within one of the scheme's groups stays so too, to be refused. */
+static void choose_formats(binding *self, const weight_part *parts, int scheme_group)
 {
     for (size_t first = 0, end; first < self->part_count; first = end) {
         end = first + 1;
         if (!parts[first].target)
             continue;
         const stored_matrix *leader = &self->sources[first].stored;
+        bool is_cut = scheme_group && leader->quantized.group_columns == scheme_group &&
+                      parts[first].column_count % scheme_group != 0;
         bool kept = (!leader->order || parts[first].expert == NO_INDEX) &&
                     parts[first].column_count == parts[first].target->columns &&
-                    (!parts[first].stored_columns || leader->columns == parts[first].column_count);
+                    (!parts[first].stored_columns || leader->columns == parts[first].column_count || is_cut);
         for (; end < self->part_count && (!parts[end].target || go_together(&parts[first], &parts[end]));
              end++)
             kept = kept && (!parts[end].target || are_alike(leader, &self->sources[end].stored));
@@ -249,7 +252,7 @@ bool binding_open(binding *self, const model_weights *weights, const weights_pla
     self->formats = calloc(self->part_count, sizeof *self->formats);
     if (!self->formats)
         return FAIL_NO_MEMORY(err);
-    choose_formats(self, weights->parts);
+    choose_formats(self, weights->parts, plan->scheme.layers.group_columns);
     return true;
 }
 

@@ -270,12 +270,12 @@ static void pick_from_fused(projection_shape *shape)
     }
 }
 
-static void check_groups(layout *self, const matrix *weight, int whole_columns)
+static void note_cut_group(layout *self, const matrix *weight, int whole_columns)
 {
     int group = weight->quantized.group_columns;
-    if (!self->failed && weight->columns < whole_columns && group && weight->columns % group != 0)
-        self->failed =
-            !FAIL(self->err, STK_INVALID,
+    stk_error *cut = &self->weights->cut_group;
+    if (cut->status == STK_OK && weight->columns < whole_columns && group && weight->columns % group != 0)
+        error_set(cut, STK_INVALID,
                   "%d ranks cannot share a weight's %d columns, which are quantised in groups of %d",
                   self->share->counts[AXIS_TENSOR], whole_columns, group);
 }
@@ -296,7 +296,7 @@ void layout_projection(layout *self, projection *out, projection_shape shape)
                            .expert_count = shape.expert_count ? held.count : 0};
     if (!shape.plain)
         choose_format(self, &out->weight);
-    check_groups(self, &out->weight, shape.columns);
+    note_cut_group(self, &out->weight, shape.columns);
     place_matrix(self, &out->weight);
     if (shape.adapted && !self->in_tower) {
         out->adapted = shape.adapted;

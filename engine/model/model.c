@@ -8,6 +8,12 @@
 #include "engine/model/loader.h"
 #include "engine/model/op_shapes.h"
 
+static bool check_groups(const model *self, stk_error *err)
+{
+    const stk_error *cut = &self->weights.cut_group;
+    return cut->status == STK_OK || FAIL(err, cut->status, "%s", cut->message);
+}
+
 model *model_create(const backend *target, const json_t *config, const model_options *options, stk_error *err)
 {
     model *self = calloc(1, sizeof *self);
@@ -17,7 +23,10 @@ model *model_create(const backend *target, const json_t *config, const model_opt
     }
     self->target = *target;
     self->options = *options;
-    if (!model_size(self, config, err)) {
+    bool sized = model_size(self, config, err);
+    if (sized && options->folder && !check_groups(self, NULL))
+        model_survey(self, options->folder); /* the checkpoint may have that weight plain */
+    if (!sized || !check_groups(self, err)) {
         model_free(self);
         return NULL;
     }
@@ -161,6 +170,7 @@ bool model_load(model *self, const char *folder, model_progress *progress, void 
     bool loaded = bound && read_tuned_table(self, err) &&
                   allocate(self, &self->weight_memory, self->weights.bytes, err) &&
                   weights_lay_out(&self->weights, &self->plan, self->weight_memory.base, err) &&
+                  check_groups(self, err) &&
                   load_weights(&self->weights, &self->plan, found.sources, progress, context, err);
     close_checkpoint(self, &found);
     return loaded && allocate_lasting(self, err) && allocate_loads(self, err) && reserve_for_steps(self, err);

@@ -39,7 +39,7 @@ typedef struct {
     struct ranks *ranks;             /* or NULL; read by spread_create alone */
     const struct model_share *share; /* this rank's, which outlasts the model; or NULL for all of it */
     /* The rest decide the task, and are read only during model_create. Each may be NULL. */
-    const char *folder;        /* for sentence-transformers' modules */
+    const char *folder;        /* for sentence-transformers' modules, and its weights' formats */
     const char *runner;        /* "auto", "generate" or "pooling" */
     const char *convert;       /* "auto", "none", "embed" or "classify" */
     const char *pooler_config; /* a JSON object with vLLM's keys */

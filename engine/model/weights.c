@@ -273,6 +273,7 @@ bool weights_lay_out(model_weights *self, const weights_plan *plan, char *base, 
     self->adaptable_count = 0;
     self->part_count = 0;
     self->parameter_count = 0;
+    self->cut_group.status = STK_OK;
     if (plan->base) {
         draft_head_add_weights(&state, self);
         add_stack(&state, &self->text);

@@ -137,6 +137,7 @@ typedef struct {
     uint64_t parameter_count;
     size_t bytes;
     size_t step_read_bytes;
+    stk_error cut_group; /* names a weight whose share ends within a group, and so cannot be loaded */
 } model_weights;
 
 typedef struct {

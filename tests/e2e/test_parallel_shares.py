@@ -102,6 +102,59 @@ def test_quantized_weights(tmp_path):
     assert "256 columns, which are quantised in groups of 128; the sizes that would do are 1, 2\n" in message
 
 
+@pytest.fixture(scope="module")
+def shared_experts(tmp_path_factory):
+    """Quantised folders and their plain meanings. Qwen weighs its shared expert, and DeepSeek does not."""
+    root = tmp_path_factory.mktemp("shared experts")
+    shape = WIDE | {"moe_intermediate_size": 256, "num_experts_per_tok": 4}
+    families = {
+        "qwen2_moe": {"num_experts": 4, "shared_expert_intermediate_size": 512, "mlp_only_layers": []},
+        "deepseek_v3": {"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "num_key_value_heads": 4},
+    }
+    meanings = {}
+    for family, settings in families.items():
+        for name in ("fp8", "awq"):
+            folder = root / f"{family} {name}"
+            meanings[folder] = write_experts(root / f"plain {family} {name}", family, **shape | settings)
+            packer, scheme = FORMATS[name]
+            quantize_checkpoint(meanings[folder], folder, {r"mlp\..*_proj": packer}, scheme)
+    return meanings
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [{"tensor": 2}, {"tensor": 2, "experts": True}, {"data": 2, "tensor": 2, "experts": True}],
+    ids=str,
+)
+def test_a_quantized_shared_expert_counts_once(mode, shared_experts, serve):
+    """Each prompt goes alone, since a GPU runs that expert among the others only in a step of one token."""
+    server = serve(*shared_experts, *device_flags(), *sizes(**mode))
+    with one_rank(*shared_experts, *shared_experts.values()) as alone:
+        for folder, plain in shared_experts.items():
+            request = {"model": str(folder), "max_tokens": 12}
+            replies = [generate(server, [prompt], **request)[0][0] for prompt in PROMPTS]
+            if folder.name.endswith("fp8"):
+                alone.assert_same_logprobs(folder, replies)
+            else:
+                alone.assert_as_close(folder, plain, replies)
+
+
+def test_groups_bind_only_the_weights_that_are_quantized(tmp_path, serve):
+    """A half of the shared expert is a half of a group."""
+    widths = {"moe_intermediate_size": 256, "shared_expert_intermediate_size": 128, "mlp_only_layers": []}
+    plain = write_experts(tmp_path / "plain", "qwen2_moe", **WIDE | widths, num_experts=4)
+    packer, scheme = FORMATS["fp8"]
+    whole, routed = tmp_path / "whole", tmp_path / "routed"
+    quantize_checkpoint(plain, whole, {"_proj": packer}, scheme)
+    quantize_checkpoint(plain, routed, {r"\.experts\.": packer}, scheme)
+    cut = "2 ranks cannot share a weight's 128 columns, which are quantised in groups of 128"
+    assert cut in refusal(whole, *sizes(tensor=2))
+    assert cut in refusal(routed, *sizes(tensor=2), "--load-format", "dummy")
+    assert "the sizes that would do are 1, 2\n" in refusal(routed, *sizes(tensor=4))
+    with one_rank(routed) as alone:
+        alone.assert_same_logprobs(routed, sample(serve(routed, *device_flags(), *sizes(tensor=2)), routed))
+
+
 def look(model, server):
     request = {
         "messages": messages([["What is ", noise(120, 85), "?"]]),
