@@ -1,6 +1,7 @@
 """Faults around a running engine: numbers that are not, files that go, signals, and a step that hangs."""
 
 import json
+import os
 import random
 import shutil
 import signal
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from checkpoints import write_checkpoint
+from drivers import build
 from packers import edit_tensors
 from parity import device_flags
 from puppet import say
@@ -118,3 +120,13 @@ def test_a_batch_that_is_stopped_again_and_again_gives_each_row_once(puppet_fold
     rows = [json.loads(line) for line in output.read_text().splitlines()]
     assert sorted(int(row["custom_id"]) for row in rows) == list(range(len(lines)))
     assert {row["response"]["body"]["choices"][0]["text"] for row in rows} == {"tick tock " * 30}
+
+
+def test_a_failure_ends_the_program_though_an_exit_handler_hangs(tmp_path):
+    environment = os.environ | {"LD_PRELOAD": str(build("drivers/linger.so", sanitized=False))}
+    command = [STOKER, "run", tmp_path, "hello", "--device", "cpu"]
+    ended = subprocess.run(
+        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT_S
+    )
+    assert ended.returncode == -signal.SIGALRM
+    assert "config.json" in ended.stderr
