@@ -160,13 +160,13 @@ typedef struct {
 
 static bool ask(const asking *how, json_t *messages, prompt *out, stk_error *err)
 {
+    out->question = how->words.question;
+    out->reserved_count = how->longest_answer - (int)how->moved_count;
     if (!add_question(messages, how->words.question, err) ||
         !add_message(messages, "assistant", how->words.opening, strlen(how->words.opening), err) ||
-        !prompt_build_conversation(out, how->served, &how->params, messages, err) ||
-        !prompt_keep_from(out, how->served, how->words.question, err))
+        !prompt_build_conversation(out, how->served, &how->params, messages, err))
         return false;
     out->tokens.count -= MIN(how->moved_count, out->tokens.count);
-    out->closing_count -= MIN((int)how->moved_count, out->closing_count);
     out->reserved_count = how->longest_answer;
     return prompt_fit(out, how->served, &how->params, err);
 }

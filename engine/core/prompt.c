@@ -1,17 +1,13 @@
 /* From a request's messages, text or tokens to the tokens that the model reads. */
 #include "engine/core/prompt.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
 #include "engine/core/pair.h"
 #include "engine/core/task.h"
-
-enum {
-    PARAGRAPH_BREAK_BYTES = 2
-};
+#include "engine/core/truncation.h"
 
 static bool parse_field(const char *name, const char *text, json_type type, json_t **out, stk_error *err)
 {
@@ -46,33 +42,19 @@ static bool render(prompt *self, const served_model *served, const stk_request *
     return ok;
 }
 
-static bool keep_from_byte(prompt *self, const served_model *served, size_t start, stk_error *err)
+static bool refuse_limit(const prompt *self, size_t limit, size_t frame_count, stk_error *err)
 {
-    tokenizer_input input = {.text = buffer_text(&self->text) + start, .length = self->text.length - start};
-    token_list closing = {0};
-    bool ok = tokenizer_encode(served->tokenizer, &input, &closing, err);
-    self->closing_count = (int)closing.count;
-    free(closing.ids);
-    return ok;
+    if (self->images.count > 0)
+        return FAIL(err, STK_INVALID,
+                    "a limit of %zu tokens would cut an image; raise it above %zu, or ask for fewer tiles by "
+                    "--mm-processor-kwargs",
+                    limit, frame_count);
+    return FAIL(err, STK_INVALID,
+                "a limit of %zu tokens leaves no room for the input beside the %zu around it", limit,
+                frame_count);
 }
 
-bool prompt_keep_from(prompt *self, const served_model *served, const char *part, stk_error *err)
-{
-    const char *text = buffer_text(&self->text);
-    const char *end = text + self->text.length;
-    const char *last = end;
-    size_t length = strlen(part);
-    for (; length > 1 && isspace((unsigned char)*part); length--) /* as a template may have trimmed it */
-        part++;
-    while (length > 1 && isspace((unsigned char)part[length - 1]))
-        length--;
-    for (const char *found = text; (found = memmem(found, (size_t)(end - found), part, length));)
-        last = found++;
-    for (int i = 0; i < PARAGRAPH_BREAK_BYTES && last > text && last[-1] == '\n'; i++)
-        last--;
-    return keep_from_byte(self, served, (size_t)(last - text), err);
-}
-
+/* For a task that does not generate, it also truncates. */
 static bool tokenize_rendered(prompt *self, const served_model *served, const stk_request *params,
                               const chat_prompt *rendered, stk_error *err)
 {
@@ -81,7 +63,18 @@ static bool tokenize_rendered(prompt *self, const served_model *served, const st
                              .length = rendered->text.length,
                              .plain_spans = rendered->spans,
                              .plain_span_count = guards ? rendered->span_count : 0};
-    return tokenizer_encode(served->tokenizer, &input, &self->tokens, err);
+    if (!tokenizer_encode(served->tokenizer, &input, &self->tokens, err))
+        return false;
+    size_t limit = prompt_kept_count(served, params);
+    size_t room = (size_t)MAX((int64_t)limit - self->reserved_count, 0);
+    if (params->task == STK_TASK_GENERATE || params->task == STK_TASK_TOKENIZE || limit == 0 ||
+        self->tokens.count <= room)
+        return true;
+    self->truncated = true;
+    truncation how = {served->tokenizer, rendered, guards, self->question, room};
+    size_t frame_count;
+    return truncation_cut(&how, &self->tokens, &frame_count, err) &&
+           (self->tokens.count <= room || refuse_limit(self, limit, frame_count + self->reserved_count, err));
 }
 
 static bool tokenize_with_images(prompt *self, const served_model *served, const stk_request *params,
@@ -102,9 +95,7 @@ bool prompt_take_rendered(prompt *self, const served_model *served, const stk_re
                                                                                   rendered, err);
     self->text = rendered->text;
     rendered->text = (buffer){0};
-    if (!ok || !task_pools(params, served) || rendered->span_count == 0)
-        return ok;
-    return keep_from_byte(self, served, rendered->spans[rendered->span_count - 1].end, err);
+    return ok;
 }
 
 bool prompt_build_conversation(prompt *self, const served_model *served, const stk_request *params,
@@ -183,14 +174,12 @@ static bool check_length(size_t count, const served_model *served, size_t room, 
 }
 
 /* An image that would lose some of its tokens goes whole. */
-static void drop_tokens(prompt *self, size_t from, size_t to)
+static void drop_first_tokens(prompt *self, size_t count)
 {
     token_list *tokens = &self->tokens;
-    int start = (int)from;
-    int end = (int)to;
-    prompt_images_cut(&self->images, &start, &end);
-    memmove(tokens->ids + start, tokens->ids + end, (tokens->count - (size_t)end) * sizeof *tokens->ids);
-    tokens->count -= (size_t)(end - start);
+    size_t dropped = (size_t)prompt_images_drop_before(&self->images, (int)count);
+    tokens->count -= dropped;
+    memmove(tokens->ids, tokens->ids + dropped, tokens->count * sizeof *tokens->ids);
 }
 
 static bool fit_for_reply(prompt *self, const served_model *served, const stk_request *params, stk_error *err)
@@ -204,11 +193,11 @@ static bool fit_for_reply(prompt *self, const served_model *served, const stk_re
         kept = params->max_tokens > 0 && params->max_tokens < limit ? (size_t)(limit - params->max_tokens)
                                                                     : room;
     if (kept < self->tokens.count)
-        drop_tokens(self, 0, self->tokens.count - kept);
+        drop_first_tokens(self, self->tokens.count - kept);
     return check_length(self->tokens.count, served, room, err);
 }
 
-/* Texts for a pooler were cut as they were framed. */
+/* Conversations and framed texts were cut as they were tokenized. */
 static bool fit_for_values(prompt *self, const served_model *served, const stk_request *params,
                            stk_error *err)
 {
@@ -219,26 +208,10 @@ static bool fit_for_values(prompt *self, const served_model *served, const stk_r
         return check_length(first_count, served, room, err) &&
                check_length(count - first_count, served, room, err);
     size_t kept = prompt_kept_count(served, params);
-    size_t reserved_count = (size_t)self->reserved_count;
-    size_t closing_count = MIN((size_t)self->closing_count, count);
-    if (kept > 0 && kept < count + reserved_count) {
-        if (kept < closing_count + reserved_count)
-            return FAIL(err, STK_INVALID,
-                        "a limit of %zu tokens leaves no room for the %zu that follow the input", kept,
-                        closing_count + reserved_count);
-        size_t cut = kept - closing_count - reserved_count;
-        const tile_list *tiles = &self->images.tiles;
-        int images_end = tiles->count > 0 ? image_span_end(&tiles->spans[tiles->count - 1]) : 0;
-        if (cut < (size_t)images_end)
-            return FAIL(err, STK_INVALID,
-                        "a limit of %zu tokens would cut an image; it takes %zu, or fewer tiles by "
-                        "--mm-processor-kwargs",
-                        kept, images_end + closing_count + reserved_count);
-        drop_tokens(self, cut, count - closing_count);
-        self->truncated = true;
-    }
+    if (kept > 0)
+        self->tokens.count = MIN(count, kept);
     return check_length(self->tokens.count, served, room, err) &&
-           check_length(self->tokens.count + reserved_count, served, room, err);
+           check_length(self->tokens.count + (size_t)self->reserved_count, served, room, err);
 }
 
 bool prompt_check_ids(const token_list *tokens, const served_model *served, stk_error *err)

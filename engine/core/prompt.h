@@ -13,9 +13,9 @@ typedef struct {
     prompt_images images;
     int second_segment; /* where a cross-encoder's second segment starts, or 0 */
     int second_prompt;  /* where the second text that an embedder scores starts, or 0 */
-    /* For the tasks that do not generate. */
-    int closing_count;  /* the last tokens, which truncation keeps */
-    int reserved_count; /* tokens that will follow */
+    /* For labels. Set them before a conversation is built. */
+    const char *question; /* which truncation keeps, with all that follows it */
+    int reserved_count;   /* tokens that will be added */
     bool truncated;
 } prompt;
 
@@ -34,9 +34,6 @@ bool prompt_build_conversation(prompt *self, const served_model *served, const s
 /* Takes a rendered template's text, and tokenizes it. */
 bool prompt_take_rendered(prompt *self, const served_model *served, const stk_request *params,
                           chat_prompt *rendered, stk_error *err);
-/* Has truncation keep the text from the last place that has `part`, which is not empty, with the blank line
- * before it. */
-bool prompt_keep_from(prompt *self, const served_model *served, const char *part, stk_error *err);
 /* The most tokens that a task which does not generate keeps of an input, or 0 if it truncates none. */
 size_t prompt_kept_count(const served_model *served, const stk_request *params);
 bool prompt_check_ids(const token_list *tokens, const served_model *served, stk_error *err);

@@ -152,27 +152,18 @@ bool prompt_images_locate(prompt_images *self, const served_model *served, const
                 image_processor_token(served->processor));
 }
 
-void prompt_images_cut(prompt_images *self, int *start, int *end)
+int prompt_images_drop_before(prompt_images *self, int end)
 {
     tile_list *tiles = &self->tiles;
-    int first_cut = 0;
-    int end_cut = 0;
-    for (int i = 0, first = 0; i < self->count; first = self->tile_ends[i++]) {
-        int image_start = tiles->spans[first].start;
-        int image_end = image_span_end(&tiles->spans[self->tile_ends[i] - 1]);
-        if (image_start >= *end)
-            break;
-        end_cut = self->tile_ends[i];
-        if (image_end <= *start) {
-            first_cut = end_cut;
-            continue;
-        }
-        *start = MIN(*start, image_start);
-        *end = MAX(*end, image_end);
+    int dropped_count = 0;
+    for (int i = 0; i < self->count && tiles->spans[dropped_count].start < end; i++) {
+        dropped_count = self->tile_ends[i];
+        end = MAX(end, image_span_end(&tiles->spans[dropped_count - 1]));
     }
-    tile_list_remove(tiles, first_cut, end_cut);
-    for (int i = first_cut; i < tiles->count; i++)
-        tiles->spans[i].start -= *end - *start;
+    tile_list_remove(tiles, 0, dropped_count);
+    for (int i = 0; i < tiles->count; i++)
+        tiles->spans[i].start -= end;
+    return end;
 }
 
 void prompt_images_free(prompt_images *self)

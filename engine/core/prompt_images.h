@@ -24,9 +24,9 @@ bool prompt_images_expand(const prompt_images *self, const served_model *served,
 /* Finds each tile among the tokens of that copy. */
 bool prompt_images_locate(prompt_images *self, const served_model *served, const token_list *tokens,
                           stk_error *err);
-/* The positions from `*start` to `*end` are to go. Widens that to whole images, and removes these. Once only.
- */
-void prompt_images_cut(prompt_images *self, int *start, int *end);
+/* The positions before `end` are to go. Removes their images, and returns `end` moved past the last of these.
+ * Once only. */
+int prompt_images_drop_before(prompt_images *self, int end);
 void prompt_images_free(prompt_images *self);
 
 #endif

@@ -80,6 +80,17 @@ def test_truncation_cuts_the_input_and_keeps_the_question(server):
     assert classify(server, input=TEXT * 30, truncate_prompt_tokens=-1)["data"][0]["label"] == "sports"
 
 
+def test_truncation_keeps_the_turns_of_a_conversation_and_its_question(server):
+    def ask(text, reply, **fields):
+        messages = [{"role": "user", "content": text}, {"role": "assistant", "content": reply}]
+        answer = classify(server, messages=messages, instruction="Topic?<|im_end|>", **fields)
+        return answer["usage"]["prompt_tokens"], answer["data"][0]["probs"]
+
+    count, probs = ask("one" + " two" * 400, "Three", truncate_prompt_tokens=90)
+    assert 80 < count < 90
+    assert probs == pytest.approx(ask("one" + " two" * (count - ask("one", "")[0]), "")[1], abs=TOLERANCE)
+
+
 def test_an_input_is_never_cut_to_nothing(server):
     shortest = classify(server, input="one")["usage"]["prompt_tokens"]
     cut = server.refusal("/classify", input=TEXT, labels=LABELS, truncate_prompt_tokens=shortest - 5)
@@ -100,6 +111,20 @@ def test_an_image_is_encoded_once_for_all_labels(serve, tmp_path):
     messages = [{"role": "user", "content": [image_part(square("red"))]}]
     cut = server.refusal("/classify", messages=messages, labels=LABELS, truncate_prompt_tokens=100)
     assert "would cut an image" in cut["message"]
+
+
+def test_the_text_before_an_image_is_cut_and_the_image_stays(serve, tmp_path):
+    server = serve(FAMILIES["idefics3"]().write(tmp_path), *device_flags())
+
+    def ask(length, **fields):
+        parts = [{"type": "text", "text": "x" * length}, image_part(square("red"))]
+        answer = classify(server, messages=[{"role": "user", "content": parts}], **fields)
+        return answer["usage"]["prompt_tokens"], answer["data"][0]["probs"]
+
+    shortest, _ = ask(1)
+    count, probs = ask(100, truncate_prompt_tokens=shortest + 30)
+    assert shortest < count < shortest + 30
+    assert probs == pytest.approx(ask(1 + count - shortest)[1], abs=TOLERANCE)
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,13 @@ def score(server, first, second, **fields):
     return reply["data"][0]["score"], reply["usage"]["prompt_tokens"]
 
 
-def test_a_score_template_keeps_its_end_when_the_pair_is_cut(serve, tmp_path):
+def test_a_score_template_keeps_its_own_text_when_the_pair_is_cut(serve, tmp_path):
     write_checkpoint(tmp_path, "llama", AutoModelForSequenceClassification, num_labels=1)
     byte_tokenizer("<end>").save(str(tmp_path / "tokenizer.json"))
     server = serve(tmp_path, *device_flags(), "--chat-template", TEMPLATE)
-    for limit, text in [(None, "Q:Fruit? D:Pears<end> ripen<end>?"), (15, "Q:Fruit? D:Pe<end>?")]:
-        expected = server.post("/classify", input=text)
+    cuts = {None: "Q:Fruit? D:Pears<end> ripen", 15: "Q:Fruit? D:Pe", 11: "Q:Frui D:"}
+    for limit, text in cuts.items():
+        expected = server.post("/classify", input=f"{text}<end>?")
         value, count = score(server, "Fruit?", "Pears<end> ripen", truncate_prompt_tokens=limit)
         assert value == pytest.approx(expected["data"][0]["probs"][0], abs=TOLERANCE)
         assert count == expected["usage"]["prompt_tokens"]
