@@ -192,14 +192,23 @@ static void take_event(const stk_event *event)
     list_call(call);
 }
 
-static void end_stream_with_error(api_call *call)
+#define STARVED_ERROR                                                                                        \
+    "{\"type\":\"error\",\"error\":{\"message\":\"out of host memory\",\"type\":\"server_error\"}}"
+
+/* False if there was no memory even for the error. */
+static bool end_stream_with_error(api_call *call)
 {
+    size_t length = call->out.length;
+    call->out.failed = false; /* it holds whole events, and the error may yet fit */
     if (call->write_stream_error) {
         call->write_stream_error(call);
-        return;
+        return call->out.length > length;
     }
     call_send(call, NULL, error_object(call->path, call->status, call->problem.message, call->param));
+    if (call->out.length == length)
+        return false;
     buffer_append_text(&call->out, "data: [DONE]\n\n");
+    return true;
 }
 
 static void respond_in_stream(api_call *call)
@@ -208,13 +217,13 @@ static void respond_in_stream(api_call *call)
     if (!call->stream_begun)
         responder->begin_stream(responder->context);
     call->stream_begun = true;
-    if (call_failed(call)) {
-        call->out.failed = false; /* it holds whole events, and the error may yet fit */
-        end_stream_with_error(call);
-    }
+    bool lacks_error = call_failed(call) && !end_stream_with_error(call);
     if (call->out.length > 0)
         responder->write(responder->context, call->out.data, call->out.length);
     buffer_truncate(&call->out, 0);
+    static const char starved[] = "event: error\ndata: " STARVED_ERROR "\n\n";
+    if (lacks_error)
+        responder->write(responder->context, starved, sizeof starved - 1);
     if (!call->complete && !call_failed(call))
         return;
     detach(call);
@@ -237,8 +246,7 @@ static void respond(api_call *call)
     if (!call->complete)
         return;
     detach(call);
-    static const char starved[] =
-        "{\"error\":{\"message\":\"out of host memory\",\"type\":\"server_error\"}}";
+    static const char starved[] = STARVED_ERROR;
     bool is_written = !call_failed(call) || (call->out.length > 0 && !call->out.failed);
     call->responder.end(call->responder.context, call->status, call->content_type,
                         is_written ? buffer_text(&call->out) : starved,

@@ -16,6 +16,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/api/call.h"
+#include "engine/http/allocator.h"
 
 enum {
     MAX_BACKLOG_BYTES = 4 << 20,   /* of a stream that its client has not read */
@@ -43,7 +44,7 @@ struct connection {
     struct evhttp_request *request; /* under way, or NULL */
     api_call *call;
     bool streaming;
-    bool stalled;
+    bool is_cut_off;
     double start_time;
     char label[LABEL_BYTES];
 };
@@ -60,14 +61,38 @@ static void log_request(const connection *self, int status)
                  (long long)usage.output_tokens);
 }
 
+/* evhttp goes on to parse what has arrived, and what is left when a reply has been sent. */
+static void expect_parsing(connection *self)
+{
+    if (!self->request && evbuffer_get_length(bufferevent_get_input(self->channel)) > 0)
+        self->set->current = self;
+}
+
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context)
+{
+    (void)input;
+    (void)change;
+    expect_parsing(context);
+}
+
+static void on_sent(struct evhttp_request *request, void *context)
+{
+    (void)request;
+    expect_parsing(context);
+}
+
 static void forget(connection *self)
 {
     connection_set *set = self->set;
     *(self->previous ? &self->previous->next : &set->first) = self->next;
     if (self->next)
         self->next->previous = self->previous;
-    if (self->link)
+    if (self->link) {
         set->by_socket[self->socket] = NULL;
+        evbuffer_remove_cb(bufferevent_get_input(self->channel), on_input, self);
+    }
+    if (set->current == self)
+        set->current = NULL;
     set->count--;
     set->admitted_count -= !self->surplus;
     event_free(self->watch);
@@ -96,10 +121,32 @@ static void on_readable(evutil_socket_t socket, short what, void *context)
     connection *self = context;
     char byte;
     ssize_t count = recv(socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
-    if (self->stalled || count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
+    if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
         evhttp_connection_free(self->link);
     else if (count > 0)
         event_del(self->watch);
+}
+
+/* Nothing more reaches the client, so a reply with a gap cannot look whole. The connection is freed when its
+ * socket is next found closed. */
+static void cut_off(connection *self)
+{
+    self->is_cut_off = true;
+    shutdown(self->socket, SHUT_RDWR);
+}
+
+static void starve(connection *self)
+{
+    if (!self->is_cut_off)
+        log_line(LOG_LEVEL_WARNING, "closing a connection: out of host memory");
+    cut_off(self);
+}
+
+void connections_starve(void *context)
+{
+    connection_set *set = context;
+    if (set->current)
+        starve(set->current);
 }
 
 static bool note_socket(connection *self)
@@ -122,10 +169,15 @@ static void adopt(evutil_socket_t unused, short what, void *context)
     void *link = NULL;
     bufferevent_getcb(self->channel, NULL, NULL, NULL, &link);
     self->socket = bufferevent_getfd(self->channel);
+    if (self->socket < 0)
+        bufferevent_free(self->channel); /* evhttp had no memory to take it */
     bufferevent_decref(self->channel);
-    if (!link || !note_socket(self)) {
-        if (link)
+    if (!link || !evbuffer_add_cb(bufferevent_get_input(self->channel), on_input, self) ||
+        !note_socket(self)) {
+        if (link) {
+            starve(self);
             evhttp_connection_free(link);
+        }
         forget(self);
         return;
     }
@@ -139,6 +191,7 @@ static void adopt(evutil_socket_t unused, short what, void *context)
 struct bufferevent *connections_accept(struct event_base *base, void *context)
 {
     connection_set *set = context;
+    set->current = NULL;
     connection *self = calloc(1, sizeof *self);
     struct event *watch = self ? event_new(base, -1, 0, adopt, self) : NULL;
     struct bufferevent *channel = watch ? bufferevent_socket_new(base, -1, 0) : NULL;
@@ -146,6 +199,7 @@ struct bufferevent *connections_accept(struct event_base *base, void *context)
         if (watch)
             event_free(watch);
         free(self);
+        allocator_refuse_next(); /* or evhttp would try a channel of its own, and crash if it got none */
         return NULL;
     }
     *self = (connection){.set = set,
@@ -182,55 +236,64 @@ static void begin_stream(void *context)
     connection *self = context;
     self->streaming = true;
     self->active_time = clock_seconds();
+    self->set->current = self;
     add_header(self, "Content-Type", "text/event-stream; charset=utf-8");
     add_header(self, "Cache-Control", "no-cache");
     add_header(self, "X-Accel-Buffering", "no");
     evhttp_send_reply_start(self->request, STATUS_OK, NULL);
+    self->set->current = NULL;
 }
 
 static void write_stream(void *context, const char *bytes, size_t length)
 {
     connection *self = context;
     struct evbuffer *chunk = evhttp_request_get_output_buffer(self->request);
-    if (self->stalled || backlog(self) > MAX_BACKLOG_BYTES || evbuffer_add(chunk, bytes, length) != 0) {
-        self->stalled = true;
-        event_active(self->watch, EV_READ, 0);
+    if (backlog(self) > MAX_BACKLOG_BYTES)
+        cut_off(self);
+    if (self->is_cut_off)
         return;
-    }
     self->active_time = clock_seconds();
+    self->set->current = self;
+    evbuffer_add(chunk, bytes, length);
     evhttp_send_reply_chunk(self->request, chunk);
+    self->set->current = NULL;
 }
 
 static void end_reply(void *context, int status, const char *content_type, const char *body, size_t length)
 {
     connection *self = context;
+    connection_set *set = self->set;
     struct evhttp_request *request = self->request;
-    log_request(self, self->stalled ? STATUS_CLIENT_LEFT : status);
+    set->current = self;
+    log_request(self, self->is_cut_off ? STATUS_CLIENT_LEFT : status);
     if (!self->streaming && length > 0) {
         add_header(self, "Content-Type", content_type);
         if (status == STATUS_TOO_MANY || status == STATUS_UNAVAILABLE)
             add_header(self, "Retry-After", "1");
         if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
-            self->stalled = evbuffer_add(evhttp_request_get_output_buffer(request), body, length) != 0;
+            evbuffer_add(evhttp_request_get_output_buffer(request), body, length);
     }
-    if (self->surplus || self->set->draining)
+    if (self->surplus || set->draining)
         add_header(self, "Connection", "close");
     self->request = NULL;
     self->call = NULL;
     self->active_time = clock_seconds();
     event_del(self->watch);
-    if (self->stalled)
-        evhttp_connection_free(self->link); /* a reply with a gap must not look whole */
+    if (self->is_cut_off)
+        evhttp_connection_free(self->link);
     else if (self->streaming)
         evhttp_send_reply_end(request);
     else
         evhttp_send_reply(request, status, NULL, NULL);
+    set->current = NULL;
 }
 
 static void refuse(connection *self, int status, const char *reason)
 {
     buffer body = {0};
     api_write_error(evhttp_request_get_uri(self->request), status, reason, &body);
+    if (body.failed)
+        starve(self);
     end_reply(self, status, "application/json", buffer_text(&body), body.length);
     buffer_free(&body);
 }
@@ -268,12 +331,14 @@ static void start_call(connection *self, const char *method)
 {
     struct evbuffer *body = evhttp_request_get_input_buffer(self->request);
     size_t length = evbuffer_get_length(body);
+    self->set->current = NULL; /* a body that cannot be joined gets a reply */
     api_request wanted = {.method = method,
                           .path = evhttp_request_get_uri(self->request),
                           .body = (const char *)evbuffer_pullup(body, -1),
                           .body_length = length};
     api_responder responder = {begin_stream, write_stream, end_reply, self};
     api_session *session = self->set->session;
+    self->set->current = self;
     self->call = wanted.body || length == 0 ? api_call_start(session, &wanted, &responder) : NULL;
     evbuffer_drain(body, length);
     if (!self->call) {
@@ -282,6 +347,7 @@ static void start_call(connection *self, const char *method)
     }
     bufferevent_disable(self->channel, EV_READ);
     event_add(self->watch, NULL);
+    self->set->current = NULL;
     api_session_pump(session, 0);
 }
 
@@ -295,6 +361,8 @@ void connections_serve(struct evhttp_request *request, void *context)
         return;
     }
     enum evhttp_cmd_type command = evhttp_request_get_command(request);
+    set->current = self;
+    evhttp_request_set_on_complete_cb(request, on_sent, self);
     self->request = request;
     self->streaming = false;
     self->start_time = clock_seconds();
@@ -303,6 +371,8 @@ void connections_serve(struct evhttp_request *request, void *context)
     int status = guard_check(&set->guard, request, &reason);
     if (status != 0)
         refuse(self, status, reason);
+    else if (self->is_cut_off)
+        refuse(self, STATUS_INTERNAL, "out of host memory"); /* its body may have a gap */
     else if (self->surplus)
         refuse(self, STATUS_TOO_MANY, "the server has as many connections as --max-connections allows");
     else if (set->draining)

@@ -18,6 +18,7 @@ typedef struct {
     int count;
     int admitted_count;
     connection *first;
+    connection *current; /* that libevent is reading or writing in this turn of its loop, or NULL */
     connection **by_socket;
     size_t socket_capacity;
     bool draining;
@@ -28,6 +29,8 @@ typedef struct {
 /* evhttp's callbacks for a new connection and for a request. Each takes the set. */
 struct bufferevent *connections_accept(struct event_base *base, void *context);
 void connections_serve(struct evhttp_request *request, void *context);
+/* For allocator_watch: cuts off the current connection. */
+void connections_starve(void *context);
 
 /* Once a second: keeps quiet streams alive, and closes what has been idle for too long. */
 void connections_tick(connection_set *self);

@@ -17,6 +17,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "engine/http/allocator.h"
 #include "engine/http/connection.h"
 
 enum {
@@ -115,7 +116,11 @@ static void on_stop(evutil_socket_t descriptor, short what, void *context)
 static void *run(void *context)
 {
     http_server *server = context;
-    event_base_dispatch(server->connections.base);
+    connection_set *set = &server->connections;
+    allocator_watch(connections_starve, set);
+    while (event_base_loop(set->base, EVLOOP_ONCE) == 0 && !event_base_got_break(set->base))
+        set->current = NULL;
+    allocator_unwatch();
     return NULL;
 }
 

@@ -6,8 +6,11 @@ import json
 import mmap
 import os
 import random
+import re
 import resource
+import socket
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 import seer
@@ -38,22 +41,22 @@ class Starver:
     """Works tests/drivers/starve.c."""
 
     def __init__(self, path):
-        path.write_bytes(bytes(8))
+        path.write_bytes(bytes(16))
         with path.open("r+b") as file:
-            self.countdown = ctypes.c_int64.from_buffer(mmap.mmap(file.fileno(), 8))
+            self.plan = (ctypes.c_int64 * 2).from_buffer(mmap.mmap(file.fileno(), 16))
         self.env = {"LD_PRELOAD": str(build("drivers/starve.so", sanitized=False)), "STARVE": str(path)}
 
-    def outcomes(self, action):
-        """The action's usual outcome, and then those when one of its allocations fails."""
-        self.countdown.value = 0
+    def outcomes(self, action, trials=TRIALS, failure_count=1):
+        """The action's usual outcome, and then those when some of its allocations in a row fail."""
+        self.plan[:] = 0, 0
         yield 0, action()
-        count = -self.countdown.value
+        count = -self.plan[0]
         assert count > 20
         every = range(1, count + 1)
-        for index in random.Random(1).sample(every, min(TRIALS, count)) if TRIALS else every:
-            self.countdown.value = index
+        for index in random.Random(1).sample(every, min(trials, count)) if trials else every:
+            self.plan[:] = index, failure_count
             outcome = action()
-            self.countdown.value = 0
+            self.plan[1] = 0
             yield index, outcome
 
 
@@ -121,6 +124,77 @@ def test_a_starved_request_fails_alone(name, starver, serve, puppet_folder, seer
     server.wait_until_idle()
 
 
+def raw_request(line, body=b"", *headers):
+    lines = [f"{line} HTTP/1.1", "Host: localhost", "Origin: http://page", f"Content-Length: {len(body)}"]
+    return "\r\n".join([*lines, *headers, "", ""]).encode() + body
+
+
+def connect(server):
+    return socket.create_connection(("127.0.0.1", server.port), timeout=10)
+
+
+def read_to_end(connection):
+    """Less what differs from one reply to the next, of which the length stays."""
+    received = b""
+    try:
+        while more := connection.recv(1 << 16):
+            received += more
+    except ConnectionResetError:
+        pass
+    changing = rb'(?<=Date: )[^\r]*|(?<="id":")[^"]*|(?<="created":)\d*'
+    return re.sub(changing, lambda found: b"_" * len(found[0]), received)
+
+
+CLOSE = "Connection: close"
+ONE_TOKEN = json.dumps(say("colours") | {"prompt": "Hi", "max_tokens": 1, "stream": True}).encode()
+EXCHANGES = {
+    "whole": raw_request("POST /tokenize", b'{"prompt": "Hi"}', CLOSE),
+    "stream": raw_request("POST /v1/completions", ONE_TOKEN, CLOSE),
+    "pipelined": raw_request("POST /tokenize", b'{"prompt": "Hi"}') + raw_request("GET /health", b"", CLOSE),
+    "preflight": raw_request("OPTIONS /tokenize", b"", "Access-Control-Request-Headers: x-mine", CLOSE),
+    "query": raw_request("POST /sleep?level=1", b"", CLOSE),
+}
+
+
+@pytest.mark.parametrize("failure_count", [1, 3, 1000])
+@pytest.mark.parametrize("name", EXCHANGES)
+def test_a_starved_connection_is_closed_and_no_reply_has_a_gap(
+    name, failure_count, starver, serve, puppet_folder
+):
+    server = serve(puppet_folder, "--device", "cpu", "--allowed-origins", "*", env=starver.env)
+
+    def exchange():
+        with connect(server) as connection:
+            connection.sendall(EXCHANGES[name])
+            return read_to_end(connection)
+
+    exchange()
+    with connect(server) as bystander:
+        bystander.sendall(EXCHANGES["whole"][:-5])
+        (_, usual), *starved = starver.outcomes(exchange, trials=0, failure_count=failure_count)
+        bystander.sendall(EXCHANGES["whole"][-5:])
+        assert read_to_end(bystander).startswith(b"HTTP/1.1 200 OK")
+    assert re.match(rb"HTTP/1.1 20[04] ", usual)
+    refusal = rb'HTTP/1.1 500 .*memory|data: {[^\n]*"error".*memory'
+    wrong = [one for one in starved if not usual.startswith(one[1]) and not re.search(refusal, one[1], re.S)]
+    assert not wrong, "\n".join(map(str, wrong))
+    # A long shortage leaves the log no memory for the rest of its line.
+    assert ("out of memory" if failure_count == 1000 else "connection: out of host memory") in server.log
+    assert exchange() == usual
+    server.wait_until_idle()
+
+
+@contextmanager
+def headroom(server, kib):
+    """Meanwhile the server may take only so much more memory."""
+    with open(f"/proc/{server.process.pid}/status") as status:
+        (used_kib,) = (int(line.split()[1]) for line in status if line.startswith("VmData"))
+    usual = resource.prlimit(server.process.pid, resource.RLIMIT_DATA)
+    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, ((used_kib + kib) << 10, usual[1]))
+    yield
+    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, usual)
+
+
 def test_a_model_larger_than_the_process_may_take_is_refused():
     def limit():
         resource.setrlimit(resource.RLIMIT_DATA, (200 << 20, 200 << 20))
@@ -140,12 +214,8 @@ def test_a_step_that_finds_no_memory_fails_and_the_next_one_runs(serve):
         return server.request("POST", "/v1/completions", body)
 
     short = ask(3).json()["choices"]
-    with open(f"/proc/{server.process.pid}/status") as status:
-        (used_kib,) = (int(line.split()[1]) for line in status if line.startswith("VmData"))
-    usual = resource.prlimit(server.process.pid, resource.RLIMIT_DATA)
-    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, ((used_kib + 8192) << 10, usual[1]))
-    refused = ask(6000)
-    assert refused.status == 500 and "MiB of host memory" in refused.json()["error"]["message"]
-    assert ask(3).json()["choices"] == short
-    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, usual)
+    with headroom(server, 8192):
+        refused = ask(6000)
+        assert refused.status == 500 and "MiB of host memory" in refused.json()["error"]["message"]
+        assert ask(3).json()["choices"] == short
     assert ask(6000).status == 200
