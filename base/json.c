@@ -4,9 +4,11 @@
 #include <ctype.h>
 #include <errno.h>
 #include <setjmp.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/file.h"
 
 enum {
@@ -14,17 +16,61 @@ enum {
 };
 
 /* jansson's lexer goes on after an allocation fails: it drops characters, blames the text, or runs off its
- * buffer. So a parse is left at once, at the price of leaking what it had built. */
-static _Thread_local jmp_buf *parse_exit;
+ * buffer. So a parse is left at once, and a ledger says what it had built. */
+static _Thread_local struct {
+    jmp_buf *exit; /* NULL outside a parse */
+    void **ledger; /* a block is entered when it is allocated, and again when it is freed */
+    size_t entry_count;
+    size_t capacity;
+    size_t allocation_count;
+} parse;
 static _Thread_local bool was_starved;
 
 static void *allocate_or_leave(size_t bytes)
 {
-    void *memory = malloc(bytes);
+    bool has_room = !parse.exit || ARRAY_RESERVE(parse.ledger, parse.capacity, 2 * ++parse.allocation_count);
+    void *memory = has_room ? malloc(bytes) : NULL;
     was_starved |= !memory;
-    if (!memory && parse_exit)
-        longjmp(*parse_exit, 1);
+    if (!parse.exit)
+        return memory;
+    if (!memory)
+        longjmp(*parse.exit, 1);
+    parse.ledger[parse.entry_count++] = memory;
     return memory;
+}
+
+static void release(void *memory)
+{
+    if (parse.exit)
+        parse.ledger[parse.entry_count++] = memory;
+    free(memory);
+}
+
+static int addresses_ascending(const void *first, const void *second)
+{
+    uintptr_t a = (uintptr_t)(*(void *const *)first);
+    uintptr_t b = (uintptr_t)(*(void *const *)second);
+    return (a > b) - (a < b);
+}
+
+/* Those are the blocks whose entries do not pair off. */
+static void free_held_blocks(void)
+{
+    if (!parse.ledger)
+        return;
+    qsort(parse.ledger, parse.entry_count, sizeof *parse.ledger, addresses_ascending);
+    for (size_t i = 0; i < parse.entry_count; i++) {
+        if (i + 1 < parse.entry_count && parse.ledger[i] == parse.ledger[i + 1])
+            i++;
+        else
+            free(parse.ledger[i]);
+    }
+}
+
+static void end_parse(void)
+{
+    free(parse.ledger);
+    memset(&parse, 0, sizeof parse);
 }
 
 /* A program that has given jansson an allocator of its own keeps it. The library is linked never to be
@@ -34,7 +80,7 @@ __attribute__((constructor)) static void watch_allocations(void)
     json_malloc_t allocate;
     json_get_alloc_funcs(&allocate, NULL);
     if (allocate == malloc)
-        json_set_alloc_funcs(allocate_or_leave, free);
+        json_set_alloc_funcs(allocate_or_leave, release);
 }
 
 bool json_was_starved(void)
@@ -58,14 +104,15 @@ json_t *json_parse(const char *text, size_t length, stk_error *err)
 {
     jmp_buf starved;
     if (setjmp(starved)) {
-        parse_exit = NULL;
+        free_held_blocks();
+        end_parse();
         (void)FAIL_NO_MEMORY(err);
         return NULL;
     }
     json_error_t problem;
-    parse_exit = &starved;
+    parse.exit = &starved;
     json_t *value = json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
-    parse_exit = NULL;
+    end_parse();
     if (!value)
         error_set(err, json_error_code(&problem) == json_error_out_of_memory ? STK_NO_MEMORY : STK_INVALID,
                   "invalid JSON at line %d, column %d: %s", problem.line, problem.column, problem.text);

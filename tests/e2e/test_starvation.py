@@ -195,6 +195,20 @@ def headroom(server, kib):
     resource.prlimit(server.process.pid, resource.RLIMIT_DATA, usual)
 
 
+def test_json_that_outgrows_the_memory_gives_it_back(serve, puppet_folder):
+    server = serve(puppet_folder, "--device", "cpu")
+
+    def ask(count):
+        return server.request("POST", "/tokenize", {"prompt": "Hi", "unread": [{"a": "b"}] * count})
+
+    assert ask(1).status == 200
+    with headroom(server, 40 << 10):
+        for _ in range(3):
+            refused = ask(200_000)
+            assert refused.status == 500 and "memory" in refused.json()["error"]["message"]
+            assert ask(40_000).status == 200
+
+
 def test_a_model_larger_than_the_process_may_take_is_refused():
     def limit():
         resource.setrlimit(resource.RLIMIT_DATA, (200 << 20, 200 << 20))
