@@ -32,6 +32,8 @@ if [ "$1" != build ]; then
     need_command clang-format clang-format
     need_command clang-tidy clang-tidy
     need_command tmux tmux
+    need_command zsh zsh
+    need_command fish fish
     need_library mpi-c libopenmpi-dev
     need_command ip iproute2
     python3 -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
