@@ -54,7 +54,7 @@ typedef struct {
     double gpu_memory_utilization; /* the most of the card that all models take together; 0.92 */
     int max_queued_requests;       /* unfinished requests, past which more are STK_BUSY; 16,384 */
     /* A request's tokens and log-probabilities are the same to the bit, whatever else runs, however its
-     * prompt is chunked, and whether it is cached or preempted. On the CPU they always are. */
+     * prompt is chunked, and whether it is cached or preempted. */
     bool deterministic;
     /* Cache blocks are kept beyond the device, so that a prefix that has left it is not computed again. */
     double kv_offloading_size;      /* GiB of host memory; none, or 2 with a path */

@@ -17,8 +17,8 @@ typedef struct team team;
 typedef struct {
     int thread_count;    /* for the CPU; 0 is one for each core that the process may use */
     const char *kernels; /* forces a kernel set ("portable", "avx2", "avx512"; "sm80", "sm90"), or NULL */
-    bool deterministic; /* a row's results do not depend on the rest of its batch; on the CPU they never do */
-    int card;           /* which of the visible ones, counting round again past the last */
+    bool deterministic;  /* a row's results do not depend on the rest of its batch */
+    int card;            /* which of the visible ones, counting round again past the last */
 } device_options;
 
 typedef struct {

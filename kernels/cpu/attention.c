@@ -9,9 +9,7 @@
 #include "kernels/cpu/device.h"
 
 enum {
-    MAX_HEAD_SIZE = 1024,
     PIECE_ROWS = 96, /* tokens times the query heads that share a key head */
-    SEGMENT_POSITIONS = 256,
     MAX_SPLIT_TASKS = 2048,
     ENOUGH_TASKS_PER_THREAD = 4,
     LINE_FLOATS = 16
@@ -88,11 +86,16 @@ static softmax_state state_at(float *memory, const attention_shape *shape, int r
     return (softmax_state){.values = memory, .maxima = maxima, .sums = maxima + row_count};
 }
 
+static size_t stage_floats(const attention_shape *shape)
+{
+    return (size_t)MAX(STAGE_POSITIONS, SEGMENT_POSITIONS / 2) * padded_size(shape);
+}
+
 static size_t workspace_floats(const attention_shape *shape)
 {
     int row_count = piece_tokens(shape) * group_size(shape);
-    return 2 * (size_t)STAGE_POSITIONS * padded_size(shape) +
-           (size_t)row_count * (padded_size(shape) + STAGE_POSITIONS) + 2 * state_floats(shape, row_count);
+    return 2 * stage_floats(shape) + (size_t)row_count * (padded_size(shape) + STAGE_POSITIONS) +
+           2 * state_floats(shape, row_count);
 }
 
 size_t cpu_attention_scratch_bytes(const device *dev, const attention_shape *shape)
@@ -109,8 +112,8 @@ static workspace open_workspace(const attention_job *job, int thread)
     workspace space = {
         .tile = {.args = job->args, .group_size = group_size(shape), .padded_size = (int)padded}};
     space.tile.keys = (float *)job->args->scratch + thread * workspace_floats(shape);
-    space.tile.values = space.tile.keys + STAGE_POSITIONS * padded;
-    space.tile.scores = space.tile.values + STAGE_POSITIONS * padded;
+    space.tile.values = space.tile.keys + stage_floats(shape);
+    space.tile.scores = space.tile.values + stage_floats(shape);
     space.queries = space.tile.scores + (size_t)row_count * STAGE_POSITIONS;
     float *states = space.queries + row_count * padded;
     space.segment = state_at(states, shape, row_count);
@@ -281,13 +284,19 @@ static void clear_state(const softmax_state *state, int row_count, int padded)
     }
 }
 
+static attention_kernel *choose_kernel(const kernel_set *kernels, const attention_shape *shape)
+{
+    bool suits_unit = shape->cache_type == DTYPE_BF16 && shape->block_size >= kernels->lanes;
+    return kernels->unit && suits_unit ? kernels->unit->attend : kernels->attend;
+}
+
 static void attend_segment(const attention_job *job, const piece *work, const attention_tile *tile,
                            int segment, const softmax_state *state)
 {
     int start = (work->start / SEGMENT_POSITIONS + segment) * SEGMENT_POSITIONS;
     clear_state(state, tile->row_count, tile->padded_size);
-    job->dev->kernels->attend(tile, MAX(start, work->start), MIN(start + SEGMENT_POSITIONS, work->end),
-                              state);
+    attention_kernel *attend = choose_kernel(job->dev->kernels, &job->args->shape);
+    attend(tile, MAX(start, work->start), MIN(start + SEGMENT_POSITIONS, work->end), state);
 }
 
 static void merge_state(const kernel_set *kernels, const softmax_state *total, const softmax_state *part,

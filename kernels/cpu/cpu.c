@@ -10,7 +10,7 @@
 
 enum {
     MAX_THREADS = 1024,
-    MAX_KERNEL_SETS = 4
+    MAX_KERNEL_SETS = 5
 };
 
 struct fence {
@@ -30,8 +30,11 @@ static int usable_kernel_sets(const kernel_set *sets[MAX_KERNEL_SETS])
         !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
         return count;
     sets[count++] = &avx512_kernels;
-    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni"))
-        sets[count++] = &avx512bf16_kernels;
+    if (!__builtin_cpu_supports("avx512bf16") || !__builtin_cpu_supports("avx512vnni"))
+        return count;
+    sets[count++] = &avx512bf16_kernels;
+    if (host_grants_amx())
+        sets[count++] = &amx_kernels;
 #endif
     return count;
 }
@@ -77,6 +80,7 @@ static device *open_device(const device_options *options, stk_error *err)
         return NULL;
     }
     dev->kernels = kernels;
+    dev->deterministic = options->deterministic;
     dev->thread_count = options->thread_count ? options->thread_count : host_core_count();
     host_processor_name(dev->name, sizeof dev->name);
     dev->pool = thread_pool_open(dev->thread_count, err);

@@ -10,6 +10,7 @@ struct device {
     const kernel_set *kernels;
     thread_pool *pool;
     int thread_count;
+    bool deterministic;
     char name[sizeof((device_info){0}.name)];
     float *sampling_rows; /* two rows of logits for each thread */
     size_t sampling_capacity;

@@ -39,6 +39,13 @@ static void *take(experts_job *job, size_t bytes)
     return piece;
 }
 
+/* Each expert in use may leave a tile nearly empty. */
+static size_t grouped_scratch_bytes(const device *dev, const matrix *weight, int pairs)
+{
+    return MIN(pairs, weight->expert_count) * cpu_linear_scratch_bytes(dev, weight, 1) +
+           cpu_linear_scratch_bytes(dev, weight, pairs);
+}
+
 static experts_job lay_out(const device *dev, const experts_args *args)
 {
     experts_job job = {.kernels = dev->kernels, .args = args};
@@ -53,10 +60,8 @@ static experts_job lay_out(const device *dev, const experts_args *args)
     job.starts = take(&job, (experts + 1) * sizeof(int32_t));
     job.weights = take(&job, experts * sizeof(matrix));
     job.products = take(&job, experts * sizeof(linear_args));
-    /* Each expert in use may leave a tile nearly empty. */
-    int padded = pairs + MIN(pairs, (int)experts) * dev->kernels->tile_rows;
-    size_t up = cpu_linear_scratch_bytes(dev, args->up, padded);
-    size_t down = cpu_linear_scratch_bytes(dev, args->down, padded);
+    size_t up = grouped_scratch_bytes(dev, args->up, pairs);
+    size_t down = grouped_scratch_bytes(dev, args->down, pairs);
     size_t router = cpu_linear_scratch_bytes(dev, args->router, args->row_count);
     job.packed = take(&job, MAX(MAX(up, down), router));
     return job;

@@ -2,11 +2,14 @@
 #include "kernels/cpu/host.h"
 
 #include <sched.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "base/array.h"
 
@@ -94,3 +97,20 @@ void host_processor_name(char *name, size_t size)
     char value[LINE_BYTES];
     snprintf(name, size, "%s", read_value("/proc/cpuinfo", "model name", value) ? value : "CPU");
 }
+
+#ifdef __x86_64__
+bool host_grants_amx(void)
+{
+    enum {
+        EXTENDED_FEATURES = 7,
+        TILES_AND_BFLOAT16 = 1 << 24 | 1 << 22,
+        REQUEST_PERMISSION = 0x1023, /* ARCH_REQ_XCOMP_PERM, since Linux 5.16 */
+        TILE_DATA = 18
+    };
+    unsigned unused;
+    unsigned features;
+    return __get_cpuid_count(EXTENDED_FEATURES, 0, &unused, &unused, &unused, &features) &&
+           (features & TILES_AND_BFLOAT16) == TILES_AND_BFLOAT16 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#endif

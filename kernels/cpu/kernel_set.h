@@ -10,7 +10,8 @@
  * Such codes keep their zero in the ZERO_BITS of their scale. FP8 codes lie one column after another.
  *
  * The input of a product is packed in tiles of rows. A tile holds the first chunk of each of its rows, then
- * the second, and so on: as floats, or for any codes but FP8, as a rounded_chunk. */
+ * the second, and so on: as floats, or for any codes but FP8, as a rounded_chunk. For a matrix unit it is
+ * always in bfloat16. */
 #ifndef STOKER_KERNELS_CPU_KERNEL_SET_H
 #define STOKER_KERNELS_CPU_KERNEL_SET_H
 
@@ -20,9 +21,12 @@
 enum {
     CHUNK_COLUMNS = 32,
     ZERO_BITS = 0xFF,
-    WIDE_PANELS = 4,      /* a product of very few rows takes panels this many at a time */
-    STAGE_POSITIONS = 64, /* attention converts and multiplies this many keys at a time */
-    HEAD_ALIGNMENT = 32   /* attention pads a head's floats to a multiple of this */
+    WIDE_PANELS = 4,         /* a product of very few rows takes panels this many at a time */
+    STAGE_POSITIONS = 64,    /* attention converts and multiplies this many keys at a time */
+    SEGMENT_POSITIONS = 256, /* and keeps a softmax of its own for each run of this many */
+    MAX_HEAD_SIZE = 1024,
+    UNIT_BLOCK_ROWS = 512, /* the most that a matrix unit multiplies in one call */
+    HEAD_ALIGNMENT = 32    /* attention pads a head's floats to a multiple of this */
 };
 
 typedef struct {
@@ -78,17 +82,37 @@ typedef struct {
     const float *query_scales;   /* the same */
     int padded_size;
     const float *queries; /* padded rows */
-    float *keys;          /* room for head_size x STAGE_POSITIONS */
-    float *values;        /* room for STAGE_POSITIONS padded rows */
+    float *keys;          /* room for padded rows: STAGE_POSITIONS, or SEGMENT_POSITIONS in bfloat16 */
+    float *values;        /* the same */
     float *scores;        /* room for row_count x STAGE_POSITIONS */
 } attention_tile;
+
+/* One way to multiply. */
+typedef struct {
+    int tile_rows;
+    /* Norms one row of the input into its place in the scratch. */
+    void (*pack)(const product *job, int row);
+    /* `first_row` starts a tile. */
+    void (*multiply)(const product *job, int first_row, int row_count, int first_panel, int panel_count);
+} product_kernel;
+
+/* Fills a cleared state from the positions from `start` up to `end`, which lie in one segment. */
+typedef void attention_kernel(const attention_tile *tile, int start, int end, const softmax_state *state);
+
+/* What a matrix unit does in place of the vector kernels. */
+typedef struct {
+    product_kernel product;   /* with a weight that is in bfloat16, or quantised */
+    attention_kernel *attend; /* over a bfloat16 cache whose blocks have `lanes` positions or more */
+} matrix_unit;
 
 typedef struct {
     const char *name;
     int lanes;
-    int tile_rows;
-    int rounded_tile_rows; /* no more than tile_rows */
-    bool widens_bytes;     /* for CODES_INT8, whose products it cannot otherwise sum */
+    bool widens_bytes; /* for CODES_INT8, whose products it cannot otherwise sum */
+    product_kernel floats;
+    product_kernel integers; /* with tiles of rounded chunks */
+    attention_kernel *attend;
+    const matrix_unit *unit; /* or NULL */
 
     /* The input and the output may be the same row. */
     void (*normalize)(const norm_weights *norm, const float *input, int width, bool accumulate,
@@ -97,16 +121,6 @@ typedef struct {
     void (*rotate)(float *head, const float *angles, int pair_count);
     /* target = target * target_weight + source * source_weight */
     void (*blend)(float *target, float target_weight, const float *source, float source_weight, int count);
-    /* Norms one row of the input into its place in the scratch. */
-    void (*pack)(const product *job, int row);
-    /* `first_row` starts a tile. */
-    void (*multiply)(const product *job, int first_row, int row_count, int first_panel, int panel_count);
-    /* The same two, for tiles of rounded chunks. */
-    void (*pack_rounded)(const product *job, int row);
-    void (*multiply_rounded)(const product *job, int first_row, int row_count, int first_panel,
-                             int panel_count);
-    /* Folds the positions from `start` up to `end` into the state. */
-    void (*attend)(const attention_tile *tile, int start, int end, const softmax_state *state);
     /* Multiplies a segment's inputs, which are float rows of `columns`, by both halves of an adapter. `inner`
      * has room for SEGMENT_ROWS rows of its rank. The segment's rows of `addends` are written. */
     void (*adapt)(const matrix *weight, const adapter_weights *adapter, const adapter_segment *segment,
@@ -129,6 +143,7 @@ extern const kernel_set portable_kernels;
 extern const kernel_set avx2_kernels;
 extern const kernel_set avx512_kernels;
 extern const kernel_set avx512bf16_kernels;
+extern const kernel_set amx_kernels;
 
 static inline int value_size(const attention_shape *shape)
 {

@@ -1,18 +1,25 @@
 /* Shares out products among the threads. A product's task is a block of rows by a run of panels. */
+#include <limits.h>
+
 #include "kernels/cpu/panels.h"
 
 enum {
     BLOCK_ROWS = 96, /* enough to hide the reading of a panel, and few enough to stay in a core's cache */
+    /* A matrix unit needs more to hide it, and takes as many as fill half of its core's second cache. */
+    UNIT_BLOCK_BYTES = 1 << 20,
+    /* So many rows repay turning a quantised weight into bfloat16 for it. */
+    FEWEST_FP8_ROWS = 12,
+    FEWEST_INTEGER_ROWS = 32,
     TASKS_PER_THREAD = 16,
     MIN_TASK_WEIGHT_BYTES = 32 << 10
 };
 
 typedef struct {
-    void (*pack)(const product *job, int row);
-    void (*multiply)(const product *job, int first_row, int row_count, int first_panel, int panel_count);
+    const product_kernel *kernel;
     const linear_args *list;
     int count;
     product shape; /* all but the arguments */
+    int most_block_rows;
     int panel_count;
     int run_panels;
     int run_count;
@@ -21,26 +28,48 @@ typedef struct {
     int first_blocks[MAX_EXPERTS + 1];
 } linear_job;
 
-static bool rounds_input(const matrix *weight)
+/* How a weight's products are run, and the room that a tile of their input takes. */
+typedef struct {
+    const product_kernel *kernel;
+    size_t tile_bytes;
+    int most_block_rows;
+} method;
+
+static bool suits_unit(const device *dev, const matrix *weight, int row_count)
 {
-    return weight->quantized.codes != CODES_NONE && weight->quantized.codes != CODES_FP8;
+    if (!weight->quantized.codes)
+        return weight->type == DTYPE_BF16;
+    int fewest_rows = weight->quantized.codes == CODES_FP8 ? FEWEST_FP8_ROWS : FEWEST_INTEGER_ROWS;
+    return weight->type != DTYPE_F32 && !dev->deterministic && row_count >= fewest_rows;
 }
 
-static int tile_rows(const device *dev, const matrix *weight)
+static method choose_method(const device *dev, const matrix *weight, int row_count)
 {
-    return rounds_input(weight) ? dev->kernels->rounded_tile_rows : dev->kernels->tile_rows;
+    const kernel_set *set = dev->kernels;
+    weight_codes codes = weight->quantized.codes;
+    size_t chunk_count = CEIL_DIV(weight->columns, CHUNK_COLUMNS);
+    if (set->unit && suits_unit(dev, weight, row_count)) {
+        size_t row_bytes = chunk_count * CHUNK_COLUMNS * sizeof(uint16_t);
+        return (method){&set->unit->product, set->unit->product.tile_rows * row_bytes,
+                        (int)MIN(MAX(UNIT_BLOCK_BYTES / row_bytes, BLOCK_ROWS), UNIT_BLOCK_ROWS)};
+    }
+    if (codes == CODES_NONE || codes == CODES_FP8)
+        return (method){&set->floats, set->floats.tile_rows * chunk_count * CHUNK_COLUMNS * sizeof(float),
+                        BLOCK_ROWS};
+    size_t chunk_bytes = rounded_chunk_bytes(set->widens_bytes && codes == CODES_INT8);
+    return (method){&set->integers, set->integers.tile_rows * chunk_count * chunk_bytes, BLOCK_ROWS};
 }
 
-static size_t tile_bytes(const device *dev, const matrix *weight)
+static size_t packed_bytes(method chosen, int row_count)
 {
-    bool widened = dev->kernels->widens_bytes && weight->quantized.codes == CODES_INT8;
-    size_t chunk_bytes = rounds_input(weight) ? rounded_chunk_bytes(widened) : CHUNK_COLUMNS * sizeof(float);
-    return CEIL_DIV(weight->columns, CHUNK_COLUMNS) * chunk_bytes * tile_rows(dev, weight);
+    return CEIL_DIV(row_count, chosen.kernel->tile_rows) * chosen.tile_bytes;
 }
 
+/* Among several products, one of any size may be run by either method. */
 size_t cpu_linear_scratch_bytes(const device *dev, const matrix *weight, int row_count)
 {
-    return CEIL_DIV(row_count, tile_rows(dev, weight)) * tile_bytes(dev, weight);
+    return MAX(packed_bytes(choose_method(dev, weight, 1), row_count),
+               packed_bytes(choose_method(dev, weight, INT_MAX), row_count));
 }
 
 /* The product that owns a tile or a block, whose number then counts from that product's first. */
@@ -63,12 +92,12 @@ static void pack_tile(const void *context, int tile, int thread)
     const linear_job *job = context;
     product own = find_product(job, job->first_tiles, &tile);
     for (int row = tile * own.tile_rows; row < MIN((tile + 1) * own.tile_rows, own.args->row_count); row++)
-        job->pack(&own, row);
+        job->kernel->pack(&own, row);
 }
 
-static int block_rows(const product *shape, int row_count)
+static int block_rows(const linear_job *job, int row_count)
 {
-    return ROUND_UP(CEIL_DIV(row_count, CEIL_DIV(row_count, BLOCK_ROWS)), shape->tile_rows);
+    return ROUND_UP(CEIL_DIV(row_count, CEIL_DIV(row_count, job->most_block_rows)), job->shape.tile_rows);
 }
 
 static void multiply_block(const void *context, int task, int thread)
@@ -77,33 +106,37 @@ static void multiply_block(const void *context, int task, int thread)
     const linear_job *job = context;
     int block = task / job->run_count;
     product own = find_product(job, job->first_blocks, &block);
-    int rows = block_rows(&own, own.args->row_count);
+    int rows = block_rows(job, own.args->row_count);
     int first_panel = task % job->run_count * job->run_panels;
-    job->multiply(&own, block * rows, MIN(rows, own.args->row_count - block * rows), first_panel,
-                  MIN(job->run_panels, job->panel_count - first_panel));
+    job->kernel->multiply(&own, block * rows, MIN(rows, own.args->row_count - block * rows), first_panel,
+                          MIN(job->run_panels, job->panel_count - first_panel));
 }
 
 void cpu_run_products(device *dev, const linear_args *list, int count, bool scales_sums)
 {
     const matrix *weight = list->weight;
+    int row_count = 0;
+    for (int i = 0; i < count; i++)
+        row_count += list[i].row_count;
+    const method chosen = choose_method(dev, weight, row_count / count);
     linear_job job; /* its long arrays are filled only as far as they are used */
-    job.pack = rounds_input(weight) ? dev->kernels->pack_rounded : dev->kernels->pack;
-    job.multiply = rounds_input(weight) ? dev->kernels->multiply_rounded : dev->kernels->multiply;
+    job.kernel = chosen.kernel;
+    job.most_block_rows = chosen.most_block_rows;
     job.list = list;
     job.count = count;
     job.panel_count = panel_count(dev, weight);
     job.shape = (product){.chunk_count = CEIL_DIV(weight->columns, CHUNK_COLUMNS),
                           .group_chunks = group_chunks(weight),
-                          .tile_rows = tile_rows(dev, weight),
+                          .tile_rows = chosen.kernel->tile_rows,
                           .output_width = weight->gated ? weight->rows / 2 : weight->rows,
                           .panel_bytes = panel_bytes(dev, weight),
-                          .tile_bytes = tile_bytes(dev, weight),
+                          .tile_bytes = chosen.tile_bytes,
                           .scales_sums = scales_sums};
     job.first_tiles[0] = job.first_blocks[0] = 0;
     for (int i = 0; i < count; i++) {
         int rows = list[i].row_count;
         job.first_tiles[i + 1] = job.first_tiles[i] + CEIL_DIV(rows, job.shape.tile_rows);
-        job.first_blocks[i + 1] = job.first_blocks[i] + CEIL_DIV(rows, block_rows(&job.shape, rows));
+        job.first_blocks[i + 1] = job.first_blocks[i] + CEIL_DIV(rows, block_rows(&job, rows));
     }
     thread_pool_run(dev->pool, pack_tile, &job, job.first_tiles[count]);
 

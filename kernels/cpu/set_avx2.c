@@ -56,4 +56,4 @@ INLINE void store_low_bytes(void *target, lane_bits bits)
                      _mm_unpacklo_epi32(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1)));
 }
 
-const kernel_set avx2_kernels = KERNEL_SET("avx2");
+const kernel_set avx2_kernels = KERNEL_SET("avx2", NULL);

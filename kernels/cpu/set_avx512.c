@@ -12,4 +12,4 @@ INLINE lane_mask total_bytes(lane_mask sum)
     return (lane_mask)_mm512_madd_epi16((__m512i)sum, _mm512_set1_epi16(1));
 }
 
-const kernel_set avx512_kernels = KERNEL_SET("avx512");
+const kernel_set avx512_kernels = KERNEL_SET("avx512", NULL);

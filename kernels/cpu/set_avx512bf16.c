@@ -1,8 +1,9 @@
-/* The kernels for AVX-512 with bfloat16 and VNNI dot products. The input of a bfloat16 weight is rounded to
- * that type, as on a GPU; the other weight types stay in float32. */
+/* The kernels for AVX-512 with bfloat16 and VNNI dot products, without and with AMX. The input of a bfloat16
+ * weight is rounded to that type, as on a GPU; the other weight types stay in float32. */
 #define HAS_BFLOAT16_DOT
 #define WIDENS_BYTES false
-#include "kernels/cpu/vector/avx512.h"
+#include "kernels/cpu/vector/amx_attend.h"
+#include "kernels/cpu/vector/amx_product.h"
 
 INLINE vector dot_pairs(vector a, uint32_t pair, vector sum)
 {
@@ -24,4 +25,7 @@ INLINE lane_mask total_bytes(lane_mask sum)
     return sum;
 }
 
-const kernel_set avx512bf16_kernels = KERNEL_SET("avx512bf16");
+const kernel_set avx512bf16_kernels = KERNEL_SET("avx512bf16", NULL);
+
+static const matrix_unit amx = {{AMX_REGISTER_ROWS, amx_pack, amx_multiply_panels}, amx_attend};
+const kernel_set amx_kernels = KERNEL_SET("amx", &amx);

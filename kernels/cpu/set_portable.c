@@ -78,4 +78,4 @@ INLINE void store_low_bytes(void *target, lane_bits bits)
         ((uint8_t *)target)[i] = (uint8_t)bits[i];
 }
 
-const kernel_set portable_kernels = KERNEL_SET("portable");
+const kernel_set portable_kernels = KERNEL_SET("portable", NULL);

@@ -159,7 +159,7 @@ static void check_batch_invariance(ops_rig *rig, const test_weight *loaded, cons
     uint64_t draws = rig->draws;
     uint64_t alone = check_product(rig, loaded, 1, how);
     rig->draws = draws;
-    rig_expect(rig, check_product(rig, loaded, rig->is_gpu ? 301 : 11, how) == alone,
+    rig_expect(rig, check_product(rig, loaded, rig->is_gpu ? 301 : 35, how) == alone,
                "the first row differs from itself alone");
 }
 

@@ -15,6 +15,14 @@ enum {
     MIN_TALLIED = 64
 };
 
+static bool rounds_to_bfloat16(const ops_rig *rig, const matrix *weight)
+{
+    bool amx = strcmp(rig->kernels, "amx") == 0;
+    if (weight->quantized.codes)
+        return amx && !rig->deterministic && weight->type != DTYPE_F32;
+    return weight->type == DTYPE_BF16 && (amx || strcmp(rig->kernels, "avx512bf16") == 0);
+}
+
 bool test_weight_describe(ops_rig *rig, test_weight *self, matrix weight)
 {
     *self = (test_weight){.weight = weight};
@@ -33,9 +41,7 @@ bool test_weight_describe(ops_rig *rig, test_weight *self, matrix weight)
             print_message("%s: passed over %s: %s\n", rig->kernels, self->name, err.message);
         return false;
     }
-    bool rounds_to_bfloat16 =
-        weight.type == DTYPE_BF16 && !quantized->codes && strcmp(rig->kernels, "avx512bf16") == 0;
-    self->rounding = rounding_error(rounds_to_bfloat16 ? DTYPE_BF16 : self->activation_type);
+    self->rounding = rounding_error(rounds_to_bfloat16(rig, &weight) ? DTYPE_BF16 : self->activation_type);
     if (quantized->codes) /* the CPU keeps 16 bits of a scale */
         self->rounding = fmax(self->rounding, 0x1p-16);
     return true;

@@ -36,8 +36,8 @@ static void run_set(backend *opened, bool deterministic, void (*cases)(ops_rig *
     require(rig.mark, "%s", err.message);
 
     cases(&rig);
-    print_message("%s%s: %d cases, %d failed\n", rig.kernels,
-                  rig.is_gpu && deterministic ? ", deterministic" : "", rig.case_count, rig.failed_count);
+    print_message("%s%s: %d cases, %d failed\n", rig.kernels, deterministic ? ", deterministic" : "",
+                  rig.case_count, rig.failed_count);
     *failed_count += rig.failed_count;
     rig.ops->fence_free(rig.dev, rig.mark);
     rig.ops->host_free(rig.dev, rig.staging);
@@ -47,23 +47,33 @@ static void run_set(backend *opened, bool deterministic, void (*cases)(ops_rig *
 
 void rig_run(void (*cases)(ops_rig *rig))
 {
-    static const char *const cpu_sets[] = {"portable", "avx2", "avx512", "avx512bf16", NULL};
-    static const char *const cuda_sets[] = {"sm80", "sm90", "sm80", "sm90", NULL};
+    static const device_options cpu_sets[] = {{.kernels = "portable", .deterministic = true},
+                                              {.kernels = "avx2", .deterministic = true},
+                                              {.kernels = "avx512", .deterministic = true},
+                                              {.kernels = "avx512bf16", .deterministic = true},
+                                              {.kernels = "amx", .deterministic = true},
+                                              {.kernels = "amx"},
+                                              {0}};
+    static const device_options cuda_sets[] = {{.kernels = "sm80"},
+                                               {.kernels = "sm90"},
+                                               {.kernels = "sm80", .deterministic = true},
+                                               {.kernels = "sm90", .deterministic = true},
+                                               {0}};
     const char *name = rig_tests_gpu() ? getenv("STOKER_TEST_DEVICE") : "cpu";
-    const char *const *sets = rig_tests_gpu() ? cuda_sets : cpu_sets;
+    const device_options *sets = rig_tests_gpu() ? cuda_sets : cpu_sets;
     const char *only = getenv("STOKER_TEST_KERNELS");
     int failed_count = 0;
     int run_count = 0;
-    for (int i = 0; sets[i]; i++) {
-        if (only && strcmp(only, sets[i]) != 0)
+    for (int i = 0; sets[i].kernels; i++) {
+        if (only && strcmp(only, sets[i].kernels) != 0)
             continue;
         stk_error err;
         backend opened;
-        device_options options = {
-            .thread_count = TEST_THREADS, .kernels = sets[i], .deterministic = !rig_tests_gpu() || i >= 2};
+        device_options options = sets[i];
+        options.thread_count = TEST_THREADS;
         if (!backend_open(&opened, name, &options, &err)) {
             require(i > 0 && err.status == STK_UNSUPPORTED, "%s", err.message);
-            print_message("%s: passed over: %s\n", sets[i], err.message);
+            print_message("%s: passed over: %s\n", options.kernels, err.message);
             continue;
         }
         run_set(&opened, options.deterministic, cases, &failed_count);

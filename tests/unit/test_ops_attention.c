@@ -370,14 +370,13 @@ static uint64_t check_case(ops_rig *rig, const attention_case *spec, dtype type)
 }
 
 /* One context, reached in two ways: alone it is split among the threads, and among others it is not. */
-static void check_batch_invariance(ops_rig *rig)
+static void check_batch_invariance(ops_rig *rig, dtype type)
 {
     static const sequence_spec alone[] = {{520, 1}, {0, 0}};
     static const sequence_spec among_others[] = {{77, 444}, {-1, 1}, {-1, 1}, {-1, 1},
                                                  {-1, 1},   {-1, 1}, {0, 0}};
     attention_case spec = {{4, 2, 16, 300, .block_size = 16}, 8, true, 0, alone};
     uint64_t draws = rig->draws;
-    dtype type = rig->is_gpu ? DTYPE_BF16 : DTYPE_F32;
     uint64_t expected = check_case(rig, &spec, type);
     rig->draws = draws;
     spec.sequences = among_others;
@@ -395,6 +394,7 @@ static void awkward_cases(ops_rig *rig)
         {{4, 2, 32, 21, .block_size = 16}, 8, true, 3, mixed},
         {{7, 1, 6, 5, .block_size = 1}, 3, true, 0, mixed},
         {{2, 1, 20, 1, .block_size = 4}, 5, false, 0, mixed},
+        {{2, 1, 21, 0, .block_size = 16}, 5, false, 0, mixed},
         {{1, 1, 80, 0, .block_size = 128}, 40, true, 0, mixed},
         {{17, 1, 16, 0, .block_size = 16}, 8, false, 0, mixed},
         {{2, 1, 16, 0, .block_size = 16}, 8, false, 0, across_segments},
@@ -403,8 +403,8 @@ static void awkward_cases(ops_rig *rig)
     for (dtype type = DTYPE_F32; type <= DTYPE_F16; type++)
         for (size_t i = 0; i < COUNT_OF(cases); i++)
             check_case(rig, &cases[i], type);
-    if (rig->deterministic)
-        check_batch_invariance(rig);
+    for (dtype type = DTYPE_F32; rig->deterministic && type <= DTYPE_BF16; type++)
+        check_batch_invariance(rig, type);
 }
 
 static void real_cases(ops_rig *rig)

@@ -2,7 +2,7 @@
 #include "tests/unit/check.h"
 #include "tests/unit/ops_experts_check.h"
 
-static const int CPU_ROW_COUNTS[] = {2, 5, 40, 0};
+static const int CPU_ROW_COUNTS[] = {2, 5, 80, 0};
 static const int GPU_ROW_COUNTS[] = {1, 2, 4, 5, 8, 9, 17, 40, 100, 300, 700, 0};
 static const int TILED_ROW_COUNTS[] = {17, 300, 0};
 

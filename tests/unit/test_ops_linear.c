@@ -8,6 +8,7 @@ static void awkward_cases(ops_rig *rig)
                                    {50, 72}, {66, 31}, {97, 136}, {144, 64}};
     static const int row_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 17, 33, 0};
     static const int long_row_counts[] = {1, 2, 101, 0};
+    static const int several_blocks[] = {512, 531, 0};
     int per_count = rig->is_gpu ? ALL_VARIATIONS : 1;
     for (dtype type = DTYPE_F32; type <= DTYPE_F16; type++) {
         for (int gated = 0; gated < 2; gated++) {
@@ -20,6 +21,8 @@ static void awkward_cases(ops_rig *rig)
             }
             matrix longer = {.rows = 138, .columns = 520, .type = type, .gated = gated};
             check_linear(rig, (linear_cases){longer, false, long_row_counts, per_count, ALL_VARIATIONS});
+            matrix narrow = {.rows = 40, .columns = 40, .type = type, .gated = gated};
+            check_linear(rig, (linear_cases){narrow, false, several_blocks, 1, ALL_VARIATIONS});
         }
     }
 }

@@ -6,6 +6,7 @@
 #define STOKER_KERNELS_CPU_VECTOR_INTEGER_H
 
 #include "kernels/cpu/vector/ends.h"
+#include "kernels/cpu/vector/fetch.h"
 
 enum {
     CHUNK_VECTORS = CHUNK_COLUMNS / LANES,
@@ -137,31 +138,40 @@ INLINE void add_chunk(weight_codes codes, int row_count, const char *chunk, cons
     }
 }
 
+/* For one vector of a panel's rows: a weight is (what load_quad() gives + offset) * scale. */
+typedef struct {
+    vector scale;
+    vector offset;
+} group_scales;
+
+INLINE group_scales load_scales(weight_codes codes, const char *header)
+{
+    lane_bits bits = (lane_bits)load(header);
+    vector scale = (vector)(bits & ~(uint32_t)ZERO_BITS);
+    if (codes == CODES_FP4)
+        return (group_scales){scale * 0.5f, splat(-FP4_ZERO)};
+    return (group_scales){scale, __builtin_convertvector(-(lane_mask)(bits & ZERO_BITS), vector)};
+}
+
 INLINE void add_group(weight_codes codes, int row_count, const char *header, const rounded_chunk *last,
                       const vector *group_sums, vector *results)
 {
     UNROLLED
     for (int half = 0; half < 2; half++) {
-        lane_bits bits = (lane_bits)load(header + half * sizeof(vector));
-        vector scale = (vector)(bits & ~(uint32_t)ZERO_BITS);
-        lane_mask zero = (lane_mask)(bits & ZERO_BITS);
-        if (codes == CODES_FP4) {
-            scale *= 0.5f;
-            zero = FP4_ZERO + (lane_mask){0};
-        }
-        vector offset = __builtin_convertvector(-zero, vector);
+        const group_scales group = load_scales(codes, header + half * sizeof(vector));
         UNROLLED
         for (int row = 0; row < row_count; row++) {
-            vector sum = multiply_add(offset, splat(skip_rows(codes, last, row)->group_sum),
+            vector sum = multiply_add(group.offset, splat(skip_rows(codes, last, row)->group_sum),
                                       group_sums[2 * row + half]);
-            results[2 * row + half] = multiply_add(sum, scale, results[2 * row + half]);
+            results[2 * row + half] = multiply_add(sum, group.scale, results[2 * row + half]);
         }
     }
 }
 
 /* Leaves the sums in `results` as [row][half]. */
 INLINE void sum_integer_tile(weight_codes codes, int row_count, const product *job,
-                             const rounded_chunk *input, const char *weights, vector *results)
+                             const rounded_chunk *input, const char *weights, fetcher *upcoming,
+                             vector *results)
 {
     const size_t chunk_bytes = 2 * LANES * CHUNK_COLUMNS / (codes == CODES_INT8 ? 1 : 2);
     const int group_chunks = job->group_chunks;
@@ -171,15 +181,12 @@ INLINE void sum_integer_tile(weight_codes codes, int row_count, const product *j
     for (int left = job->chunk_count; left > 0; left -= group_chunks) {
         const char *header = weights;
         weights += 2 * sizeof(vector);
-        __builtin_prefetch(header + PREFETCH_BYTES);
         vector group_sums[2 * INTEGER_ROWS];
         UNROLLED
         for (int i = 0; i < 2 * row_count; i++)
             group_sums[i] = splat(0);
         for (int count = MIN(left, group_chunks); count > 0; count--) {
-            UNROLLED
-            for (size_t line = 0; line < chunk_bytes; line += LINE_BYTES)
-                __builtin_prefetch(weights + line + PREFETCH_BYTES);
+            fetch_ahead(upcoming, (size_t)(weights - upcoming->start));
             add_chunk(codes, row_count, weights, input, group_sums);
             weights += chunk_bytes;
             input = skip_rows(codes, input, INTEGER_ROWS);
@@ -190,13 +197,14 @@ INLINE void sum_integer_tile(weight_codes codes, int row_count, const product *j
 
 /* Calls sum_integer_tile with constants. A tile that is not full goes as runs of 4, 2 and 1 rows. */
 INLINE void sum_integer_rows(weight_codes codes, int row_count, const product *job,
-                             const rounded_chunk *input, const char *weights, vector *results)
+                             const rounded_chunk *input, const char *weights, fetcher *upcoming,
+                             vector *results)
 {
     int row = 0;
 #define RUN(rows)                                                                                            \
     if ((rows) <= INTEGER_ROWS && row + (rows) <= row_count) {                                               \
         sum_integer_tile(codes, MIN(rows, INTEGER_ROWS), job, skip_rows(codes, input, row), weights,         \
-                         results + 2 * row);                                                                 \
+                         upcoming, results + 2 * row);                                                       \
         row += (rows);                                                                                       \
     }
     RUN(8)
@@ -204,13 +212,14 @@ INLINE void sum_integer_rows(weight_codes codes, int row_count, const product *j
     RUN(2)
 #undef RUN
     if (row < row_count)
-        sum_integer_tile(codes, 1, job, skip_rows(codes, input, row), weights, results + 2 * row);
+        sum_integer_tile(codes, 1, job, skip_rows(codes, input, row), weights, upcoming, results + 2 * row);
 }
 
 static void multiply_rounded(const product *job, int first_row, int row_count, int first_panel,
                              int panel_count)
 {
     const matrix *weight = job->args->weight;
+    fetcher upcoming = panel_fetcher(job, first_panel, panel_count);
     for (int panel = first_panel; panel < first_panel + panel_count; panel++) {
         const char *weights = (const char *)weight->data + panel * job->panel_bytes;
         for (int row = first_row; row < first_row + row_count; row += INTEGER_ROWS) {
@@ -218,11 +227,11 @@ static void multiply_rounded(const product *job, int first_row, int row_count, i
             int count = MIN(INTEGER_ROWS, first_row + row_count - row);
             vector results[2 * INTEGER_ROWS];
             if (weight->quantized.codes == CODES_INT8)
-                sum_integer_rows(CODES_INT8, count, job, input, weights, results);
+                sum_integer_rows(CODES_INT8, count, job, input, weights, &upcoming, results);
             else if (weight->quantized.codes == CODES_INT4)
-                sum_integer_rows(CODES_INT4, count, job, input, weights, results);
+                sum_integer_rows(CODES_INT4, count, job, input, weights, &upcoming, results);
             else
-                sum_integer_rows(CODES_FP4, count, job, input, weights, results);
+                sum_integer_rows(CODES_FP4, count, job, input, weights, &upcoming, results);
             finish_panel(job, results, row, count, panel);
         }
     }

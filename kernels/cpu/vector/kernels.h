@@ -10,14 +10,13 @@
 #include "kernels/cpu/vector/integer.h"
 #include "kernels/cpu/vector/product.h"
 
-#define KERNEL_SET(set_name)                                                                                 \
+#define KERNEL_SET(set_name, set_unit)                                                                       \
     {                                                                                                        \
-        .name = (set_name), .lanes = LANES, .tile_rows = TILE_ROWS, .rounded_tile_rows = INTEGER_ROWS,       \
-        .widens_bytes = WIDENS_BYTES, .normalize = normalize, .rotate = rotate, .blend = blend,              \
-        .pack = pack, .multiply = multiply, .pack_rounded = pack_rounded,                                    \
-        .multiply_rounded = multiply_rounded, .attend = attend, .adapt = adapt,                              \
-        .advance_delta = advance_delta, .gate = gate, .maximum = row_maximum, .exponentiate = exponentiate,  \
-        .stream = stream                                                                                     \
+        .name = (set_name), .lanes = LANES, .widens_bytes = WIDENS_BYTES,                                    \
+        .floats = {TILE_ROWS, pack, multiply}, .integers = {INTEGER_ROWS, pack_rounded, multiply_rounded},   \
+        .attend = attend, .unit = (set_unit), .normalize = normalize, .rotate = rotate, .blend = blend,      \
+        .adapt = adapt, .advance_delta = advance_delta, .gate = gate, .maximum = row_maximum,                \
+        .exponentiate = exponentiate, .stream = stream                                                       \
     }
 
 #endif
