@@ -26,6 +26,7 @@ enum {
     SEGMENT_POSITIONS = 256, /* and keeps a softmax of its own for each run of this many */
     MAX_HEAD_SIZE = 1024,
     UNIT_BLOCK_ROWS = 512, /* the most that a matrix unit multiplies in one call */
+    BAND_PANELS = 16,      /* and the most that share one reading of those rows */
     HEAD_ALIGNMENT = 32    /* attention pads a head's floats to a multiple of this */
 };
 

@@ -7,10 +7,12 @@ enum {
     BLOCK_ROWS = 96, /* enough to hide the reading of a panel, and few enough to stay in a core's cache */
     /* A matrix unit needs more to hide it, and takes as many as fill half of its core's second cache. */
     UNIT_BLOCK_BYTES = 1 << 20,
+    MIN_UNIT_BLOCK_ROWS = 128,
     /* So many rows repay turning a quantised weight into bfloat16 for it. */
     FEWEST_FP8_ROWS = 12,
     FEWEST_INTEGER_ROWS = 32,
     TASKS_PER_THREAD = 16,
+    MIN_TASKS_PER_THREAD = 4,
     MIN_TASK_WEIGHT_BYTES = 32 << 10
 };
 
@@ -51,7 +53,7 @@ static method choose_method(const device *dev, const matrix *weight, int row_cou
     if (set->unit && suits_unit(dev, weight, row_count)) {
         size_t row_bytes = chunk_count * CHUNK_COLUMNS * sizeof(uint16_t);
         return (method){&set->unit->product, set->unit->product.tile_rows * row_bytes,
-                        (int)MIN(MAX(UNIT_BLOCK_BYTES / row_bytes, BLOCK_ROWS), UNIT_BLOCK_ROWS)};
+                        (int)MIN(MAX(UNIT_BLOCK_BYTES / row_bytes, MIN_UNIT_BLOCK_ROWS), UNIT_BLOCK_ROWS)};
     }
     if (codes == CODES_NONE || codes == CODES_FP8)
         return (method){&set->floats, set->floats.tile_rows * chunk_count * CHUNK_COLUMNS * sizeof(float),
@@ -112,6 +114,11 @@ static void multiply_block(const void *context, int task, int thread)
                           MIN(job->run_panels, job->panel_count - first_panel));
 }
 
+static int panels_in_run(const device *dev, const linear_job *job, int block_count, int tasks_per_thread)
+{
+    return job->panel_count / CEIL_DIV(dev->thread_count * tasks_per_thread, block_count);
+}
+
 void cpu_run_products(device *dev, const linear_args *list, int count, bool scales_sums)
 {
     const matrix *weight = list->weight;
@@ -141,9 +148,14 @@ void cpu_run_products(device *dev, const linear_args *list, int count, bool scal
     thread_pool_run(dev->pool, pack_tile, &job, job.first_tiles[count]);
 
     int block_count = job.first_blocks[count];
-    int wanted_runs = CEIL_DIV(dev->thread_count * TASKS_PER_THREAD, block_count);
-    int fewest_panels = (int)CEIL_DIV(MIN_TASK_WEIGHT_BYTES, job.shape.panel_bytes);
-    job.run_panels = ROUND_UP(MAX(job.panel_count / wanted_runs, fewest_panels), WIDE_PANELS);
+    int run_panels = MAX(panels_in_run(dev, &job, block_count, TASKS_PER_THREAD),
+                         (int)CEIL_DIV(MIN_TASK_WEIGHT_BYTES, job.shape.panel_bytes));
+    /* Rows that do not stay in the cache are read again by each task. */
+    size_t tile_count = (size_t)job.first_tiles[count] / block_count;
+    if (dev->kernels->unit && tile_count * chosen.tile_bytes >= UNIT_BLOCK_BYTES)
+        run_panels =
+            MAX(run_panels, MIN(panels_in_run(dev, &job, block_count, MIN_TASKS_PER_THREAD), BAND_PANELS));
+    job.run_panels = ROUND_UP(run_panels, WIDE_PANELS);
     job.run_count = CEIL_DIV(job.panel_count, job.run_panels);
     thread_pool_run(dev->pool, multiply_block, &job, block_count * job.run_count);
 }

@@ -25,6 +25,10 @@ static void awkward_cases(ops_rig *rig)
             check_linear(rig, (linear_cases){narrow, false, several_blocks, 1, ALL_VARIATIONS});
         }
     }
+    /* On the CPU's matrix unit, a task of several bands and slabs. */
+    matrix tall = {.rows = 300 * 32 + 6, .columns = 584, .type = DTYPE_BF16};
+    if (strcmp(rig->kernels, "amx") == 0)
+        check_linear(rig, (linear_cases){tall, false, (const int[]){3, 400, 0}, 1, ALL_VARIATIONS});
 }
 
 static void real_cases(ops_rig *rig)

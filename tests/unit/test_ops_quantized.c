@@ -14,7 +14,7 @@ static const quantization FORMATS[] = {
 
 static void awkward_cases(ops_rig *rig)
 {
-    static const int cpu_sizes[][2] = {{6, 1}, {35, 33}, {50, 136}, {66, 416}};
+    static const int cpu_sizes[][2] = {{6, 1}, {35, 33}, {50, 136}, {66, 608}};
     static const int gpu_sizes[][2] = {{34, 96}, {144, 256}, {138, 576}, {400, 1184}};
     static const int cpu_row_counts[] = {1, 2, 7, 17, 37, 0};
     static const int gpu_row_counts[] = {1, 2, 4, 5, 8, 9, 17, 40, 100, 300, 700, 0};

@@ -91,7 +91,7 @@ INLINE void amx_multiply_tiles(amx_product *job, bool two_tiles)
     amx_product at = *job; /* in registers, whatever the instructions are said to touch */
     for (; at.chunk_count > 0; at.chunk_count--) {
         at.upcoming_offset += at.upcoming_step;
-        fetch_ahead(&at.upcoming, at.upcoming_offset);
+        fetch_until(&at.upcoming, at.upcoming_offset);
         AMX_STREAM(4, at.rows, LINE_BYTES);
         AMX_LOAD(6, at.panel, PAIR_BYTES);
         AMX_ADD_PRODUCT(0, 4, 6);

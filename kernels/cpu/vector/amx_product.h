@@ -7,7 +7,8 @@
 #include "kernels/cpu/vector/amx.h"
 
 enum {
-    SLAB_CHUNKS = 18
+    SLAB_CHUNKS = 18,
+    BAND_SUM_ROWS = 4 * UNIT_BLOCK_ROWS /* of all its panels together */
 };
 
 static void amx_pack(const product *job, int row)
@@ -99,41 +100,87 @@ INLINE void prefetch_outputs(const product *job, int first_row, int row_count, i
     }
 }
 
+/* A block of rows, on its way through a task's panels. */
+typedef struct {
+    const product *job;
+    int first_row;
+    int row_count;
+    amx_state unit;
+    amx_product part;
+} amx_block;
+
+/* Adds the products with the slab in `part`, which starts at `chunk`. */
+INLINE void multiply_slab(amx_block *block, int panel, int chunk, vector (*sums)[2])
+{
+    const product *job = block->job;
+    amx_product *part = &block->part;
+    const bool is_last = chunk + part->chunk_count == job->chunk_count;
+    part->accumulate = chunk > 0;
+    for (int row = 0; row < block->row_count; row += AMX_ROWS) {
+        part->row_count = MIN(AMX_ROWS, block->row_count - row);
+        part->rows = (const char *)tile_of(job, block->first_row + row) + chunk * AMX_REGISTER_BYTES;
+        part->sums = (float *)sums[row];
+        if (is_last && job->args->accumulate)
+            prefetch_outputs(job, block->first_row + row, part->row_count, panel);
+        amx_multiply(&block->unit, part);
+        if (is_last)
+            finish_panel(job, sums[row], block->first_row + row, part->row_count, panel);
+    }
+}
+
+/* Takes a slab of each panel in turn, so that one fetch of the rows' matching columns serves them all. */
+static void multiply_band(amx_block *block, int first_panel, int panel_count)
+{
+    const product *job = block->job;
+    vector sums[BAND_SUM_ROWS][2];
+    _Alignas(LINE_BYTES) char room[SLAB_CHUNKS * PANEL_CHUNK_BYTES];
+    code_reader readers[BAND_PANELS];
+    for (int i = 0; i < panel_count; i++)
+        readers[i] = (code_reader){.next = panel_at(job, first_panel + i)};
+    const int slab_chunks = CEIL_DIV(job->chunk_count, CEIL_DIV(job->chunk_count, SLAB_CHUNKS));
+    const size_t slab_bytes = CEIL_DIV(job->panel_bytes * slab_chunks, (size_t)job->chunk_count);
+    amx_product *part = &block->part;
+    for (int chunk = 0; chunk < job->chunk_count; chunk += slab_chunks) {
+        part->chunk_count = MIN(slab_chunks, job->chunk_count - chunk);
+        size_t steps = (size_t)part->chunk_count * CEIL_DIV(block->row_count, AMX_ROWS);
+        part->upcoming_step = CEIL_DIV(ROUND_UP(slab_bytes, FETCH_WINDOW_BYTES), steps);
+        for (int i = 0; i < panel_count; i++) {
+            part->panel = next_slab(job, &readers[i], part->chunk_count, room);
+            /* The next band starts where this one's last panel ends. */
+            int next = i + 1 < panel_count ? i + 1 : chunk + slab_chunks < job->chunk_count ? 0 : i;
+            part->upcoming = (fetcher){.start = readers[next].next, .bytes = slab_bytes};
+            part->upcoming_offset = 0;
+            multiply_slab(block, first_panel + i, chunk, sums + i * block->row_count);
+        }
+    }
+}
+
+/* For rows that take each panel in one pass, as it lies. */
+static void multiply_streamed(amx_block *block, int first_panel, int panel_count)
+{
+    vector sums[AMX_ROWS][2];
+    amx_product *part = &block->part;
+    part->chunk_count = block->job->chunk_count;
+    part->upcoming = panel_fetcher(block->job, first_panel, panel_count);
+    part->upcoming_offset = FETCH_WINDOW_BYTES;
+    part->upcoming_step = PANEL_CHUNK_BYTES;
+    for (int panel = first_panel; panel < first_panel + panel_count; panel++) {
+        part->panel = panel_at(block->job, panel);
+        multiply_slab(block, panel, 0, sums);
+    }
+}
+
 static void amx_multiply_panels(const product *job, int first_row, int row_count, int first_panel,
                                 int panel_count)
 {
-    vector sums[UNIT_BLOCK_ROWS][2];
-    _Alignas(LINE_BYTES) char room[SLAB_CHUNKS * PANEL_CHUNK_BYTES];
-    const int slab_chunks = CEIL_DIV(job->chunk_count, CEIL_DIV(job->chunk_count, SLAB_CHUNKS));
-    const int steps = job->chunk_count * CEIL_DIV(row_count, AMX_ROWS);
-    amx_state unit = {0};
-    /* A slab is needed all at once, unless one pass takes it as it lies. */
-    const bool at_once = row_count > AMX_ROWS || job->args->weight->quantized.codes;
-    amx_product part = {.tile_bytes = job->tile_bytes,
-                        .sum_stride = PANEL_ROWS,
-                        .upcoming = panel_fetcher(job, first_panel, panel_count),
-                        .upcoming_offset = at_once ? job->panel_bytes * slab_chunks / job->chunk_count : 0,
-                        .upcoming_step = CEIL_DIV(job->panel_bytes, (size_t)steps)};
-    fetch_ahead(&part.upcoming, part.upcoming_offset);
-    for (int panel = first_panel; panel < first_panel + panel_count; panel++) {
-        code_reader reader = {.next = (const char *)job->args->weight->data + panel * job->panel_bytes};
-        for (int chunk = 0; chunk < job->chunk_count; chunk += slab_chunks) {
-            part.chunk_count = MIN(slab_chunks, job->chunk_count - chunk);
-            part.panel = next_slab(job, &reader, part.chunk_count, room);
-            part.accumulate = chunk > 0;
-            for (int row = 0; row < row_count; row += AMX_ROWS) {
-                part.row_count = MIN(AMX_ROWS, row_count - row);
-                part.rows = (const char *)tile_of(job, first_row + row) + chunk * AMX_REGISTER_BYTES;
-                part.sums = (float *)sums[row];
-                bool is_last = chunk + part.chunk_count == job->chunk_count;
-                if (is_last && job->args->accumulate)
-                    prefetch_outputs(job, first_row + row, part.row_count, panel);
-                amx_multiply(&unit, &part);
-                if (is_last)
-                    finish_panel(job, sums[row], first_row + row, part.row_count, panel);
-            }
-        }
-    }
+    amx_block block = {job, first_row, row_count,
+                       .part = {.tile_bytes = job->tile_bytes, .sum_stride = PANEL_ROWS}};
+    const int band_panels = MIN(BAND_SUM_ROWS / row_count, BAND_PANELS);
+    if (row_count <= AMX_ROWS && !job->args->weight->quantized.codes)
+        multiply_streamed(&block, first_panel, panel_count);
+    else
+        for (int done = 0; done < panel_count; done += band_panels)
+            multiply_band(&block, first_panel + done, MIN(band_panels, panel_count - done));
     amx_release();
 }
 

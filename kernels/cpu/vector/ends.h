@@ -49,6 +49,11 @@ INLINE void *tile_of(const product *job, int row)
     return (char *)job->args->scratch + row / job->tile_rows * job->tile_bytes;
 }
 
+INLINE const char *panel_at(const product *job, int panel)
+{
+    return (const char *)job->args->weight->data + panel * job->panel_bytes;
+}
+
 /* Everything after the product, for one vector of outputs in each row. `sums` has two vectors a row. */
 static void finish(const product *job, const vector *sums, int first_row, int row_count, int column)
 {

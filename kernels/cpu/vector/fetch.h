@@ -3,7 +3,7 @@
 #ifndef STOKER_KERNELS_CPU_VECTOR_FETCH_H
 #define STOKER_KERNELS_CPU_VECTOR_FETCH_H
 
-#include "kernels/cpu/vector/rows.h"
+#include "kernels/cpu/vector/ends.h"
 
 enum {
     FETCH_RUNS = 4,
@@ -20,14 +20,13 @@ typedef struct {
 
 INLINE fetcher panel_fetcher(const product *job, int first_panel, int panel_count)
 {
-    return (fetcher){.start = (const char *)job->args->weight->data + first_panel * job->panel_bytes,
-                     .bytes = panel_count * job->panel_bytes};
+    return (fetcher){.start = panel_at(job, first_panel), .bytes = panel_count * job->panel_bytes};
 }
 
-/* Stays a window ahead of a reader that has come to `offset`. */
-INLINE void fetch_ahead(fetcher *self, size_t offset)
+/* `offset` is to be a window ahead of the reader. */
+INLINE void fetch_until(fetcher *self, size_t offset)
 {
-    size_t wanted = MIN(offset + FETCH_WINDOW_BYTES, ROUND_UP(self->bytes, FETCH_WINDOW_BYTES));
+    size_t wanted = MIN(offset, ROUND_UP(self->bytes, FETCH_WINDOW_BYTES));
     for (; self->fetched < wanted; self->fetched += FETCH_RUNS * LINE_BYTES) {
         size_t within = self->fetched % FETCH_WINDOW_BYTES;
         size_t line = self->fetched - within + within / FETCH_RUNS;

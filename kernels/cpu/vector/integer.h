@@ -186,7 +186,7 @@ INLINE void sum_integer_tile(weight_codes codes, int row_count, const product *j
         for (int i = 0; i < 2 * row_count; i++)
             group_sums[i] = splat(0);
         for (int count = MIN(left, group_chunks); count > 0; count--) {
-            fetch_ahead(upcoming, (size_t)(weights - upcoming->start));
+            fetch_until(upcoming, (size_t)(weights - upcoming->start) + FETCH_WINDOW_BYTES);
             add_chunk(codes, row_count, weights, input, group_sums);
             weights += chunk_bytes;
             input = skip_rows(codes, input, INTEGER_ROWS);
@@ -221,7 +221,7 @@ static void multiply_rounded(const product *job, int first_row, int row_count, i
     const matrix *weight = job->args->weight;
     fetcher upcoming = panel_fetcher(job, first_panel, panel_count);
     for (int panel = first_panel; panel < first_panel + panel_count; panel++) {
-        const char *weights = (const char *)weight->data + panel * job->panel_bytes;
+        const char *weights = panel_at(job, panel);
         for (int row = first_row; row < first_row + row_count; row += INTEGER_ROWS) {
             const rounded_chunk *input = tile_of(job, row);
             int count = MIN(INTEGER_ROWS, first_row + row_count - row);

@@ -173,7 +173,7 @@ static void multiply_tile(const product *job, int first_row, int row_count, int 
 {
     const matrix *weight = job->args->weight;
     const float *chunk = tile_of(job, first_row);
-    const char *pair = (const char *)weight->data + first_panel * job->panel_bytes;
+    const char *pair = panel_at(job, first_panel);
     vector results[TILE_SUMS];
     switch (element_type(weight)) {
     case DTYPE_F32:
