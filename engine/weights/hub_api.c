@@ -105,13 +105,13 @@ static void turn_page(const hub_client *client, char url[URL_BYTES])
         snprintf(url, URL_BYTES, "%s%.*s", client->endpoint, (int)(end - path), path);
 }
 
-static bool list_files(hub_client *client, const char *commit, const char *folder, json_t *files,
-                       stk_error *err)
+static bool list_revision(hub_client *client, const char *revision, const char *folder, json_t *files,
+                          stk_error *err)
 {
     char url[URL_BYTES];
-    snprintf(url, sizeof url, "%s/api/models/%s/tree/%s%s", client->endpoint, client->repository->id, commit,
-             folder ? "/" : "");
-    bool ok = !folder || url_append(url, folder, false, err);
+    snprintf(url, sizeof url, "%s/api/models/%s/tree/", client->endpoint, client->repository->id);
+    bool ok = url_append(url, revision, false, err) &&
+              (!folder || (url_append(url, "/", true, err) && url_append(url, folder, false, err)));
     for (int page = 0; ok && *url && page < MAX_LISTING_PAGES; page++) {
         json_t *entries = fetch_json(client, url, err);
         ok = entries != NULL;
@@ -126,6 +126,19 @@ static bool list_files(hub_client *client, const char *commit, const char *folde
         turn_page(client, url);
     }
     return ok;
+}
+
+/* Some mirrors list a revision only by its name. The files still come from the commit, and must match the
+ * list's hashes. */
+static bool list_files(hub_client *client, const char *commit, const char *folder, json_t *files,
+                       stk_error *err)
+{
+    stk_error problem;
+    if (list_revision(client, commit, folder, files, &problem))
+        return true;
+    return problem.status == STK_NOT_FOUND
+               ? list_revision(client, client->repository->revision, folder, files, err)
+               : FAIL(err, problem.status, "%s", problem.message);
 }
 
 static bool locate(hub_client *client, const char *commit, const char *file, char url[URL_BYTES],

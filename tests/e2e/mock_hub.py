@@ -44,6 +44,7 @@ class MockHub:
         self.faults: list[str] = []  # "cut" or "stall", at 60% of the next large downloads
         self.released = threading.Event()
         self.ignores_range = False
+        self.listed_as: str | None = None  # in place of the commit
         self.token: str | None = None  # makes the model gated
         self.edit_entry: Callable[[dict[str, Any]], object] = lambda _: None
         self.front, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2))
@@ -82,7 +83,7 @@ class MockHub:
 
     def answer(self, path: str, is_storage: bool, authorization: str | None) -> Answer:
         name = path.rpartition("/")[2]
-        tree = f"/api/models/org/model/tree/{self.commit}"
+        tree = f"/api/models/org/model/tree/{self.listed_as or self.commit}"
         entries = self.list_folder("") if path.startswith(tree) else []
         if is_storage:
             return 200, {}, self.files[path[1:]]
@@ -96,6 +97,8 @@ class MockHub:
             return 200, {"Link": f'<{self.url}{tree}?cursor=2>; rel="next"'}, json.dumps(entries[:2]).encode()
         if path == f"{tree}?cursor=2":
             return 200, {}, json.dumps(entries[2:]).encode()
+        if path.startswith("/api/models/org/model/tree/"):
+            return 404, {}, b""
         if not path.startswith(f"/org/model/resolve/{self.commit}/"):
             return 401, {}, b"Invalid username or password."
         if self.token and authorization != f"Bearer {self.token}":

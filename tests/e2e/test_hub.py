@@ -62,6 +62,14 @@ def client(puppet_folder, tmp_path):
         yield Client(hub, tmp_path)
 
 
+def test_a_mirror_may_list_files_only_by_the_revisions_name(client):
+    client.hub.listed_as = "v1"
+    assert "does not offer org/model (HTTP 404)" in client.run("pull", "org/model", status=1)
+    client.hub.listed_as = "main"
+    client.run("pull", "org/model")
+    assert client.snapshot() == client.hub.files
+
+
 def test_a_pull_fills_the_standard_cache_with_only_what_is_needed(client):
     from huggingface_hub import scan_cache_dir, try_to_load_from_cache
 

@@ -3,12 +3,14 @@
 import json
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -99,9 +101,13 @@ def training_lines() -> list[str]:
     return mixed_text(0, 8000, []).replace("🦩", "").replace("鬱", "").replace("𠮷", "").splitlines(True)
 
 
+@cache
 def hub_folder(name: str) -> Path:
-    files = ["tokenizer*.json", "special_tokens_map.json", "vocab.txt", "chat_template.*", "config.json"]
-    return Path(snapshot_download(name, allow_patterns=files))
+    """Asks for each file by name, since some mirrors cannot list a commit's."""
+    for file in ("tokenizer_config.json", "special_tokens_map.json", "vocab.txt", "config.json"):
+        with suppress(EntryNotFoundError):
+            hf_hub_download(name, file)
+    return Path(hf_hub_download(name, "tokenizer.json")).parent
 
 
 def with_bos(tokenizer: Tokenizer) -> Tokenizer:
