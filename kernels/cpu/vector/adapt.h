@@ -8,6 +8,7 @@
 /* No size here changes the order of a sum. */
 enum {
     SHRUNK_TOGETHER = 2, /* rows */
+    EXPANDED_TOGETHER = 4,
     SHRINK_BAND = LANES / 2,
     EXPAND_BAND = LANES,
     LONE_EXPAND_BAND = LANES / 2 /* for one row, since more streams than that evict one another */
@@ -76,10 +77,32 @@ INLINE void shrink_rows(band from, int row_count, const float *inputs, float *in
     }
 }
 
+/* Adds a band's products to one vector of each row. A row's sum is one chain, so several go side by side. */
+INLINE void expand_columns(const vector *weights, int band_size, int row_count, const float *inner,
+                           size_t rank, float *const *rows, int column, int width, bool accumulate)
+{
+    vector sums[EXPANDED_TOGETHER];
+    UNROLLED
+    for (int row = 0; row < row_count; row++)
+        sums[row] = accumulate ? load_some(rows[row] + column, width - column, 0) : splat(0);
+    UNROLLED
+    for (int i = 0; i < band_size; i++) {
+        UNROLLED
+        for (int row = 0; row < row_count; row++)
+            sums[row] = multiply_add(weights[i], splat(inner[row * rank + i]), sums[row]);
+    }
+    UNROLLED
+    for (int row = 0; row < row_count; row++)
+        store_some(rows[row] + column, width - column, sums[row]);
+}
+
 INLINE void expand_rows(dtype type, int band_size, int row_count, const adapter_weights *adapter, int width,
                         const int32_t *rows, const float *inner, float *addends)
 {
     size_t rank = (size_t)adapter->rank;
+    float *targets[SEGMENT_ROWS];
+    for (int row = 0; row < row_count; row++)
+        targets[row] = addends + (size_t)rows[row] * width;
     for (int first = 0; first < adapter->rank; first += band_size) {
         band from = band_of(type, adapter->expand, first, band_size, width);
         for (int column = 0; column < width; column += LANES) {
@@ -88,14 +111,13 @@ INLINE void expand_rows(dtype type, int band_size, int row_count, const adapter_
             UNROLLED
             for (int i = 0; i < band_size; i++)
                 weights[i] = load_band(from, i, column);
-            for (int row = 0; row < row_count; row++) {
-                float *sums = addends + (size_t)rows[row] * width + column;
-                vector sum = first > 0 ? load_some(sums, width - column, 0) : splat(0);
-                UNROLLED
-                for (int i = 0; i < band_size; i++)
-                    sum = multiply_add(weights[i], splat(inner[row * rank + first + i]), sum);
-                store_some(sums, width - column, sum);
-            }
+            int row = 0;
+            for (; row + EXPANDED_TOGETHER <= row_count; row += EXPANDED_TOGETHER)
+                expand_columns(weights, band_size, EXPANDED_TOGETHER, inner + row * rank + first, rank,
+                               targets + row, column, width, first > 0);
+            for (; row < row_count; row++)
+                expand_columns(weights, band_size, 1, inner + row * rank + first, rank, targets + row, column,
+                               width, first > 0);
         }
     }
 }

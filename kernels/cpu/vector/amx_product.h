@@ -89,14 +89,26 @@ static const char *next_slab(const product *job, code_reader *reader, int chunk_
     return room;
 }
 
-INLINE void prefetch_outputs(const product *job, int first_row, int row_count, int panel)
+INLINE void prefetch_columns(const float *first, size_t stride, int row_count)
 {
-    int width = job->args->weight->gated ? LANES : PANEL_ROWS;
-    const float *output =
-        (const float *)job->args->output.data + (size_t)first_row * job->output_width + panel * width;
-    for (int row = 0; row < row_count; row++, output += job->output_width) {
-        __builtin_prefetch(output, 0, 2);
-        __builtin_prefetch(output + width - 1, 0, 2);
+    for (int row = 0; row < row_count; row++)
+        __builtin_prefetch(first + row * stride, 0, 2);
+}
+
+/* What finish_panel() will read. Outputs that it only writes are better left alone. */
+INLINE void prefetch_ends(const product *job, int first_row, int row_count, int panel)
+{
+    const linear_args *args = job->args;
+    const size_t width = (size_t)job->output_width;
+    const size_t addend_width = (size_t)args->weight->rows;
+    for (int half = 0; half < 2; half++) {
+        size_t column =
+            args->weight->gated ? half * width + panel * LANES : (2 * (size_t)panel + half) * LANES;
+        if (args->accumulate && column < width)
+            prefetch_columns((const float *)args->output.data + first_row * width + column, width, row_count);
+        if (args->adapters.segment_count)
+            prefetch_columns((const float *)args->adapters.scratch + first_row * addend_width + column,
+                             addend_width, row_count);
     }
 }
 
@@ -120,8 +132,8 @@ INLINE void multiply_slab(amx_block *block, int panel, int chunk, vector (*sums)
         part->row_count = MIN(AMX_ROWS, block->row_count - row);
         part->rows = (const char *)tile_of(job, block->first_row + row) + chunk * AMX_REGISTER_BYTES;
         part->sums = (float *)sums[row];
-        if (is_last && job->args->accumulate)
-            prefetch_outputs(job, block->first_row + row, part->row_count, panel);
+        if (is_last)
+            prefetch_ends(job, block->first_row + row, part->row_count, panel);
         amx_multiply(&block->unit, part);
         if (is_last)
             finish_panel(job, sums[row], block->first_row + row, part->row_count, panel);
