@@ -31,6 +31,8 @@ ROWS = {
         "135M bf16, 128 in": "latency smollm2-135m",
         "135M 8-bit, 512 in": "latency smollm2-135m --input-len 512 --quantization int8",
         "135M 4-bit, 512 in": "latency smollm2-135m --input-len 512 --quantization int4",
+        "1B bf16, 512 in": "latency llama-3.2-1b --input-len 512",
+        "1B 4-bit, 512 in": "latency llama-3.2-1b --input-len 512 --quantization int4",
     },
 }
 
