@@ -17,8 +17,18 @@ struct fence {
     bool out_of_memory;
 };
 
-/* The sets that this processor runs, from the slowest to the fastest. */
-static int usable_kernel_sets(const kernel_set *sets[MAX_KERNEL_SETS])
+/* Gives `count` if none has that name. */
+static int find_kernel_set(const kernel_set *const *sets, int count, const char *name)
+{
+    int index = 0;
+    while (index < count && strcmp(sets[index]->name, name) != 0)
+        index++;
+    return index;
+}
+
+/* The sets that this processor runs, from the slowest to the fastest. Asking for AMX cannot be undone, so it
+ * is left out if `wanted` names another. */
+static int usable_kernel_sets(const char *wanted, const kernel_set *sets[MAX_KERNEL_SETS])
 {
     int count = 0;
     sets[count++] = &portable_kernels;
@@ -33,8 +43,10 @@ static int usable_kernel_sets(const kernel_set *sets[MAX_KERNEL_SETS])
     if (!__builtin_cpu_supports("avx512bf16") || !__builtin_cpu_supports("avx512vnni"))
         return count;
     sets[count++] = &avx512bf16_kernels;
-    if (host_grants_amx())
+    if ((!wanted || find_kernel_set(sets, count, wanted) == count) && host_grants_amx())
         sets[count++] = &amx_kernels;
+#else
+    (void)wanted;
 #endif
     return count;
 }
@@ -42,13 +54,12 @@ static int usable_kernel_sets(const kernel_set *sets[MAX_KERNEL_SETS])
 static const kernel_set *choose_kernel_set(const char *name, stk_error *err)
 {
     const kernel_set *sets[MAX_KERNEL_SETS];
-    int count = usable_kernel_sets(sets);
-    if (!name)
-        return sets[count - 1];
+    int count = usable_kernel_sets(name, sets);
+    int index = name ? find_kernel_set(sets, count, name) : count - 1;
+    if (index < count)
+        return sets[index];
     char names[64] = "";
     for (int i = 0; i < count; i++) {
-        if (strcmp(sets[i]->name, name) == 0)
-            return sets[i];
         size_t length = strlen(names);
         snprintf(names + length, sizeof names - length, "%s%s", i ? ", " : "", sets[i]->name);
     }

@@ -12,7 +12,7 @@ enum {
     FEWEST_FP8_ROWS = 12,
     FEWEST_INTEGER_ROWS = 32,
     TASKS_PER_THREAD = 16,
-    MIN_TASKS_PER_THREAD = 4,
+    MIN_TASKS_PER_THREAD = 4, /* for a matrix unit, whose blocks are few */
     MIN_TASK_WEIGHT_BYTES = 32 << 10
 };
 
@@ -114,9 +114,19 @@ static void multiply_block(const void *context, int task, int thread)
                           MIN(job->run_panels, job->panel_count - first_panel));
 }
 
-static int panels_in_run(const device *dev, const linear_job *job, int block_count, int tasks_per_thread)
+static int choose_run_panels(const device *dev, const linear_job *job)
 {
-    return job->panel_count / CEIL_DIV(dev->thread_count * tasks_per_thread, block_count);
+    int block_count = job->first_blocks[job->count];
+    int usual = job->panel_count / CEIL_DIV(dev->thread_count * TASKS_PER_THREAD, block_count);
+    int fewest = (int)CEIL_DIV(MIN_TASK_WEIGHT_BYTES, job->shape.panel_bytes);
+    int panels = ROUND_UP(MAX(usual, fewest), WIDE_PANELS);
+    if (!dev->kernels->unit || job->kernel != &dev->kernels->unit->product)
+        return panels;
+    /* Rows that do not stay in the cache are read again by each task. */
+    if (job->first_tiles[job->count] / block_count * job->shape.tile_bytes >= UNIT_BLOCK_BYTES)
+        panels = MAX(panels, BAND_PANELS);
+    int most = job->panel_count / CEIL_DIV(dev->thread_count * MIN_TASKS_PER_THREAD, block_count);
+    return MIN(panels, MAX(most, fewest));
 }
 
 void cpu_run_products(device *dev, const linear_args *list, int count, bool scales_sums)
@@ -147,17 +157,9 @@ void cpu_run_products(device *dev, const linear_args *list, int count, bool scal
     }
     thread_pool_run(dev->pool, pack_tile, &job, job.first_tiles[count]);
 
-    int block_count = job.first_blocks[count];
-    int run_panels = MAX(panels_in_run(dev, &job, block_count, TASKS_PER_THREAD),
-                         (int)CEIL_DIV(MIN_TASK_WEIGHT_BYTES, job.shape.panel_bytes));
-    /* Rows that do not stay in the cache are read again by each task. */
-    size_t tile_count = (size_t)job.first_tiles[count] / block_count;
-    if (dev->kernels->unit && tile_count * chosen.tile_bytes >= UNIT_BLOCK_BYTES)
-        run_panels =
-            MAX(run_panels, MIN(panels_in_run(dev, &job, block_count, MIN_TASKS_PER_THREAD), BAND_PANELS));
-    job.run_panels = ROUND_UP(run_panels, WIDE_PANELS);
+    job.run_panels = choose_run_panels(dev, &job);
     job.run_count = CEIL_DIV(job.panel_count, job.run_panels);
-    thread_pool_run(dev->pool, multiply_block, &job, block_count * job.run_count);
+    thread_pool_run(dev->pool, multiply_block, &job, job.first_blocks[count] * job.run_count);
 }
 
 void cpu_linear(device *dev, const linear_args *args)

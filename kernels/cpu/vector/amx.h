@@ -17,11 +17,11 @@ enum {
 };
 
 /* GCC's intrinsics for these do not say that they touch memory. */
-#define AMX_MOVE(instruction, memory, stride)                                                                \
-    __asm__ volatile(instruction : : "r"(memory), "r"((ptrdiff_t)(stride)) : "memory")
-#define AMX_LOAD(target, source, stride) AMX_MOVE("tileloadd (%0,%1), %%tmm" #target, source, stride)
-#define AMX_STREAM(target, source, stride) AMX_MOVE("tileloaddt1 (%0,%1), %%tmm" #target, source, stride)
-#define AMX_STORE(source, target, stride) AMX_MOVE("tilestored %%tmm" #source ", (%0,%1)", target, stride)
+#define AMX_MOVE(instruction, operands, memory, stride)                                                      \
+    __asm__ volatile(#instruction " " operands : : "r"(memory), "r"((ptrdiff_t)(stride)) : "memory")
+#define AMX_LOAD(target, source, stride) AMX_MOVE(tileloadd, "(%0,%1), %%tmm" #target, source, stride)
+#define AMX_STREAM(target, source, stride) AMX_MOVE(tileloaddt1, "(%0,%1), %%tmm" #target, source, stride)
+#define AMX_STORE(source, target, stride) AMX_MOVE(tilestored, "%%tmm" #source ", (%0,%1)", target, stride)
 #define AMX_ZERO(target) __asm__ volatile("tilezero %tmm" #target)
 #define AMX_ADD_PRODUCT(sums, left, right)                                                                   \
     __asm__ volatile("tdpbf16ps %tmm" #right ", %tmm" #left ", %tmm" #sums)
