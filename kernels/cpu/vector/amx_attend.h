@@ -13,12 +13,6 @@ enum {
     SCORE_STRIDE = SEGMENT_POSITIONS + LANES /* so that rows fall into different sets of the cache */
 };
 
-/* Offsets from a segment's first staged position. */
-typedef struct {
-    int start;
-    int end;
-} span;
-
 /* Of the 32 offsets from `first` on, those in the span. */
 INLINE uint32_t span_mask(span within, int first)
 {
@@ -131,14 +125,6 @@ static void round_queries(const attention_tile *tile, int first_row, int row_cou
             store(chunk, (vector)_mm512_maskz_mov_epi16(elements, rounded));
         }
     }
-}
-
-static span seen_span(const attention_tile *tile, int token, int base, span staged)
-{
-    int position = tile->query_position + token;
-    int last = tile->last_visible ? tile->last_visible[token] : position;
-    return (span){MAX(first_visible(&tile->args->shape, position) - base, staged.start),
-                  MIN(last + 1 - base, staged.end)};
 }
 
 /* 2^x within 2^-18 of itself, and never a denormal. Keeps a NaN. */

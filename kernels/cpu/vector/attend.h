@@ -6,6 +6,21 @@
 
 #include "kernels/cpu/vector/rows.h"
 
+/* Offsets from the position `base` at which a stage starts. */
+typedef struct {
+    int start;
+    int end;
+} span;
+
+/* Those of the staged offsets that a token sees. */
+INLINE span seen_span(const attention_tile *tile, int token, int base, span staged)
+{
+    int position = tile->query_position + token;
+    int last = tile->last_visible ? tile->last_visible[token] : position;
+    return (span){MAX(first_visible(&tile->args->shape, position) - base, staged.start),
+                  MIN(last + 1 - base, staged.end)};
+}
+
 /* Converts a row, and starts to fetch the one that lies `ahead` bytes on. */
 INLINE void stage_row(dtype type, float *target, const char *source, int width, ptrdiff_t ahead)
 {
@@ -189,11 +204,8 @@ static void attend(const attention_tile *tile, int start, int end, const softmax
                                  .result = tile->scores};
         multiply_small(scoring, tile->row_count, first, last);
         for (int row = 0; row < tile->row_count; row++) {
-            int token = row / tile->group_size;
-            int position = tile->query_position + token;
-            int seen_start = MAX(first_visible(shape, position) - base, first);
-            int seen_end = (tile->last_visible ? tile->last_visible[token] : position) + 1 - base;
-            weigh_row(tile, row, seen_start, MIN(seen_end, last), state);
+            span seen = seen_span(tile, row / tile->group_size, base, (span){first, last});
+            weigh_row(tile, row, seen.start, seen.end, state);
         }
         small_product mixing = {.left = tile->scores + first,
                                 .left_stride = STAGE_POSITIONS,
