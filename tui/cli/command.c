@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/spelling.h"
@@ -11,7 +12,8 @@
 #include "tui/cli/output.h"
 
 enum {
-    FLAG_NAME_BYTES = 64
+    FLAG_NAME_BYTES = 64,
+    REPORT_GRACE_US = 500000
 };
 
 static bool is_help(const char *argument)
@@ -102,7 +104,11 @@ static int run_rank(void)
     stk_error err;
     if (stk_rank_run(&err))
         return EXIT_SUCCESS;
-    return err.status == STK_CANCELLED ? EXIT_FAILURE : report_failure(&err);
+    if (err.status != STK_CANCELLED)
+        return report_failure(&err);
+    /* The first rank says why, and a launcher would end it as soon as another has failed. */
+    usleep(REPORT_GRACE_US);
+    return EXIT_FAILURE;
 }
 
 static int run(const command *self, char **words)
