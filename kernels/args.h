@@ -145,7 +145,7 @@ typedef struct {
 } linear_adapters;
 
 /* In order: pick rows, norm, multiply, add the adapters' products and the bias, activate (and gate), scale,
- * cap, clip, store or add. */
+ * cap, clip, multiply by the factors, store or add. */
 typedef struct {
     int row_count;
     activations input;         /* float32, or without a norm also the activation type */
@@ -158,18 +158,14 @@ typedef struct {
     const float *row_scales; /* one more factor for each row, or NULL */
     float clip;              /* the most in magnitude, unless 0 */
     float soft_cap;          /* cap * tanh(x / cap), unless 0 */
-    bool accumulate;         /* add to the output, which is then float32 */
-    activations output;      /* as wide as the weight has rows, or half that if it is gated */
-    void *scratch;           /* linear_scratch_bytes() */
+    /* One for each element of the output, or NULL. They need an activation, and a width that is a multiple of
+     * 8. They and the output have the activation type, and do not overlap. */
+    const void *factors;
+    bool accumulate;    /* add to the output, which is then float32 */
+    activations output; /* as wide as the weight has rows, or half that if it is gated */
+    void *scratch;      /* linear_scratch_bytes() */
     linear_adapters adapters;
 } linear_args;
-
-/* target *= factors, element by element. Both have the activation type. */
-typedef struct {
-    size_t count; /* a multiple of 8 */
-    activations target;
-    const void *factors;
-} multiply_args;
 
 enum {
     MAX_EXPERTS = 512,
@@ -262,6 +258,10 @@ typedef struct {
     int latent_size;
 } attention_shape;
 
+enum {
+    MAX_INDEPENDENT_RUN = 9
+};
+
 /* One step's sequences, for one cache group. Sequence s owns rows query_starts[s] to query_starts[s + 1]
  * of the batch, which are the last positions of its context. Position p is in the cache block
  * blocks[table_starts[s] + p / block_size]. Entries for blocks that lie wholly before the first query's
@@ -278,7 +278,9 @@ typedef struct {
      * that of the sequence's row before. NULL is each row's own. A window still reaches back from the row's
      * own. */
     const int32_t *last_visible;
-    bool independent; /* a promise that each sequence has one row, and that none reads what another writes */
+    /* A promise that each sequence has at most MAX_INDEPENDENT_RUN rows, and that none reads what another
+     * writes. */
+    bool independent;
     bool shares_prefixes; /* a hint that many neighbouring sequences of one row begin with the same blocks */
 } attention_batch;
 

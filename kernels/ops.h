@@ -106,7 +106,6 @@ typedef struct {
     void (*move)(device *dev, const move_args *args);
     void (*norm)(device *dev, const norm_args *args);
     void (*linear)(device *dev, const linear_args *args);
-    void (*multiply)(device *dev, const multiply_args *args);
     void (*experts)(device *dev, const experts_args *args);
     void (*rope_table)(device *dev, const rope_table_args *args);
     void (*attention)(device *dev, const attention_args *args);

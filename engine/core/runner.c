@@ -2,6 +2,7 @@
  * so the device has work while the host turns those tokens into text. */
 #include "engine/core/runner.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #include "base/array.h"
@@ -350,6 +351,9 @@ static bool launch(runner *self)
     self->steps_in_flight++;
     self->stats_stale = true;
     if (plan->draft_count > 0) {
+        /* The card is idle until the next step, so the time that waking takes would be lost. */
+        while (!self->engine->ranks && !model_step_finished(self->weights))
+            sched_yield();
         runner_drain(self);
     } else if (!draft_head_follow(self, plan, &problem)) {
         runner_drain(self);

@@ -19,25 +19,33 @@ enum {
     STEPS_PER_LOAD_COPY = 8 /* while steps follow each other without a gap, which a copy would lengthen */
 };
 
-/* For sequences of one token each. A block is shared only once it is full, and at the same place in a table.
- */
+/* Whether another sequence reads the block that `writer` fills with the token at `position`. */
+static bool is_read_by_another(const model *self, const step_sequence *sequences, int sequence_count,
+                               const step_sequence *writer, int position)
+{
+    int block = position / self->options.block_size;
+    for (const step_sequence *reader = sequences; reader < sequences + sequence_count; reader++) {
+        for (int group = 0; reader != writer && group < self->paged_group_count; group++) {
+            int window = self->info.groups[group].window;
+            int distance = reader->computed_count - position;
+            if (distance + reader->token_count > 0 && (window == 0 || distance < window) &&
+                reader->blocks[group][block] == writer->blocks[group][block])
+                return true;
+        }
+    }
+    return false;
+}
+
+/* A block is shared only once it is full, and at the same place in a table. */
 static bool are_independent(const model *self, const step_sequence *sequences, int sequence_count)
 {
-    int block_size = self->options.block_size;
     for (const step_sequence *writer = sequences; writer < sequences + sequence_count; writer++) {
-        int position = writer->computed_count;
-        if ((position + 1) % block_size != 0)
-            continue;
-        for (const step_sequence *reader = sequences; reader < sequences + sequence_count; reader++) {
-            for (int group = 0; reader != writer && group < self->paged_group_count; group++) {
-                int window = self->info.groups[group].window;
-                int distance = reader->computed_count - position;
-                if (distance >= 0 && (window == 0 || distance < window) &&
-                    reader->blocks[group][position / block_size] ==
-                        writer->blocks[group][position / block_size])
-                    return false;
-            }
-        }
+        if (writer->token_count > MAX_INDEPENDENT_RUN)
+            return false;
+        for (int i = 0, position = writer->computed_count; i < writer->token_count; i++, position++)
+            if ((position + 1) % self->options.block_size == 0 &&
+                is_read_by_another(self, sequences, sequence_count, writer, position))
+                return false;
     }
     return true;
 }
@@ -92,7 +100,7 @@ static step_shape measure_step(const model *self, const step_sequence *sequences
     }
     bool decodes = shape.token_count == sequence_count && shape.output_count == sequence_count;
     shape.shares_prefixes = decodes && share_prefixes(self, sequences, sequence_count);
-    shape.independent = decodes && !shape.shares_prefixes && sequence_count <= MAX_INDEPENDENT_SEQUENCES &&
+    shape.independent = !shape.shares_prefixes && sequence_count <= MAX_INDEPENDENT_SEQUENCES &&
                         are_independent(self, sequences, sequence_count);
     return shape;
 }

@@ -183,7 +183,6 @@ const op_table cpu_ops = {
     .move = cpu_move,
     .norm = cpu_norm,
     .linear = cpu_linear,
-    .multiply = cpu_multiply,
     .experts = cpu_experts,
     .rope_table = cpu_rope_table,
     .attention = cpu_attention,

@@ -48,7 +48,6 @@ void cpu_run_products(device *dev, const linear_args *list, int count, bool scal
 void cpu_norm(device *dev, const norm_args *args);
 void cpu_pool(device *dev, const pool_args *args);
 void cpu_move(device *dev, const move_args *args);
-void cpu_multiply(device *dev, const multiply_args *args);
 
 /* adapters.c */
 size_t cpu_adapter_scratch_bytes(const device *dev, const matrix *weight, int row_count, int most_rank);

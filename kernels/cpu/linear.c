@@ -162,6 +162,15 @@ void cpu_run_products(device *dev, const linear_args *list, int count, bool scal
     thread_pool_run(dev->pool, multiply_block, &job, job.first_blocks[count] * job.run_count);
 }
 
+static void apply_factors(const linear_args *args)
+{
+    float *output = args->output.data;
+    const float *factors = args->factors;
+    size_t width = args->weight->gated ? args->weight->rows / 2 : args->weight->rows;
+    for (size_t i = 0; i < args->row_count * width; i++)
+        output[i] *= factors[i];
+}
+
 void cpu_linear(device *dev, const linear_args *args)
 {
     if (args->row_count == 0)
@@ -169,4 +178,6 @@ void cpu_linear(device *dev, const linear_args *args)
     if (args->adapters.segment_count > 0)
         cpu_run_adapters(dev, args);
     cpu_run_products(dev, args, 1, false);
+    if (args->factors)
+        apply_factors(args);
 }

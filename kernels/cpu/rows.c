@@ -1,4 +1,4 @@
-/* The small ops on whole rows: norms, pooling, moving and multiplying. */
+/* The small ops on whole rows: norms, pooling and moving. */
 #include <string.h>
 
 #include "kernels/cpu/device.h"
@@ -63,13 +63,4 @@ void cpu_move(device *dev, const move_args *args)
         else
             memset(target, 0, args->row_bytes);
     }
-}
-
-void cpu_multiply(device *dev, const multiply_args *args)
-{
-    (void)dev;
-    float *target = args->target.data;
-    const float *factors = args->factors;
-    for (size_t i = 0; i < args->count; i++)
-        target[i] *= factors[i];
 }

@@ -4,7 +4,7 @@
 
 constexpr int MAX_HEAD_SIZE = 256;
 
-/* A split sequence has fewer than twice as many pieces as whole pieces fit in it. */
+/* A split item has fewer than twice as many pieces as whole pieces fit in it. */
 static size_t partial_count(const device *dev, const attention_shape *shape)
 {
     return size_t{2} * filling_items(dev, shape) * shape->kv_head_count;
@@ -60,7 +60,7 @@ attention_params describe_attention(const device *dev, const attention_args &arg
         .items = items,
         .item_count = layout.narrow_count,
         .slots = slots,
-        .wide_turns_queries = hopper_turns_queries(dev, args),
+        .wide_turns_queries = !layout.all_narrow && hopper_turns_queries(dev, args),
         .narrow_tokens = slots + args.batch.token_count,
         .arrivals = static_cast<uint32_t *>(args.scratch),
         .partials = reinterpret_cast<float *>(past_arrivals + prefix_weight_bytes(&args.shape)),
@@ -74,17 +74,18 @@ bool switch_to_wide_items(const device *dev, attention_params &params)
     plan_layout layout = lay_out_plan(dev, &params.args.shape, batch.token_count, batch.sequence_count);
     params.items += layout.narrow_count;
     params.item_count = layout.wide_count;
-    return !has_narrow_items(dev, params) || may_have_wide_items(batch);
+    return !has_narrow_items(dev, params) || may_have_wide_items(layout, batch);
 }
 
 void cuda_attention(device *dev, const attention_args *args)
 {
     attention_params params = describe_attention(dev, *args);
-    bool one_kernel = args->batch.independent && has_narrow_items(dev, params);
+    attention_params wide = params;
+    bool has_wide_items = switch_to_wide_items(dev, wide);
+    bool one_kernel = args->batch.independent && !has_wide_items;
     if (!one_kernel)
         launch_attention_prepare(dev, params);
-    attention_params wide = params;
-    if (switch_to_wide_items(dev, wide) && !launch_hopper_attention(dev, wide))
+    if (has_wide_items && !launch_hopper_attention(dev, wide))
         launch_wide_attention(dev, wide);
     if (has_narrow_items(dev, params))
         launch_narrow_attention(dev, params, one_kernel);

@@ -2,7 +2,8 @@
  *
  * The query heads that share a key head are packed with the tokens: row r of a sequence is head r % group of
  * token r / group. A sequence of at most NARROW_ROWS such rows is bound by reading its keys, and goes to the
- * narrow kernel, split along its keys if the card would be idle otherwise. The others go to the wide kernel.
+ * narrow kernel, split along its keys if the card would be idle otherwise. The others go to the wide kernel,
+ * unless the whole batch is a few short runs.
  * On a deterministic device all do, and it takes their keys in runs that start at fixed positions.
  *
  * Where many decoding sequences begin with the same blocks, they cascade: the wide kernel takes their rows
@@ -35,7 +36,7 @@ struct alignas(16) attention_item {
         cascades; /* a wide item is a shared prefix, and a narrow one goes on from such an item's result */
     int32_t split_count;
     int32_t split_index;
-    int32_t first_partial; /* where the splits of the sequence leave their results */
+    int32_t first_partial; /* where the splits of its rows leave their results */
 };
 
 inline __host__ __device__ int value_size(const attention_shape &shape)

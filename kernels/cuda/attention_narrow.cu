@@ -1,9 +1,9 @@
 /* Attention for decoding. A block takes up to 16 packed rows of one key head. Its warps take the tiles of
  * keys in turn, each through a ring of its own, and merge their results at the end; the last block of a split
- * sequence to finish merges the splits. Bound by reading the cache, or for one short sequence by latency.
+ * item to finish merges the splits. Bound by reading the cache, or for one short sequence by latency.
  *
- * When it also prepares the heads, it fills its rings before the earlier kernels end, without the newest
- * position, which it puts into the last tile itself. */
+ * When it also prepares the heads, it fills its rings before the earlier kernels end, without the step's
+ * positions, which it puts into the last tiles itself. */
 #include "kernels/cuda/flash.cuh"
 #include "kernels/cuda/fresh_heads.cuh"
 #include "kernels/cuda/head.cuh"
@@ -101,20 +101,27 @@ struct tile_stream {
     }
 };
 
-/* Puts the newest key and value into their tile, and into the cache. */
-template <class C, class T, int D>
+/* Puts the step's keys and values that belong in the tile from `key` there, and into the cache. Lane i has
+ * the slot of the sequence's token i. */
+template <class C, class T, int D, int RUN>
 static __device__ void insert_newest(const attention_params &params, const attention_item &item, int kv_head,
-                                     int slot, const fresh_heads<T, D> &fresh, char *stage)
+                                     int lane_slot, const fresh_heads<T, D, RUN> &fresh, int key, char *stage)
 {
     using tile = cache_tile<C, D>;
-    C *cached = params.key_row<C>(slot >> params.block_shift, kv_head, slot);
+    int tokens = fresh.token_count(params, item);
     int chunk = threadIdx.x % WARP;
-    for (int side = 0; side < 2 && chunk * tile::CHUNK_ELEMENTS < params.args.shape.head_size; side++) {
-        uint4 values = cache_chunk<C>(fresh.heads[params.group + side], chunk);
-        *reinterpret_cast<uint4 *>(stage + side * tile::VALUES_OFFSET +
-                                   tile::offset(item.first_position % KEY_TILE, chunk)) = values;
-        *reinterpret_cast<uint4 *>(cached + side * params.keys_to_values() + chunk * tile::CHUNK_ELEMENTS) =
-            values;
+    int end = RUN == 1 ? 1 : min(key + KEY_TILE, item.key_end) - item.first_position;
+    for (int token = RUN == 1 ? 0 : max(key - item.first_position, 0); token < end; token++) {
+        int slot = RUN == 1 ? lane_slot : __shfl_sync(ALL_LANES, lane_slot, token);
+        C *cached = params.key_row<C>(slot >> params.block_shift, kv_head, slot);
+        for (int side = 0; side < 2 && chunk * tile::CHUNK_ELEMENTS < params.args.shape.head_size; side++) {
+            uint4 values = cache_chunk<C>(fresh.heads[item.row_count + side * tokens + token], chunk);
+            *reinterpret_cast<uint4 *>(stage + side * tile::VALUES_OFFSET +
+                                       tile::offset((item.first_position + token) % KEY_TILE, chunk)) =
+                values;
+            *reinterpret_cast<uint4 *>(cached + side * params.keys_to_values() +
+                                       chunk * tile::CHUNK_ELEMENTS) = values;
+        }
     }
     __syncwarp();
 }
@@ -181,10 +188,12 @@ static __device__ void merge_warps(const attention_params &params, const attenti
     }
 }
 
-template <class T, class C, int D, bool PREPARES>
+/* It prepares the heads of sequences with up to RUN tokens, unless that is 0. */
+template <class T, class C, int D, int RUN>
 static __global__ void __launch_bounds__(WARPS *WARP)
     narrow_kernel(const __grid_constant__ attention_params params)
 {
+    constexpr bool PREPARES = RUN > 0;
     extern __shared__ __align__(128) char shared[];
     const attention_shape &shape = params.args.shape;
     let_next_kernel_start();
@@ -196,9 +205,11 @@ static __global__ void __launch_bounds__(WARPS *WARP)
         return;
     }
     int ring_bytes = warp_room<C, D>(params.stage_count);
-    auto &fresh = *reinterpret_cast<fresh_heads<T, D> *>(shared + WARPS * ring_bytes);
+    auto &fresh = *reinterpret_cast<fresh_heads<T, D, RUN> *>(shared + WARPS * ring_bytes);
     int cached_end = PREPARES ? min(item.key_end, item.first_position) : item.key_end;
-    int slot = PREPARES ? params.slots[item.first_token] : NO_INDEX;
+    int slot = PREPARES ? params.slots[item.first_token + min(static_cast<int>(threadIdx.x % WARP),
+                                                              fresh.token_count(params, item) - 1)]
+                        : NO_INDEX;
     tile_stream<C, D> stream = {params, item, kv_head, cached_end, shared + threadIdx.x / WARP * ring_bytes};
     stream.look_up_blocks();
     int row = threadIdx.x % WARP / 4;
@@ -209,7 +220,7 @@ static __global__ void __launch_bounds__(WARPS *WARP)
     stream.fill();
     if constexpr (PREPARES) {
         stream.prefetch();
-        prepare_heads<WARPS * WARP>(params, item.first_token, kv_head, fresh);
+        prepare_heads<WARPS * WARP>(params, item, kv_head, fresh);
         uint32_t query =
             shared_address(fresh.heads[min(static_cast<int>(threadIdx.x % 16), item.row_count - 1)]);
 #pragma unroll
@@ -225,7 +236,7 @@ static __global__ void __launch_bounds__(WARPS *WARP)
     for (int index = 0, key; (key = stream.key_of(index)) < item.key_end; index++) {
         char *stage = stream.wait();
         if (PREPARES && item.first_position < key + KEY_TILE)
-            insert_newest<C>(params, item, kv_head, slot, fresh, stage);
+            insert_newest<C>(params, item, kv_head, slot, fresh, key, stage);
         warp.template attend<1>(shared_address(stage), key);
         __syncwarp();
         stream.fetch_next();
@@ -244,17 +255,25 @@ void launch_narrow_attention(device *dev, attention_params params, bool prepares
         constexpr int D = decltype(size)::value;
         constexpr size_t STAGE_BYTES = WARPS * cache_tile<C, D>::BYTES;
 
-        size_t fresh_bytes = prepares ? sizeof(fresh_heads<T, D>) : 0;
+        const attention_batch &batch = params.args.batch;
+        bool has_runs = batch.token_count > batch.sequence_count;
+        size_t fresh_bytes = !prepares  ? 0
+                             : has_runs ? sizeof(fresh_heads<T, D, MAX_INDEPENDENT_RUN>)
+                                        : sizeof(fresh_heads<T, D, 1>);
         auto fitting = [&](int blocks) {
             return std::min(static_cast<int>((shared_bytes_for(dev, blocks) - fresh_bytes) / STAGE_BYTES),
                             MAX_RING_STAGES);
         };
         /* Where only one stage fits beside another block, that is left to a few sequences, which gain most
          * from starting early. */
-        bool has_few = dev->hopper && params.args.batch.sequence_count <= FEW_SEQUENCES;
+        bool has_few = dev->hopper && batch.sequence_count <= FEW_SEQUENCES;
         params.stage_count = fitting(2) > 1 || has_few ? fitting(2) : fitting(1);
         launch_shape shape = {dim3(params.item_count * params.args.shape.kv_head_count), WARPS * WARP,
                               WARPS * warp_room<C, D>(params.stage_count) + fresh_bytes};
-        launch(dev, prepares ? narrow_kernel<T, C, D, true> : narrow_kernel<T, C, D, false>, shape, params);
+        launch(dev,
+               !prepares  ? narrow_kernel<T, C, D, 0>
+               : has_runs ? narrow_kernel<T, C, D, MAX_INDEPENDENT_RUN>
+                          : narrow_kernel<T, C, D, 1>,
+               shape, params);
     });
 }

@@ -40,14 +40,13 @@ static int key_count(const attention_item &item)
 
 /* Cuts long items into even pieces, so that there are about enough to fill the card. Returns the new count.
  */
-static int split_items(attention_item *items, int count, int filling, int most_splits)
+static int split_items(attention_item *items, int count, int filling, int64_t fewest_keys, int most_splits)
 {
     constexpr int UNIT = 4 * KEY_TILE;
-    constexpr int64_t MIN_KEYS = 256; /* below this, merging costs more than splitting saves */
     int64_t total = 0;
     for (int i = 0; i < count; i++)
         total += key_count(items[i]);
-    int longest = static_cast<int>(std::max(round_up(ceil_div(total, filling), UNIT), MIN_KEYS));
+    int longest = static_cast<int>(std::max(round_up(ceil_div(total, filling), UNIT), fewest_keys));
     int new_count = count;
     for (int i = 0, partials = 0; i < count; i++) {
         attention_item whole = items[i];
@@ -172,8 +171,9 @@ void cuda_attention_plan(const device *dev, const attention_shape *shape, const 
     size_t band_bytes = 0;
     for (int sequence = 0, band = 0; sequence < batch->sequence_count; sequence++) {
         int rows = (batch->query_starts[sequence + 1] - batch->query_starts[sequence]) * group_size(shape);
-        if (rows <= NARROW_ROWS && !dev->deterministic) {
-            narrow[narrow_count++] = describe_rows(shape, batch, sequence, 0, NARROW_ROWS);
+        if (layout.all_narrow || (rows <= NARROW_ROWS && !dev->deterministic)) {
+            for (int row = 0; row < rows; row += NARROW_ROWS)
+                narrow[narrow_count++] = describe_rows(shape, batch, sequence, row, NARROW_ROWS);
             continue;
         }
         for (int row = 0; row < rows; row += wide_rows(shape)) {
@@ -192,11 +192,14 @@ void cuda_attention_plan(const device *dev, const attention_shape *shape, const 
     int32_t *slots = reinterpret_cast<int32_t *>(narrow + layout.item_count());
     find_slots(shape, batch, slots);
     list_tokens(narrow, narrow_count, group_size(shape), slots + batch->token_count, batch->token_count);
-    if (may_have_wide_items(*batch) && shape->window == 0 && !shape->latent_size)
+    if (may_have_wide_items(layout, *batch) && shape->window == 0 && !shape->latent_size)
         wide_count += cascade(shape, batch, narrow, narrow_count, wide + wide_count);
     /* A latent result is large, and the splits' are merged one after another. */
     int most_splits = shape->latent_size ? 64 : INT32_MAX;
-    order_items(narrow, split_items(narrow, narrow_count, filling_items(dev, shape), most_splits),
+    /* With fewer, merging costs more than splitting saves. The widest heads' rings hold a single tile. */
+    int fewest_keys = shape->head_size > 128 && !shape->latent_size ? 64 : 256;
+    order_items(narrow,
+                split_items(narrow, narrow_count, filling_items(dev, shape), fewest_keys, most_splits),
                 layout.narrow_count);
     order_items(wide, wide_count, layout.wide_count);
 }

@@ -1,6 +1,7 @@
 /* The gated delta op: the convolution, the recurrence, and the norm with its gate. The recurrence here goes
  * row by row, for decoding and drafts, and is bound by reading and writing the states. delta_chunks.cu has
- * that of prompts. Where every sequence has one row, the recurrence does the convolution too. */
+ * that of prompts. On Hopper, where every sequence has one row, one kernel does all three. */
+#include "kernels/cuda/cluster.cuh"
 #include "kernels/cuda/delta_inputs.cuh"
 #include "kernels/cuda/entries.cuh"
 
@@ -71,7 +72,7 @@ struct delta_row {
     float4 keys[LANE_RUNS];
     float2 values;
     float2 rates;
-    int saved_state;
+    int saved_state; /* or NO_INDEX */
 };
 
 /* A lane holds two columns of a head's state, for every eighth run of four keys. */
@@ -147,7 +148,19 @@ struct delta_lane {
         return lanes_sum<KEY_LANES>(sum_of(sum));
     }
 
-    __device__ void advance(int row, const delta_row &now)
+    __device__ void save_state(int stored)
+    {
+        if (stored != NO_INDEX)
+            for_each_run(stored, [](float *to, float4 held) { store4(to, held); });
+    }
+
+    __device__ bool writes_results() const
+    {
+        return exists() && threadIdx.x % KEY_LANES == 0;
+    }
+
+    /* Gives the results of the lane's columns. */
+    __device__ float2 advance(const delta_row &now)
     {
         float results[LANE_COLUMNS];
 #pragma unroll
@@ -158,10 +171,7 @@ struct delta_lane {
                 state[i][run] = state[i][run] * splat(now.rates.x) + now.keys[run] * splat(change);
             results[i] = dot(i, now.queries);
         }
-        if (exists() && threadIdx.x % KEY_LANES == 0)
-            *reinterpret_cast<float2 *>(values_of(row)) = {results[0], results[1]};
-        if (now.saved_state != NO_INDEX)
-            for_each_run(now.saved_state, [](float *stored, float4 held) { store4(stored, held); });
+        return {results[0], results[1]};
     }
 };
 
@@ -185,39 +195,57 @@ static __global__ void __launch_bounds__(THREADS) recur_kernel(const __grid_cons
         delta_row now = next;
         if (row + 1 < end_row)
             next = lane.read(row + 1);
-        lane.advance(row, now);
+        float2 results = lane.advance(now);
+        if (lane.writes_results())
+            store2(lane.values_of(row), results);
+        lane.save_state(now.saved_state);
     }
 }
 
-/* For sequences of one row. Three warps convolve the block's query, key and value, and one finds its rates.
- */
+/* For sequences of one row. A cluster takes a value head, and adds up its squares for the norm. In each
+ * block, three warps convolve the query, the key and the value, and one finds the rates. */
 template <class T>
-static __global__ void __launch_bounds__(THREADS) step_kernel(const __grid_constant__ delta_params params)
+static __global__ void __launch_bounds__(THREADS, 5) step_kernel(const __grid_constant__ delta_params params)
 {
     __shared__ float4 heads[3][WARP];
     __shared__ float2 rates;
+    __shared__ float4 squares[MAX_DELTA_HEAD_SIZE / BLOCK_COLUMNS]; /* of each block's warps */
+    static_assert(WARPS == 4);
     const delta_args &args = params.args;
+    const delta_shape &shape = args.shape;
     int row = blockIdx.x;
     int warp = threadIdx.x / WARP;
     let_next_kernel_start();
     delta_lane lane(params);
+    int saved_state = args.saved_states[row];
+    head_convolution<T> inputs(params, row,
+                               min(warp, 2) * shape.key_head_count +
+                                   (warp < 2 ? lane.head / params.heads_per_key() : lane.head));
+    head_rates<T> own_rates(params, lane.head);
+    arrive_in_cluster();
     lane.load_state(args.initial_states[row]);
-    delta_row now;
-    now.saved_state = args.saved_states[row];
+    int element = min(lane.column, shape.value_size - LANE_COLUMNS);
+    int column = lane.head * shape.value_size + element;
+    float2 weights = *reinterpret_cast<const float2 *>(args.norm.weight + element);
+    wait_for_cluster();
+    wait_for_earlier_kernels();
+
+    /* The convolution's old inputs are replaced by the last cluster to have read them. */
+    bool may_save = blockIdx.z == 0 && warp < 3 && saved_state != NO_INDEX;
+    uint32_t others = warp < 2 ? params.heads_per_key() - 1 : 0;
+    uint32_t earlier = 0;
+    if (may_save && others > 0 && threadIdx.x % WARP == 0)
+        earlier = atomicInc(params.arrivals + row * 2 * shape.key_head_count + inputs.head, others);
+    uint32_t gate_bits =
+        __ldcg(reinterpret_cast<const uint32_t *>(params.input<T>(row) + params.channels + column));
     if (warp < 3) {
-        head_convolution<T> head(params, row,
-                                 warp * args.shape.key_head_count +
-                                     (warp < 2 ? lane.head / params.heads_per_key() : lane.head));
-        wait_for_earlier_kernels();
-        head.read_rows();
-        heads[warp][threadIdx.x % WARP] = head.result();
-    } else {
-        head_rates<T> own(params, lane.head);
-        wait_for_earlier_kernels();
-        if (threadIdx.x % WARP == 0)
-            rates = own.of_row(row);
+        inputs.read_rows();
+        heads[warp][threadIdx.x % WARP] = inputs.result();
+    } else if (threadIdx.x % WARP == 0) {
+        rates = own_rates.of_row(row);
     }
     __syncthreads();
+    delta_row now;
 #pragma unroll
     for (int run = 0; run < LANE_RUNS; run++) {
         now.queries[run] = heads[0][lane.key_of(run) / 4];
@@ -225,45 +253,48 @@ static __global__ void __launch_bounds__(THREADS) step_kernel(const __grid_const
     }
     now.values = reinterpret_cast<const float2 *>(heads[2])[lane.column / 2];
     now.rates = rates;
-    lane.advance(row, now);
+    float2 results = lane.advance(now);
+    float sum = lanes_sum(lane.writes_results() ? results.x * results.x + results.y * results.y : 0);
+    if (threadIdx.x % WARP < gridDim.z)
+        store_in_block(threadIdx.x % WARP, &squares[blockIdx.z].x + warp, sum);
+    arrive_in_cluster();
+    lane.save_state(saved_state);
+    if (may_save && __shfl_sync(ALL_LANES, earlier, 0) == others)
+        inputs.save(saved_state);
+    float2 gates = unpack<T>(gate_bits);
+    results = {results.x * weights.x * gates.x * sigmoid(gates.x),
+               results.y * weights.y * gates.y * sigmoid(gates.y)};
+    wait_for_cluster();
+
+    sum = 0;
+#pragma unroll
+    for (int block = 0; block < MAX_DELTA_HEAD_SIZE / BLOCK_COLUMNS; block++)
+        sum += block < gridDim.z ? sum_of(squares[block]) : 0;
+    float scale = rsqrtf(__fdividef(sum, shape.value_size) + args.norm.epsilon);
+    if (lane.writes_results())
+        store2(params.output<T>(row) + column, {results.x * scale, results.y * scale});
 }
 
-/* A warp takes one value head of one row. After step_kernel it also saves a head's inputs for the next
- * convolution: that kernel cannot, since several of its blocks read the old ones. */
-template <class T, bool SAVES>
+/* A warp takes one value head of one row. */
+template <class T>
 static __global__ void __launch_bounds__(THREADS) gate_kernel(const __grid_constant__ delta_params params)
 {
     const delta_args &args = params.args;
     const delta_shape &shape = args.shape;
-    size_t row = blockIdx.x;
+    int row = blockIdx.x;
     int head = blockIdx.y * WARPS + threadIdx.x / WARP;
     int element = threadIdx.x % WARP * 4;
     int column = head * shape.value_size + element;
     bool exists = head < shape.value_head_count && element < shape.value_size;
     let_next_kernel_start();
     float4 weights = exists ? load4(args.norm.weight + element) : splat(0);
-    float4 values, gates;
-    auto wait_and_load = [&] {
-        wait_for_earlier_kernels();
-        values = exists ? load4(params.values_of(row, head) + element) : splat(0);
-        gates = exists ? load4(params.input<T>(row) + params.channels + column) : splat(0);
-    };
-    if constexpr (SAVES) {
-        int saved_state = args.saved_states[row];
-        head_convolution<T> inputs(params, row, head);
-        wait_and_load();
-        if (saved_state != NO_INDEX) {
-            inputs.read_rows();
-            inputs.save(saved_state);
-        }
-    } else {
-        wait_and_load();
-    }
+    wait_for_earlier_kernels();
+    float4 values = exists ? load4(params.values_of(row, head) + element) : splat(0);
+    float4 gates = exists ? load4(params.input<T>(row) + params.channels + column) : splat(0);
     gates = gates * float4{sigmoid(gates.x), sigmoid(gates.y), sigmoid(gates.z), sigmoid(gates.w)};
     float scale = rsqrtf(lanes_sum(sum_of(values * values)) / shape.value_size + args.norm.epsilon);
     if (exists)
-        store4(static_cast<T *>(args.output.data) + row * shape.value_head_count * shape.value_size + column,
-               values * splat(scale) * weights * gates);
+        store4(params.output<T>(row) + column, values * splat(scale) * weights * gates);
 }
 
 size_t cuda_delta_scratch_bytes(const device *, const delta_shape *shape, int token_count)
@@ -281,23 +312,25 @@ void cuda_gated_delta(device *dev, const delta_args *args)
     auto *mixing = reinterpret_cast<two_parts<row_mixing> *>(convolved + rows * channels);
     auto *rates = reinterpret_cast<float2 *>(mixing + rows * shape.value_head_count);
     int row_width = channels + shape.value_head_count * (shape.value_size + 2);
-    delta_params params = {*args, channels, row_width, convolved, mixing, rates};
+    delta_params params = {
+        *args,  channels, row_width,           convolved,
+        mixing, rates,    dev->split_arrivals, dev->deterministic ? INT32_MAX : FEWEST_CHUNKED_ROWS};
     launch_shape all_heads = {dim3(rows, ceil_div(2 * shape.key_head_count + shape.value_head_count, WARPS)),
                               THREADS};
     launch_shape states = {
         dim3(args->sequence_count, shape.value_head_count, ceil_div(shape.value_size, BLOCK_COLUMNS)),
         THREADS};
+    states.clusters = dev->hopper && !dev->deterministic && args->token_count == args->sequence_count &&
+                      rows * 2 * shape.key_head_count * sizeof(uint32_t) <= SPLIT_ARRIVAL_BYTES;
     with_element_type(args->input.type, [&](auto element) {
         using T = decltype(element);
-        if (args->token_count == args->sequence_count) {
+        if (states.clusters) {
             launch(dev, step_kernel<T>, states, params);
-            launch(dev, gate_kernel<T, true>, all_heads, params);
             return;
         }
         launch(dev, convolve_kernel<T>, all_heads, params);
         launch(dev, recur_kernel<T>, states, params);
         run_delta_chunks(dev, params);
-        launch(dev, gate_kernel<T, false>, {dim3(rows, ceil_div(shape.value_head_count, WARPS)), THREADS},
-               params);
+        launch(dev, gate_kernel<T>, {dim3(rows, ceil_div(shape.value_head_count, WARPS)), THREADS}, params);
     });
 }

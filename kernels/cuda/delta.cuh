@@ -5,7 +5,7 @@
 #include "kernels/cuda/device.cuh"
 
 constexpr int CHUNK_ROWS = WARP;
-/* A sequence with fewer rows in the step takes them one by one. */
+/* A sequence with fewer rows in the step takes them one by one, as all do on a deterministic device. */
 constexpr int FEWEST_CHUNKED_ROWS = 24;
 
 /* Floats as the sum of two bfloat16 each, which keeps 16 bits of them through the tensor cores. */
@@ -29,6 +29,8 @@ struct delta_params {
     float *convolved;              /* [row][channel]; the results take the place of the values */
     two_parts<row_mixing> *mixing; /* [row][value head] */
     float2 *rates;                 /* [row][value head]: the decay and the strength */
+    uint32_t *arrivals;            /* [row][query and key head]; back at zero after each launch */
+    int fewest_chunked_rows;
 
     __device__ int key_width() const
     {
@@ -69,6 +71,12 @@ struct delta_params {
         return static_cast<const T *>(args.input.data) + static_cast<size_t>(row) * row_width;
     }
 
+    template <class T>
+    __device__ T *output(size_t row) const
+    {
+        return static_cast<T *>(args.output.data) + row * args.shape.value_head_count * args.shape.value_size;
+    }
+
     __device__ int sequence_of(int row) const
     {
         if (args.token_count == args.sequence_count)
@@ -83,7 +91,7 @@ struct delta_params {
 
     __device__ bool is_chunked(int sequence) const
     {
-        return args.query_starts[sequence + 1] - args.query_starts[sequence] >= FEWEST_CHUNKED_ROWS;
+        return args.query_starts[sequence + 1] - args.query_starts[sequence] >= fewest_chunked_rows;
     }
 };
 

@@ -371,7 +371,7 @@ void run_delta_chunks(device *dev, const delta_params &params)
 {
     const delta_args &args = params.args;
     const delta_shape &shape = args.shape;
-    if (args.token_count - (args.sequence_count - 1) < FEWEST_CHUNKED_ROWS)
+    if (args.token_count - (args.sequence_count - 1) < params.fewest_chunked_rows)
         return;
     launch(dev, mix_kernel, {dim3(ceil_div(args.token_count, CHUNK_ROWS), shape.key_head_count), THREADS},
            params);

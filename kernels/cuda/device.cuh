@@ -37,7 +37,7 @@ struct device {
     blas_library *blas;
     /* For the blocks of a launch that share a result, such as a product that is split along its columns. */
     void *split_sums;
-    uint32_t *split_arrivals; /* back at zero after each launch */
+    uint32_t *split_arrivals; /* back at zero after each op */
 
     /* The step thread's. */
     cudaStream_t stream;
@@ -61,6 +61,7 @@ struct launch_shape {
      * kernel keeps within overlapping_shared_bytes(), and any threads past `threads` call hold_registers().
      */
     bool spreads = false;
+    bool clusters = false; /* on Hopper: the blocks that differ only in z are a cluster */
 };
 
 void launch_untyped(device *dev, const void *kernel, launch_shape shape, void *argument);

@@ -65,9 +65,6 @@ bool cuda_check_matrix(const matrix *weight, stk_error *err);
 size_t cuda_linear_scratch_bytes(const device *dev, const matrix *weight, int row_count);
 void cuda_linear(device *dev, const linear_args *args);
 
-/* multiply.cu */
-void cuda_multiply(device *dev, const multiply_args *args);
-
 /* adapters.cu */
 size_t cuda_adapter_scratch_bytes(const device *dev, const matrix *weight, int row_count, int most_rank);
 

@@ -1,7 +1,8 @@
 /* The experts op. A few rows take three kernels: the router, and two products, of which the first routes.
  * More are routed, sorted by expert into blocks, and multiplied in two grouped products. The first gathers
- * its rows and applies the activation; the second weighs its results and adds them to the output, or leaves
- * them for a last kernel to sum. */
+ * its rows and applies the activation; the second weighs its results and adds them to the output. That is in
+ * no fixed order, so on a deterministic device it leaves them for a last kernel to sum. */
+#include "kernels/cuda/counters.cuh"
 #include "kernels/cuda/entries.cuh"
 #include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/gemv.cuh"
@@ -11,14 +12,9 @@ constexpr int ROUTE_WARPS = 4;
 constexpr int SORT_THREADS = 1024;
 constexpr int COMBINE_THREADS = 256;
 constexpr int MIN_BLOCK_ROWS = 16;
-static_assert(MAX_EXPERTS <= SORT_THREADS);
-
-/* Adding to the output in place is in no fixed order, and for very many pairs it is slower too. */
-static bool sums_apart(const device *dev, size_t pair_count)
-{
-    constexpr size_t MOST_ADDED_PAIRS = 16384;
-    return dev->deterministic || pair_count > MOST_ADDED_PAIRS;
-}
+constexpr int COUNTER_WORDS = 32; /* a line each, so that counting spreads over the cache */
+static_assert(MAX_EXPERTS < SORT_THREADS &&
+              (MAX_EXPERTS + 1) * COUNTER_WORDS * sizeof(uint32_t) <= SPLIT_ARRIVAL_BYTES);
 
 /* A pair is a row and one of its choices. */
 struct experts_scratch {
@@ -32,7 +28,7 @@ struct experts_scratch {
     int32_t *block_count;
     int32_t *places; /* of each pair among the sorted; NO_INDEX if its expert is elsewhere */
     void *inner;
-    void *results; /* of each sorted pair, if they are summed apart */
+    void *results; /* of each sorted pair, on a deterministic device */
     void *rounded; /* the input of one product, and then of the other */
     size_t bytes = 0;
 
@@ -54,7 +50,7 @@ struct experts_scratch {
         take(blocks, (pairs / MIN_BLOCK_ROWS + expert_count) * sizeof(row_block));
         take(block_count, sizeof(int32_t));
         take(places, pairs * sizeof(int32_t));
-        take(results, sums_apart(dev, pairs) ? pairs * args.down->rows * dtype_bytes(args.down->type) : 0);
+        take(results, dev->deterministic ? pairs * args.down->rows * dtype_bytes(args.down->type) : 0);
         take(inner, (shared_inner_width(&args) + pairs * expert_inner_width(args.down)) *
                         dtype_bytes(args.down->type));
         bool rounds = rounds_input(dev, args.up) || rounds_input(dev, args.down);
@@ -73,6 +69,13 @@ struct sort_params {
     uint32_t *loads;
     int first_expert;
     int held_count;
+    uint32_t *counters; /* for each expert, and then for the sort's blocks; back at zero after the sort */
+    int short_rows; /* blocks of up to so many rows go last, where they even out the multiprocessors' loads */
+
+    __device__ uint32_t *counter(int index) const
+    {
+        return counters + index * COUNTER_WORDS;
+    }
 
     __device__ bool holds(int expert) const
     {
@@ -80,14 +83,24 @@ struct sort_params {
     }
 };
 
+/* Leaves each pair's rank among its expert's as its place. That order is not fixed, and changes no result. */
 static __global__ void __launch_bounds__(ROUTE_WARPS *WARP) route_kernel(sort_params params)
 {
+    __shared__ expert_choice choices[ROUTE_WARPS][MAX_CHOSEN_EXPERTS];
     let_next_kernel_start();
     wait_for_earlier_kernels();
-    size_t row = blockIdx.x * ROUTE_WARPS + threadIdx.x / WARP;
-    if (row < params.row_count)
-        route_row(params.routing, params.scratch.logits + row * params.expert_count, params.expert_count,
-                  params.scratch.choices + row * params.routing.chosen_count);
+    int warp = threadIdx.x / WARP;
+    int lane = threadIdx.x % WARP;
+    size_t row = blockIdx.x * ROUTE_WARPS + warp;
+    if (row >= params.row_count)
+        return;
+    route_row(params.routing, params.scratch.logits + row * params.expert_count, params.expert_count,
+              choices[warp]);
+    if (lane >= params.routing.chosen_count)
+        return;
+    size_t pair = row * params.routing.chosen_count + lane;
+    params.scratch.choices[pair] = choices[warp][lane];
+    params.scratch.places[pair] = atomicAdd(params.counter(choices[warp][lane].expert), 1);
 }
 
 /* The sum of the values of the threads before this one. */
@@ -108,64 +121,57 @@ static __device__ int sum_before(int value)
     return earlier + through - value;
 }
 
-/* A counting sort. Every block counts all pairs, and then places those of its share of the experts. The order
- * within an expert is not fixed, and changes no result. */
+/* A thread lists the blocks of one expert, which has `count` rows here. */
+static __device__ void list_blocks(const sort_params &params, int first_row, int count)
+{
+    __shared__ int all_long;
+    int block_count = ceil_div(count, params.block_rows);
+    bool ends_short = count > 0 && count - (block_count - 1) * params.block_rows <= params.short_rows;
+    int first_long = sum_before(block_count - ends_short);
+    if (threadIdx.x == SORT_THREADS - 1)
+        all_long = first_long;
+    int own_short = sum_before(ends_short);
+    own_short += all_long;
+    for (int i = 0; i < block_count; i++)
+        params.scratch.blocks[ends_short && i == block_count - 1 ? own_short : first_long + i] = {
+            static_cast<int>(threadIdx.x) - params.first_expert, first_row + i * params.block_rows,
+            min(count - i * params.block_rows, params.block_rows)};
+    if (threadIdx.x == SORT_THREADS - 1)
+        *params.scratch.block_count = own_short;
+}
+
+/* Every block adds up the experts' counts, and a thread then places one pair. */
 static __global__ void __launch_bounds__(SORT_THREADS) sort_kernel(sort_params params)
 {
-    __shared__ int places[SORT_THREADS];
+    __shared__ int first_rows[SORT_THREADS];
     const experts_scratch &scratch = params.scratch;
-    const int2 *choices = reinterpret_cast<const int2 *>(scratch.choices);
     int pair_count = params.row_count * params.routing.chosen_count;
-    places[threadIdx.x] = 0;
+    int pair = blockIdx.x * SORT_THREADS + threadIdx.x;
+    int expert = threadIdx.x;
     let_next_kernel_start();
     wait_for_earlier_kernels();
-    __syncthreads();
-    auto for_each_pair = [&](auto visit) {
-        constexpr int LOADS = 8;
-        for (int first = threadIdx.x; first < pair_count; first += LOADS * SORT_THREADS) {
-            int2 loaded[LOADS];
-#pragma unroll
-            for (int i = 0; i < LOADS; i++)
-                loaded[i] = __ldcg(choices + min(first + i * SORT_THREADS, pair_count - 1));
-#pragma unroll
-            for (int i = 0; i < LOADS; i++)
-                if (first + i * SORT_THREADS < pair_count)
-                    visit(first + i * SORT_THREADS, loaded[i].x, __int_as_float(loaded[i].y));
-        }
-    };
-    for_each_pair([&](int, int expert, float) { atomicAdd(&places[expert], 1); });
-    __syncthreads();
-
-    int expert = threadIdx.x;
-    int chooser_count = places[expert];
+    int chooser_count = expert < params.expert_count ? __ldcg(params.counter(expert)) : 0;
+    int2 choice = pair < pair_count ? __ldcg(reinterpret_cast<const int2 *>(scratch.choices + pair)) : int2{};
+    int rank = pair < pair_count ? __ldcg(scratch.places + pair) : 0;
     int count = params.holds(expert) ? chooser_count : 0;
-    int block_count = ceil_div(count, params.block_rows);
-    int first_row = sum_before(count);
-    int first_block = sum_before(block_count);
-    places[expert] = first_row;
-    if (blockIdx.x == 0) {
-        for (int i = 0; i < block_count; i++)
-            scratch.blocks[first_block + i] = {expert - params.first_expert,
-                                               first_row + i * params.block_rows,
-                                               min(count - i * params.block_rows, params.block_rows)};
-        if (expert == SORT_THREADS - 1)
-            *scratch.block_count = first_block;
-        if (params.loads && chooser_count > 0)
+    first_rows[expert] = sum_before(count);
+    bool is_last = __syncthreads_or(threadIdx.x < WARP &&
+                                    (gridDim.x == 1 || arrives_last(params.counter(MAX_EXPERTS), gridDim.x)));
+    if (pair < pair_count) {
+        int place = params.holds(choice.x) ? first_rows[choice.x] + rank : NO_INDEX;
+        scratch.places[pair] = place;
+        if (place != NO_INDEX) {
+            scratch.sorted_rows[place] = pair / params.routing.chosen_count;
+            scratch.sorted_weights[place] = __int_as_float(choice.y);
+        }
+    }
+    if (is_last && chooser_count > 0) {
+        *params.counter(expert) = 0;
+        if (params.loads)
             atomicAdd(params.loads + expert, chooser_count);
     }
-    __syncthreads();
-    for_each_pair([&](int pair, int chosen, float weight) {
-        if ((chosen & (gridDim.x - 1)) != blockIdx.x)
-            return;
-        if (!params.holds(chosen)) {
-            scratch.places[pair] = NO_INDEX;
-            return;
-        }
-        int place = atomicAdd(&places[chosen], 1);
-        scratch.sorted_rows[place] = pair / params.routing.chosen_count;
-        scratch.sorted_weights[place] = weight;
-        scratch.places[pair] = place;
-    });
+    if (blockIdx.x == 0)
+        list_blocks(params, first_rows[expert], count);
 }
 
 struct combine_params {
@@ -211,15 +217,22 @@ int cuda_expert_tilings(const device *dev, const experts_args *args, expert_tili
 static void run_grouped(device *dev, const experts_args *args, const experts_scratch &scratch, linear_args up,
                         linear_args down)
 {
-    constexpr int MANY_PAIRS = 4096;
     int pair_count = args->row_count * args->routing.chosen_count;
     int expert_count = args->router->rows;
     expert_tiling tiling =
         settle_gemm_tiling(dev, args->up, args->tiling, ceil_div(pair_count, expert_count));
-    sort_params params = {scratch,        args->routing, args->row_count,    expert_count,
-                          tiling.block_m, args->loads,   args->first_expert, args->up->expert_count};
+    sort_params params = {scratch,
+                          args->routing,
+                          args->row_count,
+                          expert_count,
+                          tiling.block_m,
+                          args->loads,
+                          args->first_expert,
+                          args->up->expert_count,
+                          dev->split_arrivals,
+                          tiling.block_m > MIN_LARGE_ROWS ? MIN_LARGE_ROWS : 0};
     launch(dev, route_kernel, {dim3(ceil_div(args->row_count, ROUTE_WARPS)), ROUTE_WARPS * WARP}, params);
-    launch(dev, sort_kernel, {dim3(pair_count > MANY_PAIRS ? 16 : 1), SORT_THREADS}, params);
+    launch(dev, sort_kernel, {dim3(ceil_div(pair_count, SORT_THREADS)), SORT_THREADS}, params);
 
     product_input input = prepare_input(dev, up, rounds_input(dev, args->up), scratch.rounded);
     up.row_count = down.row_count = pair_count;
@@ -227,7 +240,7 @@ static void run_grouped(device *dev, const experts_args *args, const experts_scr
     launch_grouped_gemm(dev, up, input,
                         {scratch.blocks, scratch.block_count, scratch.sorted_rows, nullptr, true}, tiling);
     input = prepare_input(dev, down, rounds_input(dev, args->down), scratch.rounded);
-    if (!sums_apart(dev, pair_count)) {
+    if (!dev->deterministic) {
         launch_grouped_gemm(dev, down, input,
                             {scratch.blocks, scratch.block_count, nullptr, scratch.sorted_rows}, tiling);
         return;

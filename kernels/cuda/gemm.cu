@@ -1,7 +1,7 @@
 /* Chooses among the compiled products of tiled weights, and launches them. */
 #include "kernels/cuda/gemm.cuh"
 
-#include "kernels/cuda/gemm_output.cuh"
+#include "kernels/cuda/gemm_staging.cuh"
 #include "kernels/cuda/pipeline.cuh"
 #include "kernels/cuda/tensor_map.cuh"
 #include "kernels/cuda/wgmma.cuh"
@@ -54,15 +54,15 @@ struct gemm_family {
 
     size_t shared_bytes(int block_rows, int stage_count) const
     {
-        constexpr int ALIGNMENT = 1024;
-        return ALIGNMENT + stage_count * stage_bytes(block_rows) + 2 * block_rows * sizeof(row_note);
+        size_t staged_bytes = dev->hopper && block_rows >= MIN_LARGE_ROWS ? sizeof(staged_rows) : 0;
+        return stage_count * stage_bytes(block_rows) + 2 * (block_rows * sizeof(row_note) + staged_bytes);
     }
 
     /* While so many blocks share a multiprocessor. */
     int most_stages(int block_rows, int sharing) const
     {
         size_t room = (sharing == 2 ? overlapping_shared_bytes(dev) : shared_bytes_for(dev, 1)) -
-                      sizeof(ring_barriers) - shared_bytes(block_rows, 0);
+                      round_up(sizeof(ring_barriers), SWIZZLE_BYTES) - shared_bytes(block_rows, 0);
         return std::min(static_cast<int>(room / stage_bytes(block_rows)), MAX_STAGES);
     }
 

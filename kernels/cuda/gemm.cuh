@@ -77,6 +77,9 @@ constexpr __host__ __device__ int stage_panels(operands kind)
     return kind == operands::decoded ? 2 : stage_units(kind);
 }
 
+/* Hopper's blocks of so many rows and more are bound by the tensor cores, and have a multiprocessor's
+ * registers. */
+constexpr int MIN_LARGE_ROWS = 128;
 /* Blocks of up to this many rows leave room for a second block on their multiprocessor. */
 constexpr int MAX_SHARING_ROWS = 32;
 /* A deterministic device cannot split a product's columns. There a small weight spreads over the card in thin

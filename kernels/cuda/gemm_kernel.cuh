@@ -3,31 +3,19 @@
  * small.
  *
  * The weight is the first operand, so that it passes through registers, where it may be dequantised, and so
- * that the number of input rows can be small. One warp streams its units through a ring and three stream the
- * input, gathering its rows if need be. Eight warps multiply, a tile each: on Hopper as two warpgroups, of
- * which one reads its operands while the other's products run. In a thin block, a warp without a tile repeats
- * the last one and stores nothing, and only one warpgroup multiplies. */
+ * that the number of input rows can be small. One warp streams its units through a ring and another the
+ * input, unless that must be gathered, which takes four. Eight warps multiply, a tile each: on Hopper as two
+ * warpgroups, of which one reads its operands while the other's products run. In a thin block, a warp without
+ * a tile repeats the last one and stores nothing, and only one warpgroup multiplies. */
 #pragma once
 
-#include "kernels/cuda/gemm_output.cuh"
+#include "kernels/cuda/gemm_staging.cuh"
 #include "kernels/cuda/pipeline.cuh"
 #include "kernels/cuda/tensor_map.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
 constexpr int GEMM_CONSUMERS = GEMM_WARPS * WARP;
-constexpr int INPUT_THREADS = GEMM_THREADS - GEMM_CONSUMERS - WARP;
-
-/* copy_async from a row of `column`, if `wanted`. As one statement, the address takes one instruction and no
- * lasting registers. */
-__device__ inline void gather_async(bool wanted, uint32_t to, const char *column, uint32_t row,
-                                    uint32_t row_bytes, bool valid)
-{
-    asm volatile("{ .reg .pred p, q; .reg .b64 from; setp.ne.b32 p, %0, 0; setp.eq.b32 q, %5, 0; "
-                 "mad.wide.u32 from, %3, %4, %2; @p cp.async.cg.shared.global [%1], [from], 16, q; }" ::"r"(
-                     static_cast<int>(wanted)),
-                 "r"(to), "l"(column), "r"(row), "r"(row_bytes), "r"(static_cast<int>(valid))
-                 : "memory");
-}
+static_assert(GEMM_THREADS == GEMM_CONSUMERS + WARPGROUP);
 
 struct gemm_work {
     row_block rows;
@@ -48,11 +36,12 @@ struct gemm_block {
     static constexpr int STEPS = 4 * PANELS / PARTS;
     static constexpr int BLOCK_TILES = block_tiles(KIND);
     static constexpr int WARPS = round_up(BLOCK_TILES, WARPGROUP / WARP); /* that multiply */
+    static constexpr bool LARGE = HOPPER && ROWS >= MIN_LARGE_ROWS;
     using sum_type = std::conditional_t<KIND == operands::int8_rows, int, float>;
 
     const gemm_params &params;
     ring_cursor ring;
-    char *shared; /* the stages' inputs, the stages' units, then each warpgroup's notes */
+    char *shared; /* the stages' inputs, the stages' units, each warpgroup's notes, then its staged rows */
 
     __device__ uint32_t input_stage() const
     {
@@ -107,26 +96,29 @@ struct gemm_block {
         }
     }
 
-    /* Tiles past the weight's end may hold anything, which reaches only sums that are not stored. */
-    __device__ void stream_weight(const gemm_work &work)
+    /* One warp. Tiles past the weight's end may hold anything, which reaches only sums that are not stored.
+     */
+    __device__ void copy_weight(const gemm_work &work, int unit, barrier &full) const
     {
         const tile_layout &weight = params.weight;
-        const char *unit = weight.data + weight.offset(work.rows.expert, work.first_tile, work.first_unit);
-        reuse policy = work.rows.row_count < ROWS ? reuse::once : reuse::normal;
-        for (int i = work.first_unit; i < work.end_unit;
-             i += UNITS, unit += weight.unit_bytes, ring.advance()) {
-            stage_copies copies = {HOPPER, ring.wait_until_empty(), policy};
-            uint32_t stage = shared_address(unit_of(ring.stage, 0));
-            if constexpr (HOPPER)
-                copies.add_box(stage, &params.weight_map, 2 * i,
-                               work.rows.expert * weight.tile_count + work.first_tile,
-                               BLOCK_TILES * UNITS * weight.unit_bytes);
-            else
-                copies.add<GEMM_WARPS>(stage, weight.unit_bytes, unit, weight.offset(0, 1, 0),
-                                       min(BLOCK_TILES, weight.tile_count - work.first_tile),
-                                       weight.unit_bytes);
-            copies.arrive();
-        }
+        stage_copies copies = {HOPPER, full, work.rows.row_count < ROWS ? reuse::once : reuse::normal};
+        uint32_t stage = shared_address(unit_of(ring.stage, 0));
+        if constexpr (HOPPER)
+            copies.add_box(stage, &params.weight_map, 2 * unit,
+                           work.rows.expert * weight.tile_count + work.first_tile,
+                           BLOCK_TILES * UNITS * weight.unit_bytes);
+        else
+            copies.add<GEMM_WARPS>(stage, weight.unit_bytes,
+                                   weight.data + weight.offset(work.rows.expert, work.first_tile, unit),
+                                   weight.offset(0, 1, 0),
+                                   min(BLOCK_TILES, weight.tile_count - work.first_tile), weight.unit_bytes);
+        copies.arrive();
+    }
+
+    __device__ void stream_weight(const gemm_work &work)
+    {
+        for (int unit = work.first_unit; unit < work.end_unit; unit += UNITS, ring.advance())
+            copy_weight(work, unit, ring.wait_until_empty());
     }
 
     /* One thread. */
@@ -146,17 +138,14 @@ struct gemm_block {
         }
     }
 
-    /* Rows past the block's end keep whatever they held, which reaches only sums that are not stored. */
-    __device__ void stream_input(const gemm_work &work)
+    /* The whole warpgroup. Rows past the block's end hold anything, which reaches only sums that are not
+     * stored. */
+    __device__ void gather(const gemm_work &work, bool copies_weight)
     {
-        constexpr int PASS_ROWS = INPUT_THREADS / 8;
-        constexpr int PASSES = ceil_div(ROWS, PASS_ROWS);
-        int first = (threadIdx.x - (GEMM_THREADS - INPUT_THREADS)) / 8;
+        constexpr int PASS_ROWS = WARPGROUP / 8;
+        constexpr int PASSES = ROWS / PASS_ROWS;
+        int first = threadIdx.x % WARPGROUP / 8;
         int chunk = threadIdx.x % 8;
-        int rows_left = work.rows.row_count - first;
-        /* The swizzle repeats every second pass. */
-        static_assert(2 * PASS_ROWS % 8 == 0);
-        uint32_t offsets[2] = {panel_offset(first, chunk), panel_offset(first + PASS_ROWS, chunk)};
         uint32_t rows[PASSES];
 #pragma unroll
         for (int i = 0; i < PASSES; i++) {
@@ -166,17 +155,26 @@ struct gemm_block {
         }
         for (int unit = work.first_unit; unit < work.end_unit; unit++, ring.advance()) {
             barrier &full = ring.wait_until_empty();
+            if (copies_weight)
+                copy_weight(work, unit, full);
 #pragma unroll
             for (int panel = 0; panel < PANELS; panel++) {
                 int at = (unit * PANELS + panel) * PANEL_ROW_BYTES + chunk * 16;
                 bool valid = at < params.input.row_bytes;
-                const char *column = static_cast<const char *>(params.input.data) + (valid ? at : 0);
+                const char *column = static_cast<const char *>(params.input.data) + at;
+                /* Each copy waits for the one before to have read its address. A stride that varies keeps the
+                 * next address to one instruction, which is just enough to feed the tensor cores. */
+                uint32_t stride = kept_in_register(valid ? params.input.row_bytes : 0);
+                asm volatile("" : "+l"(column));
 #pragma unroll
-                for (int i = 0; i < PASSES; i++)
-                    gather_async(i * PASS_ROWS < rows_left,
-                                 input_stage() + panel * PANEL_BYTES + offsets[i % 2] +
-                                     i / 2 * 2 * PASS_ROWS * PANEL_ROW_BYTES,
-                                 column, rows[i], params.input.row_bytes, valid);
+                for (int i = 0; i < PASSES; i++) {
+                    if (i > 0 && i % 4 == 0 && i * PASS_ROWS >= work.rows.row_count)
+                        break;
+                    copy_async(input_stage() + panel * PANEL_BYTES + panel_offset(first, chunk) +
+                                   i * PASS_ROWS * PANEL_ROW_BYTES,
+                               column + static_cast<size_t>(rows[i] = kept_in_register(rows[i])) * stride,
+                               valid);
+                }
             }
             full.arrive_after_copies();
         }
@@ -185,17 +183,17 @@ struct gemm_block {
     __device__ void produce()
     {
         int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
-        bool streams_weight = warp == GEMM_WARPS;
-        if (!streams_weight || params.groups.blocks)
+        bool copies_weight = warp == GEMM_WARPS;
+        if (!copies_weight || !params.mapped || params.groups.blocks)
             wait_for_earlier_kernels();
-        if (streams_weight) {
+        if (KIND != operands::thin && !params.mapped)
+            for_each_work([&](const gemm_work &work) { gather(work, copies_weight); });
+        else if (copies_weight)
             for_each_work([&](const gemm_work &work) { stream_weight(work); });
-            let_next_kernel_start();
-        } else if (!params.mapped) {
-            for_each_work([&](const gemm_work &work) { stream_input(work); });
-        } else if (warp == GEMM_WARPS + 1 && is_elected()) {
+        else if (warp == GEMM_WARPS + 1 && is_elected())
             for_each_work([&](const gemm_work &work) { stream_mapped_input(work); });
-        }
+        if (copies_weight)
+            let_next_kernel_start();
         asm volatile("cp.async.wait_all;" ::: "memory");
     }
 
@@ -216,9 +214,9 @@ struct gemm_block {
     /* Large blocks are multiplied in pieces, so that those past an expert's last row can be left out. */
     static constexpr __device__ int piece_end(int start)
     {
-        if (!HOPPER || ROWS < 128 || ROWS == 256)
+        if (!LARGE || ROWS == 256)
             return ROWS;
-        return start + 64 < ROWS ? start + 64 : ROWS;
+        return start + (start >= 256 ? 16 : ROWS > 256 ? 128 : 64);
     }
 
     template <int START, int TILES>
@@ -321,7 +319,7 @@ struct gemm_block {
     {
         constexpr bool GROUPS = KIND == operands::fp8_groups;
         sum_type sums[TILES][4] = {};
-        constexpr bool GAPLESS = HOPPER && ROWS >= 128 && !GROUPS && KIND != operands::decoded;
+        constexpr bool GAPLESS = LARGE && !GROUPS && KIND != operands::decoded;
         float2 scales = {1, 1};
         if constexpr (GAPLESS)
             multiply_without_gaps(work, sums, scales);
@@ -358,14 +356,7 @@ struct gemm_block {
         }
     }
 
-    static __device__ void sync_warpgroup()
-    {
-        if (threadIdx.x < WARPGROUP)
-            sync_team<WARPGROUP>(1);
-        else
-            sync_team<WARPGROUP>(2);
-    }
-
+    template <bool STAGES>
     __device__ void consume(const gemm_work &work, row_note *notes)
     {
         constexpr int NOTES = ceil_div(ROWS, WARPGROUP);
@@ -400,8 +391,22 @@ struct gemm_block {
         sync_warpgroup();
         if (BLOCK_TILES < GEMM_WARPS && threadIdx.x / WARP >= BLOCK_TILES)
             return;
-        if (params.split_count == 1 || merge_splits(params, work.block, work.split, totals))
+        if constexpr (STAGES) {
+            int group = threadIdx.x / WARPGROUP;
+            int tile = work.first_tile + group * WARPGROUP / WARP;
+            staged_rows &staged = reinterpret_cast<staged_rows *>(notes + (2 - group) * ROWS)[group];
+            if (params.out.gated)
+                write_staged<staged_end::gated>(params.out, work.rows.row_count, tile, notes, scales, totals,
+                                                staged);
+            else if (params.out.accumulate)
+                write_staged<staged_end::added>(params.out, work.rows.row_count, tile, notes, scales, totals,
+                                                staged);
+            else
+                write_staged<staged_end::plain>(params.out, work.rows.row_count, tile, notes, scales, totals,
+                                                staged);
+        } else if (params.split_count == 1 || merge_splits(params, work.block, work.split, totals)) {
             write_output(params.out, work.rows, work.first_tile + threadIdx.x / WARP, notes, scales, totals);
+        }
     }
 
     __device__ void consume_all()
@@ -409,7 +414,12 @@ struct gemm_block {
         wait_for_earlier_kernels();
         row_note *notes =
             reinterpret_cast<row_note *>(unit_of(params.stage_count, 0)) + threadIdx.x / WARPGROUP * ROWS;
-        for_each_work<(HOPPER && ROWS >= 64)>([&](const gemm_work &work) { consume(work, notes); });
+        /* In a loop of its own, where the warps never part, the ring's state stays in uniform registers. */
+        if (LARGE && params.split_count == 1 && can_stage(params.out))
+            for_each_work<true>([&](const gemm_work &work) { consume<LARGE>(work, notes); });
+        else
+            for_each_work<(HOPPER && ROWS >= 64)>(
+                [&](const gemm_work &work) { consume<false>(work, notes); });
     }
 };
 
@@ -430,14 +440,13 @@ __global__ void __launch_bounds__(resident_threads(KIND, ROWS), 1)
     if constexpr (!HOPPER)
 #endif
     {
-        constexpr bool SHIFTS_REGISTERS = HOPPER && ROWS >= 128;
-        extern __shared__ char unaligned[];
+        constexpr bool SHIFTS_REGISTERS = HOPPER && ROWS >= MIN_LARGE_ROWS;
+        extern __shared__ __align__(SWIZZLE_BYTES) char shared[];
         __shared__ ring_barriers barriers;
         using block_type = gemm_block<T, KIND, ROWS, HOPPER>;
-        barriers.init(params.stage_count, (HOPPER ? 1 : WARP) + (params.mapped ? 1 : INPUT_THREADS),
+        barriers.init(params.stage_count, (HOPPER ? 1 : WARP) + (params.mapped ? 1 : WARPGROUP),
                       block_type::WARPS);
         __syncthreads();
-        char *shared = unaligned + (0 - shared_address(unaligned)) % 1024;
         block_type block = {params, {barriers, params.stage_count}, shared};
         if (warpgroup_index() == GEMM_CONSUMERS / WARPGROUP) {
             if constexpr (SHIFTS_REGISTERS)

@@ -2,6 +2,7 @@
  * lane holds two neighbouring outputs, or a gate and its row, so it stores straight from its registers. */
 #pragma once
 
+#include "kernels/cuda/counters.cuh"
 #include "kernels/cuda/gemm.cuh"
 #include "kernels/cuda/predicated.cuh"
 
@@ -22,16 +23,8 @@ __device__ bool merge_splits(const gemm_params &params, int block, int split, fl
 #pragma unroll
     for (int i = 0; i < TILES; i++)
         partials[(split * TILES + i) * WARP] = {sums[i][0], sums[i][1], sums[i][2], sums[i][3]};
-    __syncwarp();
-    bool is_last = false;
-    if (threadIdx.x % WARP == 0) {
-        __threadfence();
-        is_last = atomicInc(params.arrivals + slot, params.split_count - 1) == params.split_count - 1;
-        __threadfence();
-    }
-    if (!__shfl_sync(ALL_LANES, is_last, 0))
+    if (!arrives_last(params.arrivals + slot, params.split_count))
         return false;
-    __syncwarp();
 #pragma unroll
     for (int i = 0; i < TILES * 4; i++)
         sums[i / 4][i % 4] = 0;

@@ -19,6 +19,7 @@ static gemv_params describe_product(device *dev, const linear_args *args)
         .input = args->input.data,
         .input_rows = args->input_rows,
         .norm = args->norm,
+        .factors = args->factors,
     };
 }
 
@@ -73,12 +74,16 @@ template <work WORK>
 static void launch_product(device *dev, gemv_params params, dtype type)
 {
     constexpr int MAX_COPIED_ELEMENTS = 8192; /* more would take the room of a stage */
+    /* Several rows of a dense product cost more than two stages if they come again for every tile. */
+    constexpr int MAX_SHARED_ELEMENTS = 20480;
     constexpr int STATIC_BYTES = WORK == work::dense ? SWIZZLE_BYTES : 2 * SWIZZLE_BYTES;
     if (params.bulk && !params.tiled)
         params.weight_map = map_rows(dev, params);
-    params.resident =
-        params.norm.kind != NORM_NONE ||
-        (params.row_count <= MAX_RESIDENT_ROWS && params.row_count * params.columns <= MAX_COPIED_ELEMENTS);
+    int most_elements = WORK == work::dense && params.row_count > 1 ? MAX_SHARED_ELEMENTS
+                        : params.row_count <= MAX_NORMED_ROWS       ? MAX_COPIED_ELEMENTS
+                                                                    : 0;
+    params.resident = params.norm.kind != NORM_NONE || params.row_count * params.columns <= most_elements;
+    params.norms_late = params.row_count == 1 && row_norm::is_held_rms(params.norm, params.columns);
     /* As few blocks as finish in the least number of rounds, so that all end together. A shared expert's
      * items are done while the others wait for the routing, and do not count. */
     int processors = dev->properties.multiProcessorCount;
@@ -99,7 +104,7 @@ static void launch_product(device *dev, gemv_params params, dtype type)
 bool gemv_fuses_norm(const linear_args *args)
 {
     constexpr int MAX_ELEMENTS = 16384;
-    return args->row_count <= MAX_RESIDENT_ROWS && args->row_count * args->weight->columns <= MAX_ELEMENTS;
+    return args->row_count <= MAX_NORMED_ROWS && args->row_count * args->weight->columns <= MAX_ELEMENTS;
 }
 
 void launch_gemv(device *dev, const linear_args *args)

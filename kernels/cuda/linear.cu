@@ -66,6 +66,23 @@ static __global__ void finish_kernel(finish_params params)
     }
 }
 
+struct factor_params {
+    void *output;
+    const void *factors;
+    size_t count;
+};
+
+template <class T>
+static __global__ void factor_kernel(factor_params params)
+{
+    size_t at = (static_cast<size_t>(blockIdx.x) * FINISH_THREADS + threadIdx.x) * 4;
+    T *output = static_cast<T *>(params.output) + at;
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    if (at < params.count)
+        store4(output, load4(output) * load4(static_cast<const T *>(params.factors) + at));
+}
+
 bool cuda_check_matrix(const matrix *weight, stk_error *err)
 {
     if (weight->type == DTYPE_F32)
@@ -144,6 +161,16 @@ static void multiply_by_blas(device *dev, const linear_args &args)
     }
 }
 
+static void apply_factors(device *dev, const linear_args &args)
+{
+    factor_params params = {args.output.data, args.factors,
+                            static_cast<size_t>(args.row_count) * output_width(*args.weight)};
+    with_element_type(args.output.type, [&](auto element) {
+        launch(dev, factor_kernel<decltype(element)>,
+               {dim3(ceil_div(params.count / 4, FINISH_THREADS)), FINISH_THREADS}, params);
+    });
+}
+
 static void multiply(device *dev, linear_args args)
 {
     bool few = !dev->deterministic && args.row_count <= GEMV_MAX_ROWS;
@@ -161,6 +188,8 @@ static void multiply(device *dev, linear_args args)
         launch_dense_gemm(dev, args, input);
     else
         multiply_by_blas(dev, args);
+    if (!few && args.factors)
+        apply_factors(dev, args);
 }
 
 void cuda_linear(device *dev, const linear_args *given)

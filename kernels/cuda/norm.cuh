@@ -17,8 +17,11 @@ struct row_norm {
     norm_weights norm;
     int width;
     float4 weights[HELD];
-    float reciprocal = 1.0f / width;
-    bool is_held_rms = norm.kind == NORM_RMS && !norm.bias && width <= HELD * STRIDE;
+
+    static __host__ __device__ bool is_held_rms(const norm_weights &norm, int width)
+    {
+        return norm.kind == NORM_RMS && !norm.bias && width <= HELD * STRIDE;
+    }
 
     /* Reads only weights, so it may come before the wait for earlier kernels. */
     __device__ row_norm(const norm_weights &given, int row_width) : norm(given), width(row_width)
@@ -56,7 +59,7 @@ struct row_norm {
         for (float part : warp_sums)
             sum += part;
         sync_team<NORM_THREADS>();
-        return sum * reciprocal;
+        return __fdividef(sum, width);
     }
 
     /* The usual case, in the fewest instructions, since a kernel that fuses it waits for it. */
@@ -74,7 +77,7 @@ struct row_norm {
             squares = squares + values * values;
         reinterpret_cast<float *>(warp_sums)[threadIdx.x / WARP] = lanes_sum(sum_of(squares));
         sync_team<NORM_THREADS>();
-        float4 scale = splat(rsqrtf(sum_of(warp_sums[0] + warp_sums[1]) * reciprocal + norm.epsilon));
+        float4 scale = splat(rsqrtf(__fdividef(sum_of(warp_sums[0] + warp_sums[1]), width) + norm.epsilon));
 #pragma unroll
         for (int i = 0; i < HELD; i++)
             if (column(i) < width)
@@ -85,7 +88,7 @@ struct row_norm {
     template <class Emit>
     __device__ void apply(const float *row, Emit emit) const
     {
-        if (is_held_rms) {
+        if (is_held_rms(norm, width)) {
             apply_held_rms(row, emit);
             return;
         }

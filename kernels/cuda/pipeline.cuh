@@ -20,10 +20,10 @@ struct barrier {
     }
 
     /* One arrival, after all that the warp's lanes have done. */
-    __device__ void arrive_as_warp()
+    __device__ void arrive_as_warp(bool wanted = true)
     {
         __syncwarp();
-        if (threadIdx.x % WARP == 0)
+        if (wanted && threadIdx.x % WARP == 0)
             arrive();
     }
 
@@ -70,6 +70,14 @@ struct barrier {
     }
 };
 
+/* Shows the copy engine the barriers that this thread has set up. */
+__device__ inline void publish_barriers()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
+}
+
 constexpr int MAX_STAGES = 16;
 
 struct ring_barriers {
@@ -91,9 +99,7 @@ struct ring_barriers {
         };
         init_stage(threadIdx.x / WARP);
         init_stage(threadIdx.x / WARP + MAX_STAGES / 2);
-#if __CUDA_ARCH__ >= 900
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-#endif
+        publish_barriers();
     }
 };
 

@@ -23,11 +23,27 @@ __device__ inline void store_if(bool wanted, float2 *target, float2 pair)
     PREDICATED("st.global.v2.f32 [%1], {%2, %3}", "f"(pair.x), "f"(pair.y));
 }
 
+__device__ inline void store_if(bool wanted, uint4 *target, uint4 words)
+{
+    PREDICATED("st.global.v4.b32 [%1], {%2, %3, %4, %5}", "r"(words.x), "r"(words.y), "r"(words.z),
+               "r"(words.w));
+}
+
 __device__ inline void add_if(bool wanted, float2 *target, float2 pair)
 {
 #if __CUDA_ARCH__ >= 900
     PREDICATED("red.global.add.v2.f32 [%1], {%2, %3}", "f"(pair.x), "f"(pair.y));
 #else
     PREDICATED("red.global.add.f32 [%1], %2; @p red.global.add.f32 [%1 + 4], %3", "f"(pair.x), "f"(pair.y));
+#endif
+}
+
+/* Only on Hopper. */
+__device__ inline void add_if([[maybe_unused]] bool wanted, [[maybe_unused]] float4 *target,
+                              [[maybe_unused]] float4 four)
+{
+#if __CUDA_ARCH__ >= 900
+    PREDICATED("red.global.add.v4.f32 [%1], {%2, %3, %4, %5}", "f"(four.x), "f"(four.y), "f"(four.z),
+               "f"(four.w));
 #endif
 }

@@ -34,7 +34,7 @@ constexpr __host__ __device__ A round_up(A value, B unit)
 /* ---- Dependent launch. On Hopper a kernel may start while the ones before it still run. Until it has
  * waited, it may read only what was complete when the step began, and may write nothing. At least one block
  * of every kernel waits, so that the order carries along the chain. The expert products alone read sooner:
- * see gemv_kernel.cuh and await_choice(). ---- */
+ * see gemv_block.cuh and await_choice(). ---- */
 
 __device__ inline void wait_for_earlier_kernels()
 {
@@ -247,6 +247,17 @@ __device__ inline uint4 load_matrices(uint32_t address)
                      : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
                      : "r"(address)
                      : "memory");
+    return out;
+}
+
+/* 16 bytes from shared memory. The compiler keeps it in its place among the loads above. */
+__device__ inline uint4 load_chunk(uint32_t address)
+{
+    uint4 out;
+    asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
+                 : "r"(address)
+                 : "memory");
     return out;
 }
 

@@ -13,6 +13,9 @@ static bool report_failure(device *dev, stk_error *err)
     if (err)
         *err = dev->failure;
     dev->failure.status = STK_OK;
+    /* The launch that would have cleared some may be the one that failed. */
+    cudaMemsetAsync(dev->split_arrivals, 0, SPLIT_ARRIVAL_BYTES, dev->stream);
+    dev->may_overlap = false;
     return false;
 }
 
@@ -54,15 +57,23 @@ void launch_untyped(device *dev, const void *kernel, launch_shape shape, void *a
         prepared->second = prepare_kernel(dev, kernel);
     if (shape.spreads)
         spread(dev, prepared->second, shape);
-    cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchAttribute attributes[2] = {};
+    unsigned count = 0;
+    if (dev->hopper && dev->may_overlap) {
+        attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (shape.clusters) {
+        attributes[count].id = cudaLaunchAttributeClusterDimension;
+        attributes[count++].val.clusterDim = {1, 1, shape.grid.z};
+    }
     cudaLaunchConfig_t config = {
         .gridDim = shape.grid,
         .blockDim = dim3(shape.threads),
         .dynamicSmemBytes = shape.shared_bytes,
         .stream = dev->stream,
-        .attrs = &overlap,
-        .numAttrs = dev->hopper && dev->may_overlap ? 1u : 0u,
+        .attrs = attributes,
+        .numAttrs = count,
     };
     note_status(dev, cudaLaunchKernelExC(&config, kernel, &argument), "launch a kernel");
     dev->may_overlap = true;

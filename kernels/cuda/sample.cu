@@ -2,15 +2,17 @@
  *
  * A greedy row takes one pass. Top-k and top-p find their thresholds by radix selection on a fixed-point
  * distance from the best logit; once few candidates are left, they move to shared memory. The draw is a race
- * in which each token's time is an exponential variate over its probability. In a small batch, a race among
- * all of a row's tokens is run in heats, by a block each. */
+ * in which each token's time is an exponential variate over its probability. In a small batch on Hopper, a
+ * choice among all of a row's tokens is made in heats, by a cluster of blocks. */
 #include "base/hash.h"
+#include "kernels/cuda/cluster.cuh"
 #include "kernels/cuda/entries.cuh"
 
 constexpr int THREADS = 1024;
 constexpr int WARPS = THREADS / WARP;
 constexpr int BUCKETS = 2 * THREADS;
 constexpr int MAX_LISTED = 4096;
+constexpr int HEATS = 8;
 /* In nats. A token further than this from the best one is never drawn. */
 constexpr float MAX_DISTANCE = 31.999f;
 constexpr float KEYS_PER_NAT = 1 << 27;
@@ -19,6 +21,7 @@ constexpr float ALL_MASS = 1u << 31;
 /* A value and its token in one word that orders by value, and then by the lower token. */
 using ranked = unsigned long long;
 constexpr ranked NOTHING = 0;
+constexpr ranked BROKEN = ~NOTHING; /* a logit is NaN or +inf */
 
 static __device__ ranked rank_of(float value, int token)
 {
@@ -335,53 +338,46 @@ static __device__ ranked race(const row_state &state, selection_memory &memory, 
     return block_best(winner);
 }
 
-/* NOTHING if a logit is broken. */
-static __device__ ranked find_best(const row_state &state, selection_memory &memory)
+/* The same for the best logit. */
+static __device__ ranked find_best(const row_state &state, selection_memory &memory, int first_token)
 {
     best_finder finder;
     if (threadIdx.x == 0)
         memory.pace = 0;
-    state.scan_allowed([&](int token, float logit) { finder.add(token, logit); });
-    ranked best = block_best(finder.best());
-    return __syncthreads_or(finder.broken) ? NOTHING : best;
+    state.scan_allowed([&](int token, float logit) { finder.add(first_token + token, logit); });
+    return block_best(finder.broken ? BROKEN : finder.best());
 }
 
-/* The blocks of one row, if it has several. */
-struct race_heats {
-    ranked *winners;    /* [row][heat] */
-    uint32_t *arrivals; /* back at zero after each launch */
+/* Every block of a row's cluster calls it, once in each round. */
+static __device__ ranked best_of_heats(ranked entry, int round)
+{
+    __shared__ ranked entries[2][HEATS];
+    if (threadIdx.x < HEATS)
+        store_in_block(threadIdx.x, &entries[round][blockIdx.z], entry);
+    arrive_in_cluster();
+    wait_for_cluster();
+    return lanes_max<HEATS>(entries[round][threadIdx.x % HEATS]);
+}
 
-    static __device__ row_state own_tokens(row_state all, int &first_token)
-    {
-        int size = round_up(ceil_div(all.count, static_cast<int>(gridDim.y)), 4);
-        first_token = min(static_cast<int>(blockIdx.y) * size, all.count);
-        all.logits += first_token;
-        all.count = min(all.count - first_token, size);
-        return all;
+static __device__ int choose(row_state state, selection_memory &memory, bool in_heats)
+{
+    int first_token = 0;
+    if (in_heats) {
+        int size = round_up(ceil_div(state.count, HEATS), 4);
+        first_token = min(static_cast<int>(blockIdx.z) * size, state.count);
+        state.logits += first_token;
+        state.count = min(state.count - first_token, size);
     }
-
-    /* Only the block that comes last gets true, and the winner of all. */
-    __device__ bool join(ranked &winner) const
-    {
-        ranked *own = winners + blockIdx.x * gridDim.y;
-        bool is_last = false;
-        if (threadIdx.x == 0) {
-            own[blockIdx.y] = winner;
-            __threadfence();
-            is_last = atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;
-            __threadfence();
-        }
-        if (!__syncthreads_or(is_last))
-            return false;
-        winner = lanes_max(__ldcg(own + threadIdx.x % WARP % gridDim.y));
-        return true;
-    }
-};
-
-struct sample_params {
-    sample_args args;
-    race_heats heats;
-};
+    ranked winner = find_best(state, memory, first_token);
+    if (in_heats)
+        winner = best_of_heats(winner, 0);
+    if (winner == BROKEN)
+        return NO_INDEX;
+    if (winner == NOTHING || state.row.temperature == 0)
+        return token_of(winner);
+    winner = race(state, memory, value_of(winner), first_token);
+    return token_of(in_heats ? best_of_heats(winner, 1) : winner);
+}
 
 /* ---- Log-probabilities ---- */
 
@@ -433,9 +429,8 @@ static __device__ void report(const row_state &state, int logit_count, int token
     }
 }
 
-static __global__ void __launch_bounds__(THREADS) sample_kernel(const __grid_constant__ sample_params params)
+static __global__ void __launch_bounds__(THREADS) sample_kernel(const __grid_constant__ sample_args args)
 {
-    const sample_args &args = params.args;
     extern __shared__ uint32_t mask[];
     __shared__ selection_memory memory;
     __shared__ sample_row shared_row;
@@ -449,10 +444,15 @@ static __global__ void __launch_bounds__(THREADS) sample_kernel(const __grid_con
     const sample_row &row = state.row;
     bool penalised = row.repetition_penalty != 1 || row.frequency_penalty != 0 || row.presence_penalty != 0;
     bool edits = row.edit_count > 0 || (row.has_pending && penalised);
-    bool in_heats = gridDim.y > 1 && row.given_token == NO_INDEX && row.temperature != 0 && !edits &&
-                    row.mask_index == NO_INDEX && row.top_k <= 0 && row.top_p >= 1;
-    if (!in_heats && blockIdx.y > 0)
+    bool takes_all = row.temperature == 0 || (row.top_k <= 0 && row.top_p >= 1);
+    bool in_heats =
+        gridDim.z > 1 && row.given_token == NO_INDEX && !edits && row.mask_index == NO_INDEX && takes_all;
+    if (!in_heats && blockIdx.z > 0)
         return;
+    if (in_heats) {
+        arrive_in_cluster();
+        wait_for_cluster();
+    }
     if (row.mask_index != NO_INDEX) {
         int words = ceil_div(args.vocabulary_size, 32);
 #pragma unroll 4
@@ -473,18 +473,12 @@ static __global__ void __launch_bounds__(THREADS) sample_kernel(const __grid_con
         row_editor editor = {state, args.edits + row.edit_start};
         if (edits)
             editor.apply(args.last_tokens);
-        ranked winner = find_best(state, memory);
-        if (winner != NOTHING && row.temperature != 0) {
-            int first_token = 0;
-            row_state runners = in_heats ? race_heats::own_tokens(state, first_token) : state;
-            winner = race(runners, memory, value_of(winner), first_token);
-            if (in_heats && !params.heats.join(winner))
-                return;
-        }
-        token = token_of(winner);
+        token = choose(state, memory, in_heats);
         if (edits && reports)
             editor.undo();
     }
+    if (blockIdx.z > 0)
+        return;
     sample_result *result = args.results + blockIdx.x;
     if (threadIdx.x == 0) {
         result->token = token;
@@ -498,10 +492,13 @@ static __global__ void __launch_bounds__(THREADS) sample_kernel(const __grid_con
 void cuda_sample(device *dev, const sample_args *args)
 {
     size_t mask_bytes = ceil_div(args->vocabulary_size, 32) * sizeof(uint32_t);
-    constexpr int HEATS = 16;
-    bool has_room = args->row_count * HEATS <= dev->properties.multiProcessorCount;
-    launch(dev, sample_kernel, {dim3(args->row_count, has_room ? HEATS : 1), THREADS, mask_bytes},
-           {*args, {static_cast<ranked *>(dev->split_sums), dev->split_arrivals}});
+    bool has_heats = dev->hopper && args->row_count * HEATS <= dev->properties.multiProcessorCount / 2;
+    launch(dev, sample_kernel,
+           {.grid = dim3(args->row_count, 1, has_heats ? HEATS : 1),
+            .threads = THREADS,
+            .shared_bytes = mask_bytes,
+            .clusters = has_heats},
+           *args);
     /* The kernels that follow may read the step's tokens and cache without waiting. */
     dev->may_overlap = false;
 }

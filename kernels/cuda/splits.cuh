@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/counters.cuh"
 
 /* Turns logarithms of weights into shares of their sum, and gives the logarithm of that. */
 template <int COUNT>
@@ -18,7 +19,7 @@ __device__ float share_out(float (&weights)[COUNT])
     return highest + __log2f(total);
 }
 
-/* Four columns of a row of the output, from the results of all of the sequence's splits. */
+/* Four columns of a row of the output, from the results of all of the item's splits. */
 template <class T, int LOADS = 8>
 __device__ void merge_columns(const attention_params &params, const attention_item &item, int kv_head,
                               int row, int column)
@@ -56,17 +57,10 @@ __device__ void merge_columns(const attention_params &params, const attention_it
 template <class T, int D, int THREADS>
 __device__ void merge_splits(const attention_params &params, const attention_item &item, int kv_head)
 {
-    __shared__ bool is_last;
     const attention_shape &shape = params.args.shape;
     __syncthreads();
-    if (threadIdx.x == 0) {
-        __threadfence();
-        uint32_t *arrivals = params.arrivals + item.first_partial * shape.kv_head_count + kv_head;
-        is_last = atomicInc(arrivals, item.split_count - 1) == item.split_count - 1;
-        __threadfence();
-    }
-    __syncthreads();
-    if (!is_last)
+    uint32_t *arrivals = params.arrivals + item.first_partial * shape.kv_head_count + kv_head;
+    if (!__syncthreads_or(threadIdx.x < WARP && arrives_last(arrivals, item.split_count)))
         return;
     for (int i = threadIdx.x; i < item.row_count * (D / 4); i += THREADS)
         if (int column = i % (D / 4) * 4; column < shape.head_size)

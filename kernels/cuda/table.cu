@@ -46,7 +46,6 @@ extern "C" __attribute__((visibility("default"))) const op_table stoker_cuda_ops
     .move = cuda_move,
     .norm = cuda_norm,
     .linear = cuda_linear,
-    .multiply = cuda_multiply,
     .experts = cuda_experts,
     .rope_table = cuda_rope_table,
     .attention = cuda_attention,

@@ -95,14 +95,21 @@ constexpr float FP8_REBIAS = std::is_same_v<T, bf16> ? 0x1p120f : 0x1p8f;
 template <class T>
 constexpr float FP4_REBIAS = std::is_same_v<T, bf16> ? 0x1p126f : 0x1p14f;
 
-/* Bytes 0 and 2, or 1 and 3, times a pair of FP8_REBIAS times their scale. */
+/* Bytes 0 and 2, or 1 and 3, over FP8_REBIAS. */
 template <class T>
-__device__ inline uint32_t widen_fp8(uint32_t bytes, bool odd, uint32_t multiplier)
+__device__ inline uint32_t shift_fp8(uint32_t bytes, bool odd)
 {
     constexpr int SHIFT = 12 - EXPONENT_BITS<T>;
     uint32_t extended; /* by their signs */
     asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(bytes), "r"(odd ? 0xB391 : 0xA280));
-    return multiply_pairs<T>(extended << SHIFT & (0x80008000 | 0x007F007F << SHIFT), multiplier);
+    return extended << SHIFT & (0x80008000 | 0x007F007F << SHIFT);
+}
+
+/* `multiplier` is a pair of FP8_REBIAS times their scale. */
+template <class T>
+__device__ inline uint32_t widen_fp8(uint32_t bytes, bool odd, uint32_t multiplier)
+{
+    return multiply_pairs<T>(shift_fp8<T>(bytes, odd), multiplier);
 }
 
 /* Pair i of a word of 4-bit codes, less their zero. */

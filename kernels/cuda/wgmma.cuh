@@ -6,6 +6,7 @@
 
 constexpr int WARPGROUP = 4 * WARP;
 constexpr int PANEL_ROW_BYTES = 128;
+constexpr int SWIZZLE_BYTES = 1024; /* to which panels are aligned */
 
 /* The shuffle shows the compiler that the whole warp agrees, so what depends on it stays in uniform
  * registers. */
@@ -14,8 +15,7 @@ __device__ inline int warpgroup_index()
     return __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
 }
 
-/* The second operand lies in panels: rows of 128 bytes, whose 16-byte chunks are swizzled within 8 rows. A
- * panel is aligned to 1,024. */
+/* The second operand lies in panels: rows of 128 bytes, whose 16-byte chunks are swizzled within 8 rows. */
 __device__ inline uint32_t panel_offset(int row, int chunk)
 {
     return row * PANEL_ROW_BYTES + (chunk ^ (row & 7)) * 16;
@@ -56,6 +56,14 @@ template <int PENDING_GROUPS>
 __device__ inline void wgmma_wait()
 {
     HOPPER_ASM("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING_GROUPS) : "memory");
+}
+
+/* The reverse of load_matrices<true>. */
+__device__ inline void store_transposed([[maybe_unused]] uint32_t address, [[maybe_unused]] uint4 matrices)
+{
+    HOPPER_ASM("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
+               "r"(matrices.x), "r"(matrices.y), "r"(matrices.z), "r"(matrices.w)
+               : "memory");
 }
 
 /* Keeps the compiler from moving uses of these registers across this point. */

@@ -3,6 +3,7 @@
 import pytest
 from checkpoints import write_checkpoint
 from expert_families import write_experts
+from hybrid_families import write_hybrid
 from parity import DEVICE, ON_GPU, SMALL_ENGINE, generate, random_prompts, until_preempted
 
 WINDOWED = {"head_dim": 32, "sliding_window": 40}
@@ -11,6 +12,9 @@ CASES = {
     "windows": (write_checkpoint, "gemma2", WINDOWED, ("--kv-cache-dtype", "fp8")),
     "experts": (write_experts, "qwen3_moe", {}, ()),
     "quantised experts with sinks": (write_experts, "gpt_oss", {}, ("--quantization", "fp8")),
+    "dense in FP8": (write_checkpoint, "llama", {}, ("--quantization", "fp8")),
+    "latent": (write_experts, "deepseek_v2", {}, ()),
+    "recurrent": (write_hybrid, "qwen3_5_text", {}, ()),
     "the other kernels": (write_experts, "mixtral", {}, ("--kernels", "sm80" if ON_GPU else "portable")),
 }
 

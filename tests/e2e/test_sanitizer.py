@@ -30,20 +30,11 @@ def test_is_clean(name, tool):
     shape, overrides, flags = CASES[name]
     # The first prompts decode beside the others' chunks, and the last one decodes alone.
     load = ("--num-prompts", 13, "--max-num-seqs", 12, "--input-len", 300, "--output-len", 9, "--top-p", 0.9)
+    # cuBLAS's largest product, which the benchmark times, would take synccheck many minutes.
+    only_ours = ("--kernel-name", "kns=_kernel") if tool == "synccheck" else ()
     command = [
-        *(
-            sanitizer,
-            "--tool",
-            tool,
-            "--error-exitcode",
-            9,
-            STOKER,
-            "bench",
-            "throughput",
-            shape,
-            "--device",
-            "cuda",
-        ),
+        *(sanitizer, "--tool", tool, "--error-exitcode", 9, *only_ours),
+        *(STOKER, "bench", "throughput", shape, "--device", "cuda"),
         *("--load-format", "dummy", "--hf-overrides", json.dumps(SMALL | HEADS | overrides)),
         *("--max-num-batched-tokens", 700, "--num-iters", 1, "--num-iters-warmup", 0, *load, *flags),
     ]

@@ -17,6 +17,7 @@ typedef struct {
     float soft_cap;
     float clip;
     bool scales_rows;
+    bool has_factors; /* where the width allows them */
     bool picks_rows;
     bool has_bias;
     bool accumulate;
@@ -39,6 +40,7 @@ static const variation PLAIN_VARIATIONS[] = {
     {.norm = NORM_LAYER, .scale = 1, .clip = 0.75f},
     {.scale = 0.5f, .scales_rows = true, .accumulate = true},
     {.norm = NORM_RMS, .activation = ACTIVATION_SIGMOID, .scale = 1, .float_output = true},
+    {.norm = NORM_RMS, .activation = ACTIVATION_SIGMOID, .scale = 1, .has_factors = true},
     {.float_input = true, .has_bias = true, .activation = ACTIVATION_GELU_QUICK, .scale = 1},
     {.float_input = true,
      .picks_rows = true,
@@ -103,6 +105,8 @@ static uint64_t check_product(ops_rig *rig, const test_weight *loaded, int row_c
     float bias_bound = how->activation == ACTIVATION_CLAMPED ? 2 * CLAMPED_LIMIT : 1;
     const float *bias = how->has_bias ? rig_random(rig, (size_t)weight->rows, bias_bound, DTYPE_F32) : NULL;
     const float *row_scales = how->scales_rows ? rig_random(rig, (size_t)row_count, 2, DTYPE_F32) : NULL;
+    const float *factors =
+        how->has_factors && width % 8 == 0 ? rig_random(rig, output_count, 2, output_type) : NULL;
     const float *before = how->accumulate ? rig_random(rig, output_count, 1, DTYPE_F32) : NULL;
 
     linear_args args = {
@@ -117,6 +121,7 @@ static uint64_t check_product(ops_rig *rig, const test_weight *loaded, int row_c
         .row_scales = row_scales ? rig_put(rig, row_scales, (size_t)row_count * sizeof *row_scales) : NULL,
         .clip = how->clip,
         .soft_cap = how->soft_cap,
+        .factors = factors ? rig_put_floats(rig, factors, output_count, output_type) : NULL,
         .accumulate = how->accumulate,
         .output = {rig_filled(rig, output_count * dtype_bytes(output_type), RIG_POISON), output_type},
         .scratch = rig_filled(rig, rig->ops->linear_scratch_bytes(rig->dev, weight, row_count), RIG_POISON),
@@ -144,6 +149,10 @@ static uint64_t check_product(ops_rig *rig, const test_weight *loaded, int row_c
             next += 1 + (int)(hash_mix(0, at) % (2 * stride - 1));
             estimate expected =
                 reference_output(loaded, how, &prepared, bias, row_scales ? row_scales[row] : 1, column);
+            if (factors) {
+                double error = expected.error + loaded->rounding * fabs(expected.value);
+                expected = (estimate){expected.value * factors[at], error * fabsf(factors[at])};
+            }
             expected.value += before ? before[at] : 0;
             tally_output(rig, &tally, output[at], expected, row, column);
         }

@@ -57,7 +57,6 @@ typedef struct {
         OP_NORM,
         OP_LINEAR,
         OP_ROPE_TABLE,
-        OP_MULTIPLY,
         OP_LATENT,
         OP_DELTA,
         OP_ATTENTION
@@ -68,7 +67,6 @@ typedef struct {
         norm_args norm;
         linear_args linear;
         rope_table_args rope_table;
-        multiply_args multiply;
         latent_args latent;
         delta_args delta;
         attention_args attention;
@@ -105,8 +103,6 @@ static void run_or_keep(device *dev, const kept_op *op)
         ops->linear(dev, &op->linear);
     } else if (op->kind == OP_ROPE_TABLE) {
         ops->rope_table(dev, &op->rope_table);
-    } else if (op->kind == OP_MULTIPLY) {
-        ops->multiply(dev, &op->multiply);
     } else if (op->kind == OP_LATENT) {
         ops->latent_attention(dev, &op->latent);
     } else if (op->kind == OP_DELTA) {
@@ -145,11 +141,6 @@ static void rope_table(device *dev, const rope_table_args *args)
 static void attention(device *dev, const attention_args *args)
 {
     run_or_keep(dev, &(kept_op){.kind = OP_ATTENTION, .attention = *args});
-}
-
-static void multiply(device *dev, const multiply_args *args)
-{
-    run_or_keep(dev, &(kept_op){.kind = OP_MULTIPLY, .multiply = *args});
 }
 
 static void latent_attention(device *dev, const latent_args *args)
@@ -308,7 +299,6 @@ static int open_rig(void **state)
     self->ops.linear = linear;
     self->ops.rope_table = rope_table;
     self->ops.attention = attention;
-    self->ops.multiply = multiply;
     self->ops.latent_attention = latent_attention;
     self->ops.gated_delta = gated_delta;
     self->ops.graph_begin = graph_begin;
@@ -455,6 +445,30 @@ static void many_neighbours_with_one_long_prefix_are_hinted_at(void **state)
     assert_false(recorder.last_batch.shares_prefixes);
 }
 
+static void short_runs_are_independent_unless_one_reads_what_another_writes(void **state)
+{
+    rig *self = *state;
+    static const int32_t tokens[BLOCK_SIZE + MAX_INDEPENDENT_RUN];
+    int32_t blocks[2][8] = {{0, 1, 2, 3, 4, 5, 6, 7}, {8, 9, 10, 11, 12, 13, 14, 15}};
+    step_sequence sequences[2];
+    for (int i = 0; i < 2; i++)
+        sequences[i] = (step_sequence){.tokens = tokens, .token_count = BLOCK_SIZE, .blocks = {blocks[i]}};
+    run_step(self->models[0], sequences, 2, 0);
+    sequences[0].computed_count = BLOCK_SIZE - 2;
+    sequences[0].token_count = MAX_INDEPENDENT_RUN;
+    sequences[1].computed_count = BLOCK_SIZE;
+    sequences[1].token_count = 2;
+    run_step(self->models[0], sequences, 2, 0);
+    assert_true(recorder.last_batch.independent);
+    sequences[0].token_count++;
+    run_step(self->models[0], sequences, 2, 0);
+    assert_false(recorder.last_batch.independent);
+    sequences[0].token_count = 3;
+    blocks[1][0] = blocks[0][0];
+    run_step(self->models[0], sequences, 2, 0);
+    assert_false(recorder.last_batch.independent);
+}
+
 static FILE *create_file(char path[PATH_MAX], const char *folder, const char *name)
 {
     FILE *file = path_join(path, folder, name, NULL) ? fopen(path, "w") : NULL;
@@ -544,6 +558,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(the_graphs_used_longest_ago_give_way, open_rig, close_rig),
         cmocka_unit_test_setup_teardown(many_neighbours_with_one_long_prefix_are_hinted_at, open_rig,
                                         close_rig),
+        cmocka_unit_test_setup_teardown(short_runs_are_independent_unless_one_reads_what_another_writes,
+                                        open_rig, close_rig),
         cmocka_unit_test_setup_teardown(one_graph_serves_every_mix_of_the_same_adapters, open_rig, close_rig),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -167,25 +167,6 @@ static void pool_cases(ops_rig *rig)
         check_pool(rig, widths[i / 2], i % 2);
 }
 
-static void multiply_cases(ops_rig *rig)
-{
-    enum {
-        COUNT = 1032
-    };
-    dtype type = DTYPE_F32;
-    require(rig->ops->activation_type(DTYPE_BF16, &type, NULL), "no bfloat16");
-    rig_level level = rig_begin(rig, "multiplying");
-    const float *values = rig_random(rig, COUNT, 1, type);
-    const float *factors = rig_random(rig, COUNT, 1, type);
-    multiply_args args = {
-        COUNT, {rig_put_floats(rig, values, COUNT, type), type}, rig_put_floats(rig, factors, COUNT, type)};
-    rig->ops->multiply(rig->dev, &args);
-    const float *output = rig_get_floats(rig, args.target.data, COUNT, type);
-    for (int i = 0; i < COUNT; i++)
-        rig_expect_near(rig, output[i], values[i] * factors[i], rounding_error(type), 0, i);
-    rig_end(rig, level);
-}
-
 static void check_norm(ops_rig *rig, norm_kind kind, int width, bool accumulate, bool in_place)
 {
     if (!rig->ops->check_matrix(&(matrix){.rows = 8, .columns = width, .type = DTYPE_BF16}, NULL))
@@ -376,8 +357,8 @@ static void test_an_unknown_kernel_set_is_named(void **state)
 
 int main(void)
 {
-    void (*cases[])(ops_rig *) = {embed_cases,  norm_cases, rope_cases,     loading_cases,
-                                  region_cases, pool_cases, multiply_cases, share_cases};
+    void (*cases[])(ops_rig *) = {embed_cases,  norm_cases, rope_cases, loading_cases,
+                                  region_cases, pool_cases, share_cases};
     const struct CMUnitTest tests[] = {
         {.name = "test_embed", .test_func = test_cases, .initial_state = &cases[0]},
         {.name = "test_norm", .test_func = test_cases, .initial_state = &cases[1]},
@@ -385,8 +366,7 @@ int main(void)
         {.name = "test_loading", .test_func = test_cases, .initial_state = &cases[3]},
         {.name = "test_regions", .test_func = test_cases, .initial_state = &cases[4]},
         {.name = "test_pool", .test_func = test_cases, .initial_state = &cases[5]},
-        {.name = "test_multiply", .test_func = test_cases, .initial_state = &cases[6]},
-        {.name = "test_shares", .test_func = test_cases, .initial_state = &cases[7]},
+        {.name = "test_shares", .test_func = test_cases, .initial_state = &cases[6]},
         cmocka_unit_test(test_graphs),
         cmocka_unit_test(test_an_unknown_kernel_set_is_named),
     };

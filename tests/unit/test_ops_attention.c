@@ -37,7 +37,8 @@ typedef struct {
     bool fp8_cache;
     bool has_sinks;
     bool scales_queries;
-    int span;   /* runs of so many positions attend both ways, as far as the step has them; or 0 */
+    bool independent; /* the mixed step promises it */
+    int span;         /* runs of so many positions attend both ways, as far as the step has them; or 0 */
     int shared; /* positions, in whole blocks, that the sequences with longer histories take from the first */
 } attention_variant;
 
@@ -348,7 +349,7 @@ static uint64_t check_variant(ops_rig *rig, const attention_case *spec, attentio
     check_step(rig, &run, "history", counts);
     for (int i = 0; i < run.sequence_count; i++)
         counts[i] = spec->sequences[i].added;
-    check_step(rig, &run, "mixed", counts);
+    check_step(rig, &run, how.independent ? "independent" : "mixed", counts);
     for (int i = 0; i < run.sequence_count; i++)
         counts[i] = 1;
     for (int step = 0; step < DECODE_STEPS; step++)
@@ -466,6 +467,31 @@ static void variant_cases(ops_rig *rig)
     check_variant(rig, &chunked, (attention_variant){.type = DTYPE_BF16, .scales_queries = true});
 }
 
+/* A few tokens for each of a few sequences, as when drafts are verified. */
+static void short_run_cases(ops_rig *rig)
+{
+    static const sequence_spec few[] = {{30, 5}, {0, 9}, {-1, 1}, {0, 0}};
+    static const sequence_spec alone[] = {{2047, 5}, {0, 0}};
+    static const sequence_spec uneven[] = {{766, 9}, {15, 4}, {300, 1}, {0, 0}};
+    static const attention_case cases[] = {
+        {{7, 1, 16, 21, .block_size = 16}, 8, true, 0, few},
+        /* The rest are for the GPU. */
+        {{32, 8, 128, 0, .block_size = 16}, 64, false, 0, alone},
+        {{32, 4, 128, 0, .block_size = 32}, 64, true, 0, uneven},
+        {{28, 4, 64, 500, .block_size = 16}, 32, false, 3, uneven},
+        {{16, 2, 256, 0, .block_size = 16}, 32, true, 0, alone},
+    };
+    for (size_t i = 0; i < (rig->is_gpu ? COUNT_OF(cases) : 1); i++) {
+        check_variant(rig, &cases[i], (attention_variant){.type = DTYPE_BF16});
+        check_variant(
+            rig, &cases[i],
+            (attention_variant){
+                .type = DTYPE_BF16, .has_sinks = i % 2, .independent = true, .span = i == 2 ? 30 : 0});
+        check_variant(rig, &cases[i],
+                      (attention_variant){.type = DTYPE_F16, .fp8_cache = true, .independent = true});
+    }
+}
+
 /* Images within a prompt, and whole sequences as encoders have them. */
 static void span_cases(ops_rig *rig)
 {
@@ -513,6 +539,12 @@ static void test_shared_prefixes(void **state)
     rig_run(prefix_cases);
 }
 
+static void test_short_runs(void **state)
+{
+    (void)state;
+    rig_run(short_run_cases);
+}
+
 static void test_spans_that_attend_both_ways(void **state)
 {
     (void)state;
@@ -540,8 +572,8 @@ static void test_real_shapes(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_awkward_sizes), cmocka_unit_test(test_sinks_and_the_fp8_cache),
-        cmocka_unit_test(test_spans_that_attend_both_ways), cmocka_unit_test(test_shared_prefixes),
-        cmocka_unit_test(test_real_shapes)};
+        cmocka_unit_test(test_awkward_sizes),           cmocka_unit_test(test_short_runs),
+        cmocka_unit_test(test_sinks_and_the_fp8_cache), cmocka_unit_test(test_spans_that_attend_both_ways),
+        cmocka_unit_test(test_shared_prefixes),         cmocka_unit_test(test_real_shapes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
 /* Latent attention against a plain reference. Each case fills the cache through the op: a step of histories,
- * a mixed step, and a step of one token each. */
+ * a mixed step, one of short runs, and one of one token each. */
 #include <math.h>
 
 #include "base/hash.h"
@@ -8,7 +8,7 @@
 
 enum {
     SEQUENCES = 5,
-    STEPS = 3,
+    STEPS = 4,
     BLOCK_SIZE = 16,
     MAX_HEAD_SIZE = 576,
     CHECKED_HEADS = 60 /* in a step, for each sequence; the rest must be finite */
@@ -93,7 +93,10 @@ static void put_batch(ops_rig *rig, latent_run *run, const int *counts)
             blocks[tables[i] + j] = (table_length - 1 - j) * SEQUENCES + i;
     }
     attention_batch *batch = &run->args.batch;
-    *batch = (attention_batch){starts[SEQUENCES], SEQUENCES, starts, contexts, tables, .blocks = blocks};
+    *batch = (attention_batch){starts[SEQUENCES], SEQUENCES,          starts, contexts, tables,
+                               .blocks = blocks,  .independent = true};
+    for (int i = 0; i < SEQUENCES; i++)
+        batch->independent &= counts[i] <= MAX_INDEPENDENT_RUN;
     size_t plan_bytes =
         rig->ops->attention_plan_bytes(rig->dev, &run->args.shape, batch->token_count, SEQUENCES);
     void *plan = rig_host(rig, plan_bytes);
@@ -152,8 +155,9 @@ static void check_step(ops_rig *rig, latent_run *run, const rig_norm *norm, cons
 
 static void check_case(ops_rig *rig, const latent_case *spec)
 {
-    const int counts[STEPS][SEQUENCES] = {{spec->longest, 15, 1, 33, 1}, {1, 1, 20, 3, 1}, {1, 1, 1, 1, 1}};
-    latent_run run = {.spec = spec, .capacity = ROUND_UP(spec->longest + 2, BLOCK_SIZE)};
+    const int counts[STEPS][SEQUENCES] = {
+        {spec->longest, 15, 1, 33, 1}, {1, 20, 20, 3, 1}, {1, 1, 9, 3, 1}, {1, 1, 1, 1, 1}};
+    latent_run run = {.spec = spec, .capacity = ROUND_UP(spec->longest + STEPS - 1, BLOCK_SIZE)};
     int size = spec->latent_size + spec->rotated_size;
     attention_shape shape = {
         spec->head_count, 1, size, 0, BLOCK_SIZE, spec->type, .latent_size = spec->latent_size};

@@ -55,7 +55,7 @@ static void add_weights(layout *self, const layer_spec *whole, layer_weights *la
                       });
 }
 
-/* For the gates. */
+/* For results that wait for their gates. */
 static size_t work_bytes(const stack *self, int index, int token_count)
 {
     return dtype_bytes(self->activation_type) * token_count *
@@ -65,15 +65,11 @@ static size_t work_bytes(const stack *self, int index, int token_count)
 static void run_gate(const stack_pass *self, const layer_weights *layer)
 {
     const backend *target = self->stack->target;
-    activations gates = {self->space.work, self->stack->activation_type};
-    linear_args gate = stack_from_residual(self, layer->attention_norm, &layer->attention_gate, gates);
+    linear_args gate =
+        stack_from_residual(self, layer->attention_norm, &layer->attention_gate, self->space.attended);
     gate.activation = ACTIVATION_SIGMOID;
+    gate.factors = self->space.work;
     target->ops->linear(target->dev, &gate);
-    target->ops->multiply(target->dev, &(multiply_args){
-                                           .count = (size_t)self->token_count * gate.weight->rows,
-                                           .target = self->space.attended,
-                                           .factors = gates.data,
-                                       });
 }
 
 static void run(const stack_pass *self, int index)
@@ -91,24 +87,25 @@ static void run(const stack_pass *self, int index)
         qkv.input.data = self->wide_input;
     target->ops->linear(target->dev, &qkv);
     target->ops->attention(
-        target->dev, &(attention_args){
-                         .shape = site->shape,
-                         .batch = site->batch,
-                         .plan = site->plan,
-                         .qkv = self->space.expanded,
-                         .query_norm = layer->query_norm,
-                         .key_norm = layer->key_norm,
-                         .rope_table = rotates ? self->space.rope_tables[spec->rope] : NULL,
-                         .rope_pair_count = rotates ? self->stack->spec->ropes[spec->rope].pair_count : 0,
-                         .scale = spec->scale,
-                         .query_scales = spec->tempered ? self->temperatures : NULL,
-                         .soft_cap = spec->soft_cap,
-                         .sinks = layer->sinks,
-                         .cache = site->cache + place.index * site->layer_bytes,
-                         .block_stride_bytes = site->block_stride_bytes,
-                         .output = self->space.attended,
-                         .scratch = site->scratch,
-                     });
+        target->dev,
+        &(attention_args){
+            .shape = site->shape,
+            .batch = site->batch,
+            .plan = site->plan,
+            .qkv = self->space.expanded,
+            .query_norm = layer->query_norm,
+            .key_norm = layer->key_norm,
+            .rope_table = rotates ? self->space.rope_tables[spec->rope] : NULL,
+            .rope_pair_count = rotates ? self->stack->spec->ropes[spec->rope].pair_count : 0,
+            .scale = spec->scale,
+            .query_scales = spec->tempered ? self->temperatures : NULL,
+            .soft_cap = spec->soft_cap,
+            .sinks = layer->sinks,
+            .cache = site->cache + place.index * site->layer_bytes,
+            .block_stride_bytes = site->block_stride_bytes,
+            .output = {spec->gated ? self->space.work : self->space.attended.data, self->space.attended.type},
+            .scratch = site->scratch,
+        });
     if (spec->gated)
         run_gate(self, layer);
 }
