@@ -65,6 +65,7 @@ struct model {
     fake_step steps[FAKE_MOST_STAGES];
     int stage_count; /* if it is a pipeline, whose first stage cannot know what the last has sampled */
     uint64_t launched;
+    uint64_t polls; /* a step that is asked about often enough has finished */
     uint64_t collected;
     sample_result results[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS];
     float pooled[FAKE_MAX_SEQUENCES + FAKE_SPARE_ROWS][FAKE_WIDTH];
@@ -398,7 +399,7 @@ bool model_sample(model *self, const step_sampling *sampling, stk_error *err)
 
 bool model_step_finished(model *self)
 {
-    return hash_mix(0, self->launched) % 4 == 0;
+    return hash_mix(0, self->polls++) % 4 == 0;
 }
 
 static uint64_t *fake_row(model *self, const fake_step *step, int index, int group, int position)
