@@ -5,8 +5,13 @@
  * starting it gives an id, and its events then arrive on the caller's queue, the last being STK_EVENT_END.
  * Text is UTF-8. What a caller passes is copied before the call returns.
  *
- * Structs grow at their ends. Those that the caller fills start from their INIT macro, which records their
- * size; in them zero, NULL and NAN mean "the default". Those that the library fills, it also allocates. */
+ * A program keeps working with later libraries, without being compiled again:
+ * - A struct that begins with `size` starts from its INIT macro, which gives every field its default. Without
+ *   that it is refused. It grows at its end, which has no padding, so that a new field changes its size.
+ * - The library allocates the structs that it fills, and they too grow at their ends.
+ * - Those that lie in arrays or in other structs never change: stk_error, stk_token, stk_logprob,
+ *   stk_tool_call_delta, stk_logit_bias and stk_histogram. Nor does the length of an array in a struct.
+ * - Enums gain values at their ends. Pass over an event of a kind that you do not know. */
 #ifndef STOKER_H
 #define STOKER_H
 
@@ -76,6 +81,7 @@ typedef struct {
         .size = sizeof(stk_engine_options)                                                                   \
     }
 
+/* NULL options are the defaults. */
 stk_engine *stk_engine_open(const stk_engine_options *options, stk_error *err);
 /* Ends all unfinished work with STK_CANCELLED. No other call on the engine may be running. Accepts NULL. */
 void stk_engine_close(stk_engine *engine);
@@ -221,6 +227,7 @@ typedef struct {
     bool no_prefix_caching;
     bool enforce_eager;
     bool special_tokens_in_messages;
+    bool secondary;                 /* it is not the default model while any other is loaded or loading */
     const char *quantization;       /* "fp8", "int8" or "int4", to quantise plain weights as they load */
     const char *kv_cache_dtype;     /* "auto" or "fp8" */
     const char *runner;             /* "auto", "generate" or "pooling" */
@@ -228,7 +235,6 @@ typedef struct {
     const char *pooler_config;      /* a JSON object with vLLM's keys */
     const char *speculative_config; /* the same */
     const char *lora_modules;       /* adapters that load with it, as "NAME=FOLDER,NAME=FOLDER" */
-    bool secondary;                 /* it is not the default model while any other is loaded or loading */
 } stk_model_options;
 #define STK_MODEL_OPTIONS_INIT                                                                               \
     {                                                                                                        \

@@ -4,7 +4,8 @@
 PREFIX ?= /usr/local
 STRIP ?= strip --strip-unneeded
 VERSION := $(shell sed -n 's/.*define STK_VERSION "\(.*\)"/\1/p' engine/stoker.h)
-SONAME := libstoker.so.$(firstword $(subst ., ,$(VERSION)))
+# It does not follow the version, since a program linked to one release runs with every later one.
+SONAME := libstoker.so.0
 DIST_NAME := stoker-$(VERSION)-linux-$(shell uname -m)
 TARGET = $(DESTDIR)$(PREFIX)
 MANUAL_FILES := README.md LICENSE $(wildcard docs/*)

@@ -7,6 +7,7 @@
 
 #include "base/array.h"
 #include "base/log.h"
+#include "base/sized.h"
 #include "base/thread.h"
 #include "engine/core/offloading.h"
 #include "engine/parallel/ranks.h"
@@ -110,8 +111,8 @@ static bool open_device(stk_engine *engine, const stk_engine_options *options, s
 stk_engine *stk_engine_open(const stk_engine_options *options, stk_error *err)
 {
     stk_engine_options chosen = STK_ENGINE_OPTIONS_INIT;
-    if (options)
-        memcpy(&chosen, options, MIN(options->size, sizeof chosen));
+    if (options && !sized_copy(&chosen, options, "STK_ENGINE_OPTIONS_INIT", err))
+        return NULL;
     stk_engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
         (void)FAIL_NO_MEMORY(err);
@@ -294,7 +295,9 @@ stk_id stk_submit(stk_engine *engine, const stk_request *params, stk_queue *queu
         error_set(err, STK_INVALID, "a request needs a queue for its events");
         return 0;
     }
-    stk_request wide = request_widen(params);
+    stk_request wide;
+    if (!request_widen(&wide, params, err))
+        return 0;
     stk_model_state state;
     served_adapter *adapter = NULL;
     served_model *served = take_model(engine, wide.model, &state, &adapter, err);
@@ -410,7 +413,9 @@ static stk_prompt *copy_prompt(const buffer *text, const int32_t *tokens, size_t
 
 stk_prompt *stk_tokenize(stk_engine *engine, const stk_request *params, stk_error *err)
 {
-    stk_request wide = request_widen(params);
+    stk_request wide;
+    if (!request_widen(&wide, params, err))
+        return NULL;
     if (wide.task == STK_TASK_GENERATE)
         wide.task = STK_TASK_TOKENIZE; /* which any model can do */
     stk_model_state state;

@@ -7,20 +7,22 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/sized.h"
 #include "base/utf8.h"
 #include "engine/core/task.h"
 
-stk_request request_widen(const stk_request *given)
+bool request_widen(stk_request *wide, const stk_request *given, stk_error *err)
 {
-    stk_request params = STK_REQUEST_INIT;
-    memcpy(&params, given, MIN(given->size, sizeof params));
-    if (params.text && params.text_length == 0)
-        params.text_length = strlen(params.text);
-    if (params.second_text && params.second_text_length == 0)
-        params.second_text_length = strlen(params.second_text);
-    if (params.choice_count == 0)
-        params.choice_count = 1;
-    return params;
+    *wide = (stk_request)STK_REQUEST_INIT;
+    if (!sized_copy(wide, given, "STK_REQUEST_INIT", err))
+        return false;
+    if (wide->text && wide->text_length == 0)
+        wide->text_length = strlen(wide->text);
+    if (wide->second_text && wide->second_text_length == 0)
+        wide->second_text_length = strlen(wide->second_text);
+    if (wide->choice_count == 0)
+        wide->choice_count = 1;
+    return true;
 }
 
 static bool check_counts(const stk_request *params, stk_error *err)

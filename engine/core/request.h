@@ -132,7 +132,7 @@ static inline int request_first_choices(const request *self)
 }
 
 /* The caller's struct, of whatever age, as today's. */
-stk_request request_widen(const stk_request *given);
+bool request_widen(stk_request *wide, const stk_request *given, stk_error *err);
 /* Refuses what is wrong whatever the prompt turns out to be. */
 bool request_check(const stk_request *params, const served_model *served, stk_error *err);
 /* Copies the parameters and takes a reference to the model. */

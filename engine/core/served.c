@@ -8,6 +8,7 @@
 #include "base/array.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/sized.h"
 #include "base/utf8.h"
 #include "engine/core/served_draft.h"
 #include "engine/parallel/spread.h"
@@ -98,8 +99,7 @@ static bool check_options(const stk_model_options *options, stk_error *err)
 served_model *served_create(const stk_model_options *given, stk_error *err)
 {
     stk_model_options options = STK_MODEL_OPTIONS_INIT;
-    memcpy(&options, given, MIN(given->size, sizeof options));
-    if (!check_options(&options, err))
+    if (!sized_copy(&options, given, "STK_MODEL_OPTIONS_INIT", err) || !check_options(&options, err))
         return NULL;
     if (!options.served_name)
         options.served_name = options.source;

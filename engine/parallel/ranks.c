@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sized.h"
 #include "base/thread.h"
 #include "engine/parallel/devices.h"
 
@@ -97,7 +98,9 @@ static bool start_worker(ranks *self, stk_error *err)
 bool stk_rank_follows(const stk_engine_options *options)
 {
     stk_engine_options chosen = STK_ENGINE_OPTIONS_INIT;
-    memcpy(&chosen, options, MIN(options->size, sizeof chosen));
+    /* stk_engine_open then says what is wrong with them. */
+    if (!options || !sized_copy(&chosen, options, "STK_ENGINE_OPTIONS_INIT", NULL))
+        return false;
     return ranks_are_wanted(&chosen) && process_launch().rank > 0;
 }
 

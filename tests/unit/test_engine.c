@@ -385,6 +385,46 @@ static void closing_the_engine_ends_what_is_unfinished(void **state)
     }
 }
 
+#define END_OF(type, field) (offsetof(type, field) + sizeof((type){0}.field))
+
+/* A field that took the place of padding would be read from programs that never set it. */
+static void the_structs_that_callers_fill_end_without_padding(void **state)
+{
+    (void)state;
+    assert_int_equal(sizeof(stk_engine_options), END_OF(stk_engine_options, prefill_replicas));
+    assert_int_equal(sizeof(stk_model_options), END_OF(stk_model_options, lora_modules));
+    assert_int_equal(sizeof(stk_request), END_OF(stk_request, length_penalty));
+}
+
+static void an_older_struct_is_served_and_one_of_no_known_size_is_refused(void **state)
+{
+    bench *self = *state;
+    load(self, "a", 100, 0);
+    outcome out;
+    stk_request request = greedy(10, 5);
+    request.size = offsetof(stk_request, beam_search);
+    request.beam_search = true;
+    request.choice_count = 1;
+    request.stream = true;
+    run(self, request, 1, &out);
+    assert_served(&out, 5);
+    assert_int_equal(out.output_events, 5);
+
+    stk_error err;
+    assert_null(stk_engine_open(&(stk_engine_options){.device = "cpu"}, &err));
+    assert_contains(err.message, "STK_ENGINE_OPTIONS_INIT");
+    assert_false(
+        stk_model_load(self->engine, &(stk_model_options){.source = self->folder}, NULL, NULL, &err));
+    assert_contains(err.message, "STK_MODEL_OPTIONS_INIT");
+    request.size = 0;
+    assert_null(stk_tokenize(self->engine, &request, &err));
+    assert_contains(err.message, "STK_REQUEST_INIT");
+    request.size = sizeof request + sizeof(void *);
+    assert_false(stk_submit(self->engine, &request, self->queue, NULL, &err));
+    assert_contains(err.message, "newer libstoker");
+    assert_false(stk_rank_follows(NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -404,6 +444,8 @@ int main(void)
         ENGINE_TEST(sleep_and_unload_abort_replies_and_free_the_device),
         ENGINE_TEST(three_models_share_a_device_that_holds_two),
         ENGINE_TEST(closing_the_engine_ends_what_is_unfinished),
+        cmocka_unit_test(the_structs_that_callers_fill_end_without_padding),
+        ENGINE_TEST(an_older_struct_is_served_and_one_of_no_known_size_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
