@@ -112,7 +112,7 @@ static void press_key(console *self, const key_press *key)
     }
     self->flash_end_time = 0;
     if (key->kind == PRESS_F1)
-        toggle_view(self, &help_view, help_view_open);
+        toggle_view(self, &help_view, help_open);
     else if (key->kind == PRESS_F2)
         toggle_view(self, &engine_view, engine_view_open);
     else if (key->kind == PRESS_F3)

@@ -12,6 +12,7 @@
 
 enum {
     ALTERNATIVES = 5,
+    DEFAULT_LOAD_REQUESTS = 16,
     TOKEN_TEXT_BYTES = 32
 };
 
@@ -208,6 +209,19 @@ void message_renew(message *target);
 /* Puts a message's text in the draft, and attaches its files again. */
 void chat_recall_turn(console *self, int index);
 void chat_free(console *self);
+
+/* ---- chat_keys.c ---- */
+
+extern const view chat_view;
+
+/* ---- conversations.c ---- */
+
+/* Closes the conversation, and takes `next` in its place. */
+void conversations_replace(console *self, const conversation *next);
+/* Says what the one that has just been opened holds. */
+void conversations_report(console *self, const char *how, int damaged_count);
+/* Goes on with a saved conversation, by its file's name. */
+void conversations_resume(console *self, const char *name);
 
 /* ---- prompt.c ---- */
 

@@ -189,6 +189,18 @@ def test_a_load_test_shows_preemption_in_a_small_cache(console):
     console.enter("/load-test 0", "not a number from 1")
 
 
+def test_t_in_the_engine_view_stops_a_load_test_and_starts_one(console):
+    console.enter("/load-test 4096", "4096 requests")
+    console.press("F2")
+    console.wait_for("t start or stop")
+    console.press("t", "Escape")
+    assert "4096 of 4096" not in console.wait_for("of 4096 finished")
+    console.press("F2")
+    console.wait_for("t start or stop")
+    console.press("t", "Escape")
+    console.wait_for("16 of 16 finished")
+
+
 def test_set_show_and_stats(start):
     console = start(size=(100, 60))
     console.enter("/set top_k 5", "top-k is 5")

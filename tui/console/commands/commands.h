@@ -38,6 +38,10 @@ void command_enter(console *self, const char *line);
 /* Says what is wrong unless the text is a whole number in the range. */
 bool command_number(console *self, const char *text, int lowest, int highest, int *number);
 
+/* ---- help.c ---- */
+
+void help_open(console *self);
+
 /* ---- turns.c ---- */
 
 command_action slash_regen, slash_continue, slash_edit, slash_undo, slash_branch, slash_system, slash_think,
@@ -46,8 +50,6 @@ command_action slash_regen, slash_continue, slash_edit, slash_undo, slash_branch
 /* ---- files.c ---- */
 
 command_action slash_file, slash_new, slash_save, slash_load, slash_export;
-/* Goes on with a saved conversation, by its file's name. */
-void resume_conversation(console *self, const char *name);
 
 /* ---- paths.c ---- */
 

@@ -8,7 +8,6 @@
 
 enum {
     DEFAULT_PORT = 8000,
-    DEFAULT_LOAD_REQUESTS = 16,
     MOST_LOAD_REQUESTS = 4096
 };
 

@@ -68,48 +68,14 @@ void slash_file(console *self, const char *argument)
     buffer_free(&wrapped);
 }
 
-static void replace_conversation(console *self, const conversation *next)
-{
-    conversation_free(&self->talk);
-    self->talk = *next;
-    transcript_clear(&self->shown);
-    chat_changed(self, 0);
-}
-
 void slash_new(console *self, const char *argument)
 {
     (void)argument;
     conversation next = {0};
     conversation_set_system(&next, buffer_text(&self->talk.system));
     bool was_saved = self->talk.has_file;
-    replace_conversation(self, &next);
+    conversations_replace(self, &next);
     say(self, BLOCK_NOTE, "a new conversation%s", was_saved ? "; /resume has the last one" : "");
-}
-
-static void report_opened(console *self, const char *how, int damaged_count)
-{
-    say(self, BLOCK_NOTE, "%s: %s%s%s", how, format_counted(self->talk.count, "message").text,
-        self->talk.system.length > 0 ? ", and the system prompt: " : "", buffer_text(&self->talk.system));
-    if (damaged_count > 0)
-        say(self, BLOCK_WARNING, "passed over %s", format_counted(damaged_count, "damaged line").text);
-}
-
-void resume_conversation(console *self, const char *name)
-{
-    if (self->talk.has_file && strcmp(self->talk.name, name) == 0) {
-        say(self, BLOCK_NOTE, "that is this conversation");
-        return;
-    }
-    stk_error err;
-    conversation next = {0};
-    int damaged_count;
-    if (!conversation_resume(&next, name, &damaged_count, &err)) {
-        say(self, BLOCK_ERROR, "%s", err.message);
-        return;
-    }
-    replace_conversation(self, &next);
-    report_opened(self, next.has_file ? "resumed" : "resumed as a copy, since the original is in use",
-                  damaged_count);
 }
 
 static bool is_name(const char *argument)
@@ -127,7 +93,7 @@ static void load_by_name(console *self, const char *title)
            !(saved.entries[index].has_given_title && strcmp(saved.entries[index].title, title) == 0))
         index++;
     if (index < saved.count)
-        resume_conversation(self, saved.entries[index].name);
+        conversations_resume(self, saved.entries[index].name);
     else if (is_read)
         say(self, BLOCK_ERROR, "no conversation is named \"%s\"; /resume lists them", title);
     else
@@ -150,8 +116,8 @@ void slash_load(console *self, const char *argument)
         say(self, BLOCK_ERROR, "%s", err.message);
         return;
     }
-    replace_conversation(self, &next);
-    report_opened(self, "loaded", damaged_count);
+    conversations_replace(self, &next);
+    conversations_report(self, "loaded", damaged_count);
 }
 
 void slash_export(console *self, const char *argument)

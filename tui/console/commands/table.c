@@ -10,7 +10,7 @@
 static void slash_help(console *self, const char *argument)
 {
     (void)argument;
-    help_view_open(self);
+    help_open(self);
 }
 
 static void slash_models(console *self, const char *argument)

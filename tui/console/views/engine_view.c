@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "base/array.h"
-#include "tui/console/commands/commands.h"
 #include "tui/console/views/panels.h"
 #include "tui/console/views/views.h"
 
@@ -54,8 +53,10 @@ static void press(console *self, const key_press *key)
     } else if ((is_letter(key, 'x') || key->kind == PRESS_DELETE) && selection->id) {
         stk_cancel(self->engine, selection->id);
         flash(self, "cancelled request %" PRIu64, selection->id);
+    } else if (is_letter(key, 't') && self->load_test.unfinished > 0) {
+        load_test_stop(self);
     } else if (is_letter(key, 't') && models_require(self)) {
-        slash_load_test(self, self->load_test.unfinished > 0 ? "stop" : "");
+        load_test_start(self, DEFAULT_LOAD_REQUESTS);
     } else if (is_letter(key, 'q')) {
         close_view(self);
     } else if (is_letter(key, '/')) {

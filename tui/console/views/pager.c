@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "tui/console/commands/commands.h"
 #include "tui/console/views/views.h"
 
 typedef struct {
@@ -15,20 +14,6 @@ typedef struct {
     int height;
     int first;
 } pager;
-
-static const char KEYS[] = "Keys\n"
-                           "Enter\tsend; during a reply, send when it ends\n"
-                           "Alt-Enter, Ctrl-J\tadd a line\n"
-                           "Ctrl-C\tstop the reply, or clear the line\n"
-                           "Ctrl-D\tquit, on an empty line\n"
-                           "Tab\tcomplete commands, models, settings and paths\n"
-                           "Up, Down\tmove in the draft, then in the history\n"
-                           "Ctrl-R\tsearch the history\n"
-                           "Ctrl-G\twrite the message in $EDITOR\n"
-                           "Ctrl-O\tfold or unfold reasoning\n"
-                           "PageUp, PageDown\tscroll; so does the wheel, and Home and End on an empty line\n"
-                           "F2, F3, F4\tthe engine; the models; the pane beside the chat\n"
-                           "Ctrl-Z, Ctrl-L\tsuspend; draw the screen again\n";
 
 static void draw(console *self, rect area)
 {
@@ -80,19 +65,13 @@ static void lay_out_help(text_lines *lines, const buffer *text, int width)
     lines_add_table(lines, buffer_text(text), INK_ACCENT, 0, width);
 }
 
-void help_view_open(console *self)
+void help_view_open(console *self, const char *table)
 {
     pager *state = open_view(self, &help_view, sizeof *state);
     if (!state)
         return;
     *state = (pager){.title = "help", .lay_out = lay_out_help};
-    for (const slash_command *entry = slash_commands; entry->help; entry++) {
-        if (!entry->name)
-            buffer_printf(&state->text, "%s%s\n", entry == slash_commands ? "" : "\n", entry->help);
-        else if (!(entry->traits & UNLISTED))
-            buffer_printf(&state->text, "%s %s\t%s\n", entry->name, entry->usage, entry->help);
-    }
-    buffer_printf(&state->text, "\n%s", KEYS);
+    buffer_printf(&state->text, "%s", table);
 }
 
 /* Line ends are made visible, and what looks like a marker, such as <|im_end|>, stands out. */

@@ -1,7 +1,6 @@
 /* /resume: the saved conversations. */
 #include <string.h>
 
-#include "tui/console/commands/commands.h"
 #include "tui/console/store/archive.h"
 #include "tui/console/views/picker.h"
 #include "tui/console/views/views.h"
@@ -62,7 +61,7 @@ static void press(console *self, const key_press *key)
     } else {
         archive_entry entry = state->saved.entries[choice];
         close_view(self);
-        resume_conversation(self, entry.name);
+        conversations_resume(self, entry.name);
     }
 }
 

@@ -1,16 +1,17 @@
-/* The views, and the frame around them. */
+/* The views, and the frame around them. Commands open views, and no view runs a command. */
 #ifndef STOKER_TUI_CONSOLE_VIEWS_VIEWS_H
 #define STOKER_TUI_CONSOLE_VIEWS_VIEWS_H
 
 #include "tui/console/state.h"
 
-extern const view chat_view;
 extern const view engine_view;
 extern const view help_view;
 extern const view models_view;
 
+void chat_view_draw(console *self, rect area);
 void engine_view_open(console *self);
-void help_view_open(console *self);
+/* `table` has a row on each line, with a tab between its two columns. */
+void help_view_open(console *self, const char *table);
 void models_view_open(console *self);
 void probs_view_open(console *self);
 void prompt_view_open(console *self, const stk_prompt *prompt);
