@@ -10,7 +10,7 @@ enum {
     SHORT_ID_LENGTH = 9
 };
 
-const char *const message_role_names[ROLE_COUNT] = {"system", "user", "assistant", "tool"};
+static const char *const message_role_names[ROLE_COUNT] = {"system", "user", "assistant", "tool"};
 
 static const char *text_member(const json_t *object, const char *key)
 {

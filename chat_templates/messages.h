@@ -28,8 +28,6 @@ typedef struct {
     bool needs_short_ids; /* of nine letters and digits */
 } message_shape;
 
-extern const char *const message_role_names[ROLE_COUNT];
-
 /* A new array, which may share values with the old. */
 json_t *messages_normalize(const json_t *messages, const message_shape *shape, stk_error *err);
 bool message_part_is_image(const json_t *part);

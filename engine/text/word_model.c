@@ -62,7 +62,7 @@ static int32_t take_longest_piece(const word_model *self, buffer *spelling, cons
     return NO_TOKEN;
 }
 
-void wordpiece_encode(const word_model *self, word_work *work, const char *word, size_t length)
+static void wordpiece_encode(const word_model *self, word_work *work, const char *word, size_t length)
 {
     size_t character_count = 0;
     for (size_t at = 0; at < length; at += character_size(word[at]))

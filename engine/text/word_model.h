@@ -65,7 +65,6 @@ bool bpe_read_merges(word_model *self, json_cursor text, stk_error *err);
 bool unigram_index_prefixes(word_model *self, stk_error *err);
 word_encoder bpe_encode;
 word_encoder unigram_encode;
-word_encoder wordpiece_encode;
 
 /* Makes room in the output for `extra` more ids. */
 bool word_work_reserve(word_work *work, size_t extra);
