@@ -133,6 +133,7 @@ def test_config_gives_defaults_and_flags_win(run, model, tmp_path):
         config.write_text(text)
         errors = run("list", status=1)
         assert str(config) in errors and message in errors
+        assert run("list", "--help").startswith("Usage: stoker list")
 
 
 def test_show_resolves_the_flags(run, model):

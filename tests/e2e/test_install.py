@@ -114,6 +114,7 @@ def test_the_manual_page_has_every_command_and_flag(prefix):
     command = ["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n", prefix / "share/man/man1/stoker.1"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stderr == ""
+    assert "It takes the sampling, HTTP and engine flags." in result.stdout
     stoker = prefix / "bin/stoker"
     for name in re.findall(r"^  stoker ((?:[a-z]+ )*)", run(stoker, "--help").partition("\nMODEL")[0], re.M):
         assert f"stoker {name.strip()}" in result.stdout

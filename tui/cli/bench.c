@@ -227,7 +227,7 @@ static int print_results(const benchmark *self)
     const stk_stats *stats = self->stats;
     printf("%s in %s on %s (%s", self->info->name, self->info->dtype, stats->device_name, stats->kernels);
     if (strcmp(stats->backend, "cpu") == 0)
-        printf(", %d threads", stats->threads);
+        printf(", %s", format_counted(stats->threads, "thread").text);
     printf(")\n%d x (%d in, %d out); a step reads %s; %s preemptions\nThe device reads %.1f GB/s and "
            "multiplies at %.0f GFLOP/s.\n\n",
            self->request_count, self->chosen->input_length, self->chosen->output_length,

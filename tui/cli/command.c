@@ -118,7 +118,8 @@ static int run(const command *self, char **words)
     bool wants_help = false;
     int status;
     if (!settings_read_config(&call.chosen, &err)) {
-        status = report_failure(&err);
+        bool helps = read_arguments(self, words, &call, &wants_help, NULL) && wants_help;
+        status = helps ? print_help(self) : report_failure(&err);
     } else if (!read_arguments(self, words, &call, &wants_help, &err) ||
                (!wants_help &&
                 !(check_arguments(self, &call, &err) && settings_finish(&call.chosen, &err)))) {

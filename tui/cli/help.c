@@ -64,7 +64,8 @@ int print_help(const command *self)
         print_commands("");
         printf("\nMODEL is a folder, a Hugging Face id (org/name[@revision]), s3://BUCKET/PREFIX\n"
                "or an alias from `stoker list`.\n"
-               "Each command has its own --help. The flags below are the console's.\n");
+               "Each command has its own --help, and `stoker --version` prints the version.\n"
+               "The flags below are the console's.\n");
     } else {
         printf("Usage: stoker %s%s\n\n%s.\n", synopsis(self).text, self->flag_groups ? " [FLAGS]" : "",
                self->summary);

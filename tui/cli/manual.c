@@ -22,6 +22,10 @@ static const char OPENING[] =
     ".SH SYNOPSIS\n"
     ".B stoker\n"
     "[COMMAND] [MODEL] [FLAGS]\n"
+    ".br\n.B stoker\n"
+    "[COMMAND] \\-\\-help\n"
+    ".br\n.B stoker\n"
+    "\\-\\-version\n"
     ".SH DESCRIPTION\n"
     "stoker runs language models on an NVIDIA GPU or on the CPU.\n"
     "MODEL is a folder, a Hugging Face id (org/name[@revision]), s3://BUCKET/PREFIX, or an alias from "
@@ -42,6 +46,7 @@ static const char CLOSING[] =
     ".TP\n.I $XDG_CONFIG_HOME/stoker/config.json\nDefaults for any flag.\n"
     ".TP\n.I $XDG_CONFIG_HOME/stoker/aliases.json\nYour own names for models.\n"
     ".TP\n.I $XDG_DATA_HOME/stoker/conversations/\nThe console's conversations.\n"
+    ".TP\n.I $XDG_STATE_HOME/stoker/\nThe console's input history and log.\n"
     ".SH EXIT STATUS\n"
     "0 for success, 1 for a failure, and 2 for wrong usage.\n"
     ".SH SEE ALSO\n"
@@ -85,9 +90,15 @@ static void print_command(const command *self)
     putchar('\n');
     print_escaped(self->summary);
     puts(".");
-    for (size_t i = 0; i < COUNT_OF(SECTIONS); i++)
-        if (self->flag_groups & SECTIONS[i].group)
-            printf("It takes the %s flags.\n", SECTIONS[i].name);
+    unsigned shared = self->flag_groups & SHARED_GROUPS;
+    if (shared)
+        fputs("It takes the", stdout);
+    for (size_t i = 0; i < COUNT_OF(SECTIONS); i++) {
+        if (!(shared & SECTIONS[i].group))
+            continue;
+        shared &= ~SECTIONS[i].group;
+        printf(" %s%s", SECTIONS[i].name, !shared ? " flags.\n" : shared & (shared - 1) ? "," : " and");
+    }
     fputs(".IP\n", stdout);
     print_escaped(self->example);
     putchar('\n');

@@ -126,8 +126,9 @@ static int print_result(const evaluation *self, bool as_json)
         return print_json_result(json_pack("{sf sf sI si si}", "perplexity", perplexity, "standard_error",
                                            error, "scored_tokens", (json_int_t)self->scored_count, "windows",
                                            self->window_count, "window", self->window_length));
-    printf("perplexity %.4f +/- %.4f, over %s tokens in %s windows of %d\n", perplexity, error,
-           format_count(self->scored_count).text, format_count(self->window_count).text, self->window_length);
+    printf("perplexity %.4f +/- %.4f, over %s tokens in %s of %d\n", perplexity, error,
+           format_count(self->scored_count).text, format_counted(self->window_count, "window").text,
+           self->window_length);
     return finish_output();
 }
 
