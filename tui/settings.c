@@ -107,11 +107,21 @@ static bool is_choice(const char *choices, const char *value)
     return false;
 }
 
+/* As in vLLM, a count may end in k for thousands, or K for 1,024s. */
+static long long read_whole(const char *text, char **end)
+{
+    long long whole = strtoll(text, end, 10);
+    if (*end != text && (**end == 'k' || **end == 'K') &&
+        __builtin_mul_overflow(whole, *(*end)++ == 'k' ? 1000 : 1024, &whole))
+        errno = ERANGE;
+    return whole;
+}
+
 static bool set_number(const flag *self, void *field, const char *value, stk_error *err)
 {
     char *end;
     errno = 0;
-    long long whole = self->kind == FLAG_REAL ? 0 : strtoll(value, &end, 10);
+    long long whole = self->kind == FLAG_REAL ? 0 : read_whole(value, &end);
     double number = self->kind == FLAG_REAL ? strtod(value, &end) : (double)whole;
     if (end == value || *end || errno != 0 || !(number >= self->lowest && number <= self->highest)) {
         const char *noun = self->kind == FLAG_REAL ? "number" : "whole number";

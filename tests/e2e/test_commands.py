@@ -55,6 +55,10 @@ def test_every_command_has_help_with_an_example(run):
         ("serve a b --served-model-name c", "names one model"),
         ("lsit", "did you mean list?"),
         ("bench", "needs a kind"),
+        ("serve x -tp 0", "tensor-parallel-size takes a whole number from 1"),
+        ("serve x --max-model-len K", "max-model-len takes a whole number"),
+        ("run x --seed 9223372036854775807k", "seed takes a whole number"),
+        ("list --enable-lora", "there is no option"),
     ],
 )
 def test_wrong_usage_is_status_2(run, arguments, message):
@@ -154,6 +158,18 @@ def test_show_resolves_the_flags(run, model):
         '{"intermediate_size": 262144, "num_hidden_layers": 256}',
     ]
     assert re.search(r"^fits +no: it needs", run("show", *huge), re.M)
+
+
+def test_a_command_line_for_vllm_carries_over(run, model):
+    for length, tokens in (("2k", 2000), ("2K", 2048)):
+        flags = ("--load-format", "dummy", "--json", "-q", "fp8", "--max-model-len", length)
+        info = json.loads(run("show", "llama-3.2-1b", *flags))
+        assert (info["max_model_len"], info["quantization"]) == (tokens, "fp8")
+    done = subprocess.run(
+        [STOKER, "run", model, "--trust-remote-code", "Hi"], input="", capture_output=True, text=True
+    )
+    assert done.stdout == "red green blue\n"
+    assert "--trust-remote-code has no effect: a model's own code is never run" in done.stderr
 
 
 def test_template_renders_a_file_or_a_model(run, model):

@@ -10,6 +10,7 @@
 #include "base/spelling.h"
 #include "tui/cli/command_table.h"
 #include "tui/cli/output.h"
+#include "tui/cli/vllm_flags.h"
 
 enum {
     FLAG_NAME_BYTES = 64,
@@ -31,7 +32,7 @@ static const flag *find_flag(const command *self, const char *argument, bool *ne
             return entry;
     const flag *opposite = strncmp(name, "no-", 3) == 0 ? flag_find(name + 3, self->flag_groups, NULL) : NULL;
     *negated = opposite && flag_is_switch(opposite);
-    return *negated ? opposite : flag_find(name, self->flag_groups, err);
+    return *negated ? opposite : flag_find(vllm_long_name(name), self->flag_groups, err);
 }
 
 /* A prompt such as "- one\n- two" or "-5 + 3" is not a flag. */
@@ -57,6 +58,12 @@ static bool read_arguments(const command *self, char **words, invocation *call, 
             return true;
         if (flags_ended)
             continue;
+        const char *reason =
+            self->flag_groups & FLAGS_ENGINE ? vllm_needless_switch(*word + strspn(*word, "-")) : NULL;
+        if (reason) {
+            print_note("%s has no effect: %s", *word, reason);
+            continue;
+        }
         bool negated = false;
         const flag *entry = find_flag(self, *word, &negated, err);
         if (!entry)
