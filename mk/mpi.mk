@@ -1,6 +1,6 @@
 # The MPI plug-in, which only several ranks need.
 
-MPI ?= $(shell pkg-config --exists mpi-c && echo 1 || echo 0)
+MPI ?= $(shell pkg-config --exists mpi-c 2>/dev/null && echo 1 || echo 0)
 MPI_SOURCES := $(if $(filter 1,$(MPI)),engine/parallel/mpi/table.c)
 
 ifeq ($(MPI),1)
