@@ -16,6 +16,10 @@ typedef struct {
     int virtual_count;        /* of prompt tuning's tokens */
 } adapter_shape;
 
+enum {
+    MAX_INDEPENDENT_SEQUENCES = 64 /* past this, knowing saves less than finding out costs */
+};
+
 /* All that the forward pass's launches depend on. The counts include padding. */
 typedef struct {
     int token_count;

@@ -34,9 +34,15 @@ struct alignas(16) attention_item {
     int32_t table_start;
     int32_t
         cascades; /* a wide item is a shared prefix, and a narrow one goes on from such an item's result */
+    int32_t passes_through; /* its keys would only push other data out of the second-level cache */
     int32_t split_count;
     int32_t split_index;
     int32_t first_partial; /* where the splits of its rows leave their results */
+
+    __device__ reuse cache_policy() const
+    {
+        return passes_through ? reuse::once : reuse::normal;
+    }
 };
 
 inline __host__ __device__ int value_size(const attention_shape &shape)

@@ -1,11 +1,13 @@
 /* Attention for prompts on Hopper. Blocks take items of 128 packed rows in turn. One warpgroup streams an
  * item's queries, keys and values through a ring, 128 rows to a stage; two multiply, 64 rows each. A
  * warpgroup does the softmax of one stage while its product with the values before runs, and the two take
- * turns at the tensor cores, which bound the kernel. */
+ * turns at the tensor cores, which bound the kernel. The streaming warpgroup widens an FP8 cache in the ring.
+ */
 #include "kernels/cuda/pipeline.cuh"
 #include "kernels/cuda/query_turn.cuh"
 #include "kernels/cuda/softmax.cuh"
 #include "kernels/cuda/tensor_map.cuh"
+#include "kernels/cuda/tiles.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
 constexpr int CONSUMERS = 2 * WARPGROUP;
@@ -14,9 +16,13 @@ constexpr int STAGE_ROWS = WIDE_ROWS;
 constexpr int STAGE_TILES = STAGE_ROWS / KEY_TILE;
 constexpr int PANEL_BYTES = STAGE_ROWS * PANEL_ROW_BYTES;
 constexpr int STAGES = 6;
+/* FP8 codes are widened so many stages after they were asked for. The consumers need up to two stages that
+ * follow the one that they release. */
+constexpr int WIDENING_LAG = 2;
+static_assert(WIDENING_LAG + 2 < STAGES);
 
 struct hopper_params {
-    CUtensorMap cache_map; /* [block][row][element] */
+    CUtensorMap cache_map; /* [block][row][element], unless the cache is FP8 */
     attention_params attention;
 };
 
@@ -28,8 +34,9 @@ struct block_notes {
     alignas(float2) float norm_weight[128];
 };
 
-template <class T, int D>
+template <class T, class C, int D>
 struct hopper_block {
+    static constexpr bool WIDENS = std::is_same_v<C, fp8>;
     static constexpr int CHUNKS = D / 8;
     static constexpr int STAGE_BYTES = CHUNKS / 8 * PANEL_BYTES;
     static constexpr int PASS_ROWS = WARPGROUP / CHUNKS;
@@ -40,6 +47,7 @@ struct hopper_block {
     ring_cursor ring;
     uint32_t shared;
     block_notes &notes;
+    uint32_t coded = 0; /* bit i: the producer's stage of i + 1 steps ago holds codes */
 
     static __device__ uint32_t offset(int row, int chunk)
     {
@@ -96,6 +104,53 @@ struct hopper_block {
         return params.wide_turns_queries && !item.cascades;
     }
 
+    /* Calls body(tile, row, chunk, place) for each chunk of 16 codes that the thread brings. The chunk lands
+     * at `place`, which is one of the two that it will fill, chosen to spare the banks. */
+    template <class Body>
+    static __device__ void for_each_code_chunk(Body body)
+    {
+        constexpr int LANES = D / 16;
+        int chunk = threadIdx.x % LANES;
+        int first = threadIdx.x % WARPGROUP / WARP * WARP_TILES * KEY_TILE;
+#pragma unroll
+        for (int i = 0; i < WARP_TILES * KEY_TILE; i += WARP / LANES) {
+            int row = i % KEY_TILE + threadIdx.x % WARP / LANES;
+            body(i / KEY_TILE, row, chunk,
+                 offset(first + i / KEY_TILE * KEY_TILE + row, 2 * chunk + chunk / 4));
+        }
+    }
+
+    __device__ void widen(int index) const
+    {
+        char *codes = static_cast<char *>(__cvta_shared_to_generic(shared + index * STAGE_BYTES));
+        for_each_code_chunk([&](int, int, int chunk, uint32_t place) {
+            uint4 words = *reinterpret_cast<uint4 *>(codes + place);
+            for (int side = 0; side < 2; side++) {
+                auto pair = [&](uint32_t word) {
+                    return widen_fp8<T>(word, side ^ chunk / 4, pack<T>(FP8_REBIAS<T>, FP8_REBIAS<T>));
+                };
+                *reinterpret_cast<uint4 *>(codes + (place ^ side * 16)) = {pair(words.x), pair(words.y),
+                                                                           pair(words.z), pair(words.w)};
+            }
+        });
+        publish_operands();
+        ring.barriers.full[index].arrive();
+    }
+
+    /* The producer goes on from a stage whose copies it has started. */
+    __device__ void leave_stage(bool holds_codes)
+    {
+        if constexpr (WIDENS) {
+            commit_copies();
+            if (coded >> (WIDENING_LAG - 1) & 1) {
+                wait_for_copies<WIDENING_LAG>();
+                widen(ring.stage - WIDENING_LAG + (ring.stage < WIDENING_LAG ? STAGES : 0));
+            }
+            coded = coded << 1 | holds_codes;
+        }
+        ring.advance();
+    }
+
     __device__ void stream_queries(const attention_item &item, int kv_head)
     {
         const attention_shape &shape = params.args.shape;
@@ -114,13 +169,13 @@ struct hopper_block {
                        chunk * 8 < shape.head_size);
         }
         full.arrive_after_copies();
-        ring.advance();
+        leave_stage(false);
         if (!turns(item))
             return;
         barrier &angles_full = ring.wait_until_empty();
         copy_angles<D, WARPGROUP>(params, item, stage());
         angles_full.arrive_after_copies();
-        ring.advance();
+        leave_stage(false);
     }
 
     /* Each warp brings WARP_TILES of a stage, and so many lanes look them up. */
@@ -135,8 +190,29 @@ struct hopper_block {
         return key >= item.first_cached && key < item.key_end ? params.block_of(item, key) : NO_INDEX;
     }
 
+    __device__ void stream_codes(const attention_item &item, int kv_head, int key, int lane_block,
+                                 bool values)
+    {
+        int head_size = params.args.shape.head_size;
+        ring.wait_until_empty();
+        const fp8 *tiles[WARP_TILES];
+        int row_counts[WARP_TILES];
+#pragma unroll
+        for (int i = 0; i < WARP_TILES; i++) {
+            int block = __shfl_sync(ALL_LANES, lane_block, i);
+            tiles[i] = params.key_row<fp8>(max(block, 0), kv_head, tile_key(key, i)) +
+                       values * params.keys_to_values();
+            row_counts[i] = block == NO_INDEX ? 0 : item.key_end - tile_key(key, i);
+        }
+        for_each_code_chunk([&](int tile, int row, int chunk, uint32_t place) {
+            copy_async(stage() + place, tiles[tile] + row * head_size + chunk * 16,
+                       row < row_counts[tile] && chunk * 16 < head_size);
+        });
+        leave_stage(true);
+    }
+
     /* The copy engine takes whole tiles, and gives zeros for a block that there is not. */
-    __device__ void stream_cache(const attention_item &item, int kv_head, int key, int lane_block,
+    __device__ void stream_tiles(const attention_item &item, int kv_head, int key, int lane_block,
                                  bool values)
     {
         int head_size = params.args.shape.head_size;
@@ -168,7 +244,16 @@ struct hopper_block {
         }
         __syncwarp();
         full.arrive_after_copies();
-        ring.advance();
+        leave_stage(false);
+    }
+
+    __device__ void stream_cache(const attention_item &item, int kv_head, int key, int lane_block,
+                                 bool values)
+    {
+        if constexpr (WIDENS)
+            stream_codes(item, kv_head, key, lane_block, values);
+        else
+            stream_tiles(item, kv_head, key, lane_block, values);
     }
 
     __device__ void produce(const attention_item &item, int kv_head)
@@ -311,7 +396,7 @@ struct hopper_block {
     }
 };
 
-template <class T, int D>
+template <class T, class C, int D>
 static __global__ void __launch_bounds__(THREADS, 1)
     hopper_kernel(const __grid_constant__ hopper_params given)
 {
@@ -319,11 +404,11 @@ static __global__ void __launch_bounds__(THREADS, 1)
     extern __shared__ char unaligned[];
     __shared__ ring_barriers barriers;
     __shared__ block_notes notes;
-    hopper_block<T, D> block = {given.attention,
-                                given.cache_map,
-                                {barriers, STAGES},
-                                round_up(shared_address(unaligned), 1024),
-                                notes};
+    hopper_block<T, C, D> block = {given.attention,
+                                   given.cache_map,
+                                   {barriers, STAGES},
+                                   round_up(shared_address(unaligned), 1024),
+                                   notes};
     block.take_notes();
     barriers.init(STAGES, WARPGROUP, CONSUMERS / WARP);
     __syncthreads();
@@ -331,6 +416,8 @@ static __global__ void __launch_bounds__(THREADS, 1)
     if (warpgroup_index() == CONSUMERS / WARPGROUP) {
         give_up_registers<40>();
         block.for_each_item([&](const attention_item &item, int kv_head) { block.produce(item, kv_head); });
+        for (int i = 0; i < WIDENING_LAG; i++)
+            block.leave_stage(false);
         let_next_kernel_start();
         asm volatile("cp.async.wait_all;" ::: "memory");
     } else {
@@ -349,7 +436,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
 
 static bool has_kernel(const device *dev, const attention_shape &shape)
 {
-    return dev->hopper && shape.head_size <= 128 && shape.cache_type != DTYPE_FP8;
+    return dev->hopper && shape.head_size <= 128;
 }
 
 bool hopper_turns_queries(const device *dev, const attention_args &args)
@@ -377,12 +464,14 @@ bool launch_hopper_attention(device *dev, const attention_params &params)
 
     bool small = shape.head_size <= 64;
     int blocks = std::min(params.item_count * shape.kv_head_count, dev->properties.multiProcessorCount);
-    with_element_type(shape.cache_type, [&](auto element) {
+    with_attention_types(params.args, [&](auto element, auto cached) {
         using T = decltype(element);
-        size_t stage_bytes = small ? hopper_block<T, 64>::STAGE_BYTES : hopper_block<T, 128>::STAGE_BYTES;
-        launch(dev, small ? hopper_kernel<T, 64> : hopper_kernel<T, 128>,
+        using C = decltype(cached);
+        size_t stage_bytes =
+            small ? hopper_block<T, C, 64>::STAGE_BYTES : hopper_block<T, C, 128>::STAGE_BYTES;
+        launch(dev, small ? hopper_kernel<T, C, 64> : hopper_kernel<T, C, 128>,
                {dim3(blocks), THREADS, 1024 + STAGES * stage_bytes},
-               hopper_params{map_cache(dev, params.args), params});
+               hopper_params{std::is_same_v<C, fp8> ? CUtensorMap{} : map_cache(dev, params.args), params});
     });
     return true;
 }

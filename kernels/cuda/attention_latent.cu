@@ -227,8 +227,7 @@ struct latent_warp {
             T *output = params.output<T>(item, 0, row);
             float *partial = partials + row * partial_row_floats(shape);
             if (item.split_count > 1 && quarter() == 0 && threadIdx.x % 4 == 0)
-                partial[shape.latent_size] =
-                    normaliser == 0 ? -INFINITY : softmax.highest[half] - __log2f(normaliser);
+                partial[shape.latent_size] = softmax.log_weight(half, normaliser);
             auto write_pairs = [&](auto *target) {
 #pragma unroll
                 for (int i = 0; i < VALUE_COLUMNS / 8; i++)

@@ -4,7 +4,7 @@
  *
  * When it also prepares the heads, it fills its rings before the earlier kernels end, without the step's
  * positions, which it puts into the last tiles itself. */
-#include "kernels/cuda/flash.cuh"
+#include "kernels/cuda/flash_slim.cuh"
 #include "kernels/cuda/fresh_heads.cuh"
 #include "kernels/cuda/head.cuh"
 #include "kernels/cuda/splits.cuh"
@@ -19,10 +19,10 @@ constexpr int RESULT_FLOATS = D + 8; /* in a row of a warp's result */
 
 /* For its ring, and then for its result. */
 template <class C, int D>
-static __host__ __device__ int warp_room(int stage_count)
+static __host__ __device__ int warp_room(int stage_count, int rows)
 {
     return max(stage_count * cache_tile<C, D>::BYTES,
-               static_cast<int>(NARROW_ROWS * RESULT_FLOATS<D> * sizeof(float)));
+               static_cast<int>(rows * RESULT_FLOATS<D> * sizeof(float)));
 }
 
 /* One warp's walk over its tiles. Each lane holds the cache block of one of the next 32. */
@@ -56,7 +56,8 @@ struct tile_stream {
         if (key < item.key_end) {
             int block = __shfl_sync(ALL_LANES, lane_block, fetched % WARP);
             tile::template fetch<WARP>(params, shared_address(ring + stage * tile::BYTES),
-                                       params.key_row<C>(block, kv_head, key), cached_end - key);
+                                       params.key_row<C>(block, kv_head, key), cached_end - key,
+                                       item.cache_policy());
         }
         commit_copies();
         stage = stage + 1 == params.stage_count ? 0 : stage + 1;
@@ -126,28 +127,13 @@ static __device__ void insert_newest(const attention_params &params, const atten
     __syncwarp();
 }
 
-/* Each warp leaves its rows in its own ring, and the block merges them. */
-template <class T, class C, int D>
+/* Each warp has left its results in its own ring. */
+template <class T, int D>
 static __device__ void merge_warps(const attention_params &params, const attention_item &item, int kv_head,
-                                   const warp_attention<T, C, D> &warp, char *rings, int ring_bytes)
+                                   const char *rings, int ring_bytes)
 {
     constexpr int ROW_FLOATS = RESULT_FLOATS<D>;
     const attention_shape &shape = params.args.shape;
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        int row = threadIdx.x % WARP / 4 + 8 * half;
-        float *result = reinterpret_cast<float *>(rings + threadIdx.x / WARP * ring_bytes) + row * ROW_FLOATS;
-        float normaliser = warp.softmax.normaliser(half);
-        if (row >= item.row_count)
-            continue;
-#pragma unroll
-        for (int i = 0; i < D / 8; i++)
-            *reinterpret_cast<float2 *>(result + i * 8 + threadIdx.x % 4 * 2) = {
-                warp.sums[i][2 * half] * normaliser, warp.sums[i][2 * half + 1] * normaliser};
-        if (threadIdx.x % 4 == 0)
-            result[D] = normaliser == 0 ? -INFINITY : warp.softmax.highest[half] - __log2f(normaliser);
-    }
-    __syncthreads();
     /* Eight threads take a row. */
     for (int row = threadIdx.x / 8; row < item.row_count; row += WARPS * WARP / 8) {
         auto result = [&](int from) {
@@ -188,11 +174,13 @@ static __device__ void merge_warps(const attention_params &params, const attenti
     }
 }
 
-/* It prepares the heads of sequences with up to RUN tokens, unless that is 0. */
-template <class T, class C, int D, int RUN>
+/* It prepares the heads of sequences with up to RUN tokens, unless that is 0. If SLIM, no item has over
+ * SLIM_ROWS. */
+template <class T, class C, int D, int RUN, bool SLIM>
 static __global__ void __launch_bounds__(WARPS *WARP)
     narrow_kernel(const __grid_constant__ attention_params params)
 {
+    using attention = std::conditional_t<SLIM, slim_attention<T, C, D>, warp_attention<T, C, D>>;
     constexpr bool PREPARES = RUN > 0;
     extern __shared__ __align__(128) char shared[];
     const attention_shape &shape = params.args.shape;
@@ -204,7 +192,7 @@ static __global__ void __launch_bounds__(WARPS *WARP)
             wait_for_earlier_kernels();
         return;
     }
-    int ring_bytes = warp_room<C, D>(params.stage_count);
+    int ring_bytes = warp_room<C, D>(params.stage_count, attention::ROWS);
     auto &fresh = *reinterpret_cast<fresh_heads<T, D, RUN> *>(shared + WARPS * ring_bytes);
     int cached_end = PREPARES ? min(item.key_end, item.first_position) : item.key_end;
     int slot = PREPARES ? params.slots[item.first_token + min(static_cast<int>(threadIdx.x % WARP),
@@ -212,68 +200,75 @@ static __global__ void __launch_bounds__(WARPS *WARP)
                         : NO_INDEX;
     tile_stream<C, D> stream = {params, item, kv_head, cached_end, shared + threadIdx.x / WARP * ring_bytes};
     stream.look_up_blocks();
-    int row = threadIdx.x % WARP / 4;
-    warp_attention<T, C, D> warp = {running_softmax(
-        params, item, kv_head, row, threadIdx.x < WARP && item.split_index == 0 && !item.cascades)};
+    attention warp(params, item, kv_head, threadIdx.x < WARP && item.split_index == 0 && !item.cascades);
     if constexpr (!PREPARES)
         wait_for_earlier_kernels();
     stream.fill();
     if constexpr (PREPARES) {
         stream.prefetch();
         prepare_heads<WARPS * WARP>(params, item, kv_head, fresh);
-        uint32_t query =
-            shared_address(fresh.heads[min(static_cast<int>(threadIdx.x % 16), item.row_count - 1)]);
-#pragma unroll
-        for (int i = 0; i < D / 16; i++)
-            warp.queries[i] = load_matrices<false>(query + i * 32 + threadIdx.x % WARP / 16 * 16);
+        warp.take_queries(fresh.heads, item.row_count);
     } else {
-        auto query = [&](int at) {
-            return at < item.row_count ? params.query<T>(item, kv_head, at) : nullptr;
-        };
-        warp.load_queries(query(row), query(row + 8), shape.head_size);
+        warp.load_queries(params, item, kv_head);
     }
 
     for (int index = 0, key; (key = stream.key_of(index)) < item.key_end; index++) {
         char *stage = stream.wait();
         if (PREPARES && item.first_position < key + KEY_TILE)
             insert_newest<C>(params, item, kv_head, slot, fresh, key, stage);
-        warp.template attend<1>(shared_address(stage), key);
+        warp.attend(shared_address(stage), key);
         __syncwarp();
         stream.fetch_next();
     }
     wait_for_copies<0>();
-    merge_warps(params, item, kv_head, warp, shared, ring_bytes);
+    warp.leave_results(reinterpret_cast<float(*)[RESULT_FLOATS<D>]>(stream.ring), item.row_count);
+    __syncthreads();
+    merge_warps<T, D>(params, item, kv_head, shared, ring_bytes);
     if (item.split_count > 1)
         merge_splits<T, D, WARPS * WARP>(params, item, kv_head);
 }
 
+static int choose_stage_count(const device *dev, const attention_params &params, size_t stage_bytes,
+                              size_t fresh_bytes, bool slim)
+{
+    int sequence_count = params.args.batch.sequence_count;
+    auto fitting = [&](int blocks) {
+        return std::min(static_cast<int>((shared_bytes_for(dev, blocks) - fresh_bytes) / stage_bytes),
+                        MAX_RING_STAGES);
+    };
+    /* Where blocks come in waves, more of them with shallow rings hide each other's starts and ends. */
+    int blocks_each = sequence_count * params.args.shape.kv_head_count / dev->properties.multiProcessorCount;
+    if (slim && blocks_each >= 3 && (fitting(4) > 1 || fresh_bytes == 0))
+        return std::clamp(fitting(4), 1, 2);
+    if (blocks_each >= 6 && fitting(3) > 1)
+        return 2;
+    /* Where only one stage fits beside another block, that is left to a few sequences, which gain most from
+     * starting early. */
+    return fitting(2) > 1 || (dev->hopper && sequence_count <= FEW_SEQUENCES) ? fitting(2) : fitting(1);
+}
+
 void launch_narrow_attention(device *dev, attention_params params, bool prepares)
 {
+    bool has_runs = params.args.batch.token_count > params.args.batch.sequence_count;
+    bool slim = !has_runs && params.group <= SLIM_ROWS;
     with_head_types(params.args, [&](auto element, auto cached, auto size) {
         using T = decltype(element);
         using C = decltype(cached);
         constexpr int D = decltype(size)::value;
         constexpr size_t STAGE_BYTES = WARPS * cache_tile<C, D>::BYTES;
 
-        const attention_batch &batch = params.args.batch;
-        bool has_runs = batch.token_count > batch.sequence_count;
         size_t fresh_bytes = !prepares  ? 0
                              : has_runs ? sizeof(fresh_heads<T, D, MAX_INDEPENDENT_RUN>)
                                         : sizeof(fresh_heads<T, D, 1>);
-        auto fitting = [&](int blocks) {
-            return std::min(static_cast<int>((shared_bytes_for(dev, blocks) - fresh_bytes) / STAGE_BYTES),
-                            MAX_RING_STAGES);
-        };
-        /* Where only one stage fits beside another block, that is left to a few sequences, which gain most
-         * from starting early. */
-        bool has_few = dev->hopper && batch.sequence_count <= FEW_SEQUENCES;
-        params.stage_count = fitting(2) > 1 || has_few ? fitting(2) : fitting(1);
+        params.stage_count = choose_stage_count(dev, params, STAGE_BYTES, fresh_bytes, slim);
         launch_shape shape = {dim3(params.item_count * params.args.shape.kv_head_count), WARPS * WARP,
-                              WARPS * warp_room<C, D>(params.stage_count) + fresh_bytes};
+                              WARPS * warp_room<C, D>(params.stage_count, slim ? SLIM_ROWS : NARROW_ROWS) +
+                                  fresh_bytes};
         launch(dev,
-               !prepares  ? narrow_kernel<T, C, D, 0>
-               : has_runs ? narrow_kernel<T, C, D, MAX_INDEPENDENT_RUN>
-                          : narrow_kernel<T, C, D, 1>,
+               slim        ? (prepares ? narrow_kernel<T, C, D, 1, true> : narrow_kernel<T, C, D, 0, true>)
+               : !prepares ? narrow_kernel<T, C, D, 0, false>
+               : has_runs  ? narrow_kernel<T, C, D, MAX_INDEPENDENT_RUN, false>
+                           : narrow_kernel<T, C, D, 1, false>,
                shape, params);
     });
 }

@@ -38,14 +38,20 @@ static int key_count(const attention_item &item)
     return item.key_end - item.key_start;
 }
 
+static int64_t total_keys(const attention_item *items, int count)
+{
+    int64_t total = 0;
+    for (int i = 0; i < count; i++)
+        total += key_count(items[i]);
+    return total;
+}
+
 /* Cuts long items into even pieces, so that there are about enough to fill the card. Returns the new count.
  */
 static int split_items(attention_item *items, int count, int filling, int64_t fewest_keys, int most_splits)
 {
     constexpr int UNIT = 4 * KEY_TILE;
-    int64_t total = 0;
-    for (int i = 0; i < count; i++)
-        total += key_count(items[i]);
+    int64_t total = total_keys(items, count);
     int longest = static_cast<int>(std::max(round_up(ceil_div(total, filling), UNIT), fewest_keys));
     int new_count = count;
     for (int i = 0, partials = 0; i < count; i++) {
@@ -194,6 +200,10 @@ void cuda_attention_plan(const device *dev, const attention_shape *shape, const 
     list_tokens(narrow, narrow_count, group_size(shape), slots + batch->token_count, batch->token_count);
     if (may_have_wide_items(layout, *batch) && shape->window == 0 && !shape->latent_size)
         wide_count += cascade(shape, batch, narrow, narrow_count, wide + wide_count);
+    bool passes_through = !layout.all_narrow && !batch->shares_prefixes &&
+                          total_keys(narrow, narrow_count) * key_bytes > 2 * band_room;
+    for (int i = 0; i < narrow_count; i++)
+        narrow[i].passes_through = passes_through;
     /* A latent result is large, and the splits' are merged one after another. */
     int most_splits = shape->latent_size ? 64 : INT32_MAX;
     /* With fewer, merging costs more than splitting saves. The widest heads' rings hold a single tile. */

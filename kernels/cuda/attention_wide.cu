@@ -18,7 +18,7 @@ static __device__ void fetch_stage(const attention_params &params, const attenti
     int row_count = key < item.first_cached ? 0 : item.key_end - key;
     int block = row_count > 0 ? params.block_of(item, key) : 0;
     tile::template fetch<TILE_THREADS>(params, stage + index * tile::BYTES,
-                                       params.key_row<C>(block, kv_head, key), row_count);
+                                       params.key_row<C>(block, kv_head, key), row_count, reuse::normal);
     commit_copies();
 }
 
@@ -40,10 +40,8 @@ static __global__ void __launch_bounds__(THREADS) wide_kernel(attention_params p
     fetch_stage<C, D>(params, item, kv_head, shared_address(shared), item.key_start);
     int warp_row = threadIdx.x / WARP * 16;
     int row = warp_row + threadIdx.x % WARP / 4;
-    warp_attention<T, C, D> warp = {running_softmax(params, item, kv_head, row, true)};
-    warp.load_queries(row < item.row_count ? params.query<T>(item, kv_head, row) : nullptr,
-                      row + 8 < item.row_count ? params.query<T>(item, kv_head, row + 8) : nullptr,
-                      shape.head_size);
+    warp_attention<T, C, D> warp(params, item, kv_head, true, warp_row);
+    warp.load_queries(params, item, kv_head, warp_row);
     int warp_key_end =
         warp_row < item.row_count ? params.last_visible(item, min(warp_row + 15, item.row_count - 1)) + 1 : 0;
     for (int key = item.key_start, side = 0; key < item.key_end; key += STAGE_KEYS, side ^= 1) {

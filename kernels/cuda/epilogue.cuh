@@ -60,7 +60,7 @@ struct epilogue {
         }
     }
 
-    __device__ bool is_uncapped() const
+    __host__ __device__ bool is_uncapped() const
     {
         return soft_cap == 0 && clip == INFINITY;
     }

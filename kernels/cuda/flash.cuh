@@ -21,7 +21,8 @@ struct cache_tile {
 
     /* Starts copying, with THREADS threads. Rows from `row_count` on are zeros, and are not read. */
     template <int THREADS>
-    static __device__ void fetch(const attention_params &params, uint32_t tile, const C *keys, int row_count)
+    static __device__ void fetch(const attention_params &params, uint32_t tile, const C *keys, int row_count,
+                                 reuse policy)
     {
         int size = params.args.shape.head_size;
         int chunk = threadIdx.x % CHUNKS;
@@ -30,32 +31,60 @@ struct cache_tile {
             int row = first + threadIdx.x % THREADS / CHUNKS;
             bool valid = row < row_count && chunk * CHUNK_ELEMENTS < size;
             const C *key = keys + row * size + chunk * CHUNK_ELEMENTS;
-            copy_async(tile + offset(row, chunk), key, valid);
-            copy_async(tile + VALUES_OFFSET + offset(row, chunk), key + params.keys_to_values(), valid);
+            copy_async(tile + offset(row, chunk), key, valid, policy);
+            copy_async(tile + VALUES_OFFSET + offset(row, chunk), key + params.keys_to_values(), valid,
+                       policy);
         }
     }
 };
 
+/* The lane's pair of the 8 elements from `column`; zeros if the query is null. */
+template <class T>
+__device__ uint32_t read_query_pair(const attention_params &params, const T *query, int column)
+{
+    column += threadIdx.x % 4 * 2;
+    return query && column < params.args.shape.head_size ? *reinterpret_cast<const uint32_t *>(query + column)
+                                                         : 0;
+}
+
 template <class T, class C, int D>
 struct warp_attention {
     using tile = cache_tile<C, D>;
+    static constexpr int ROWS = 16;
     static constexpr bool WIDENS = std::is_same_v<C, fp8>;
 
     running_softmax softmax;
     uint4 queries[D / 16];
     float sums[D / 8][4] = {};
 
-    /* Takes this lane's two rows; null for one that does not exist. */
-    __device__ void load_queries(const T *upper, const T *lower, int head_size)
+    /* The warp's rows are those of the item from `first_row`. */
+    __device__ warp_attention(const attention_params &params, const attention_item &item, int kv_head,
+                              bool takes_sink, int first_row = 0)
+        : softmax(params, item, kv_head, first_row + threadIdx.x % WARP / 4, takes_sink)
     {
-        auto read = [&](const T *row, int column) {
-            column += threadIdx.x % 4 * 2;
-            return row && column < head_size ? *reinterpret_cast<const uint32_t *>(row + column) : 0;
-        };
+    }
+
+    __device__ void load_queries(const attention_params &params, const attention_item &item, int kv_head,
+                                 int first_row = 0)
+    {
+        int row = first_row + threadIdx.x % WARP / 4;
+        const T *upper = row < item.row_count ? params.query<T>(item, kv_head, row) : nullptr;
+        const T *lower = row + 8 < item.row_count ? params.query<T>(item, kv_head, row + 8) : nullptr;
 #pragma unroll
         for (int i = 0; i < D / 16; i++)
-            queries[i] = {read(upper, i * 16), read(lower, i * 16), read(upper, i * 16 + 8),
-                          read(lower, i * 16 + 8)};
+            queries[i] = {read_query_pair(params, upper, i * 16), read_query_pair(params, lower, i * 16),
+                          read_query_pair(params, upper, i * 16 + 8),
+                          read_query_pair(params, lower, i * 16 + 8)};
+    }
+
+    /* The same from shared memory. */
+    template <int PITCH>
+    __device__ void take_queries(const T (*rows)[PITCH], int row_count)
+    {
+        uint32_t query = shared_address(rows[min(static_cast<int>(threadIdx.x % 16), row_count - 1)]);
+#pragma unroll
+        for (int i = 0; i < D / 16; i++)
+            queries[i] = load_matrices<false>(query + i * 32 + threadIdx.x % WARP / 16 * 16);
     }
 
     static __device__ uint32_t even(uint32_t codes)
@@ -101,7 +130,7 @@ struct warp_attention {
     }
 
     /* TILES consecutive tiles, which start at position `key`. */
-    template <int TILES>
+    template <int TILES = 1>
     __device__ void attend(uint32_t tiles, int key)
     {
         float scores[2 * TILES][4] = {};
@@ -120,6 +149,25 @@ struct warp_attention {
 #pragma unroll
             for (int i = 0; i < tile::CHUNKS / 2; i++)
                 add_values(tiles + t * tile::BYTES + tile::VALUES_OFFSET, i, weights);
+        }
+    }
+
+    /* In shared memory: each row's mean, and after it the logarithm of its weight. */
+    template <int PITCH>
+    __device__ void leave_results(float (*results)[PITCH], int row_count) const
+    {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            int row = threadIdx.x % WARP / 4 + 8 * half;
+            float normaliser = softmax.normaliser(half);
+            if (row >= row_count)
+                continue;
+#pragma unroll
+            for (int i = 0; i < D / 8; i++)
+                store2(&results[row][i * 8 + threadIdx.x % 4 * 2],
+                       {sums[i][2 * half] * normaliser, sums[i][2 * half + 1] * normaliser});
+            if (threadIdx.x % 4 == 0)
+                results[row][D] = softmax.log_weight(half, normaliser);
         }
     }
 };

@@ -14,12 +14,13 @@ struct gemm_family {
     const device *dev;
     const matrix *weight;
     tile_layout layout;
+    int block_tiles;
     operands kind;
 
-    gemm_family(const device *on, const matrix *given, bool thin = false)
-        : dev(on), weight(given), layout(*given)
+    gemm_family(const device *on, const matrix *given, int tiles = GEMM_WARPS)
+        : dev(on), weight(given), layout(*given), block_tiles(tiles)
     {
-        if (thin)
+        if (tiles < GEMM_WARPS)
             kind = operands::thin;
         else if (!rounds_input(dev, weight))
             kind = layout.codes == CODES_NONE ? operands::plain : operands::decoded;
@@ -43,18 +44,18 @@ struct gemm_family {
 
     int weight_blocks() const
     {
-        return ceil_div(layout.tile_count, block_tiles(kind));
+        return ceil_div(layout.tile_count, block_tiles);
     }
 
     int stage_bytes(int block_rows) const
     {
         return stage_panels(kind) * block_rows * PANEL_ROW_BYTES +
-               block_tiles(kind) * stage_units(kind) * layout.unit_bytes;
+               block_tiles * stage_units(kind) * layout.unit_bytes;
     }
 
     size_t shared_bytes(int block_rows, int stage_count) const
     {
-        size_t staged_bytes = dev->hopper && block_rows >= MIN_LARGE_ROWS ? sizeof(staged_rows) : 0;
+        size_t staged_bytes = is_large(block_rows) ? sizeof(staged_rows) : 0;
         return stage_count * stage_bytes(block_rows) + 2 * (block_rows * sizeof(row_note) + staged_bytes);
     }
 
@@ -69,7 +70,8 @@ struct gemm_family {
     int default_stages(int block_rows) const
     {
         int shared = most_stages(block_rows, 2);
-        return block_rows <= MAX_SHARING_ROWS && shared >= 4 ? shared : most_stages(block_rows, 1);
+        int enough = kind == operands::thin ? 3 : 4;
+        return block_rows <= MAX_SHARING_ROWS && shared >= enough ? shared : most_stages(block_rows, 1);
     }
 
     bool leaves_room_for_another(const expert_tiling &own) const
@@ -77,9 +79,37 @@ struct gemm_family {
         return own.block_m <= MAX_SHARING_ROWS && own.stage_count <= most_stages(own.block_m, 2);
     }
 
+    bool is_large(int block_rows) const
+    {
+        return dev->hopper && block_rows >= MIN_LARGE_ROWS;
+    }
+
+    /* The blocks that share an input which the copy engine brings. Pairs take longer to start and end, and
+     * pay only by the power that they save. */
+    int sharers(int row_count, int block_rows) const
+    {
+        return dev->hopper && block_rows >= 256 && row_count >= 2048 && weight_blocks() % 2 == 0 ? 2 : 1;
+    }
+
+    /* Large blocks share a dense product's rows evenly. */
+    int row_step(int row_count, int block_rows) const
+    {
+        if (!is_large(block_rows) || row_count <= block_rows)
+            return block_rows;
+        return width_for(ceil_div(row_count, ceil_div(row_count, block_rows)), block_rows);
+    }
+
+    int width_for(int row_count, int block_rows) const
+    {
+        int width = is_large(block_rows) ? 0 : block_rows;
+        while (width < std::min(row_count, block_rows))
+            width = next_width(kind, block_rows, width);
+        return width;
+    }
+
     expert_tiling tiling(int block_rows, int group_m, int stage_count) const
     {
-        return {block_rows, block_tiles(kind) * TILE_ROWS, unit_columns(layout.codes), group_m, GEMM_WARPS,
+        return {block_rows, block_tiles * TILE_ROWS, unit_columns(layout.codes), group_m, GEMM_WARPS,
                 stage_count};
     }
 };
@@ -106,7 +136,7 @@ static CUtensorMap map_tiles(device *dev, const gemm_family &family)
                          {{half_bytes / MAP_WORD_BYTES, cuuint64_t{2} * layout.unit_count, tile_count, 1},
                           {half_bytes, layout.offset(0, 1, 0), tile_count * layout.offset(0, 1, 0)},
                           {half_bytes / MAP_WORD_BYTES, 2u * stage_units(family.kind),
-                           static_cast<cuuint32_t>(block_tiles(family.kind)), 1},
+                           static_cast<cuuint32_t>(family.block_tiles), 1},
                           false});
 }
 
@@ -114,14 +144,17 @@ static void launch_gemm(device *dev, const gemm_family &family, const linear_arg
                         const product_input &input, const row_groups &groups, const expert_tiling &tiling,
                         int split_count, int block_count)
 {
+    int sharers = groups.input_rows ? 1 : family.sharers(args.row_count, tiling.block_m);
     gemm_params params = {
         .out = epilogue(args),
         .weight = family.layout,
         .input = input,
         .row_count = args.row_count,
+        .row_step = groups.blocks ? tiling.block_m : family.row_step(args.row_count, tiling.block_m),
         .groups = groups,
         .mapped = dev->hopper && !groups.input_rows,
-        .weight_blocks = family.weight_blocks(),
+        .weight_blocks = family.weight_blocks() / sharers,
+        .block_tiles = family.block_tiles,
         .group_m = tiling.group_m,
         .stage_count = tiling.stage_count,
         .split_count = split_count,
@@ -134,77 +167,96 @@ static void launch_gemm(device *dev, const gemm_family &family, const linear_arg
         params.weight_map = map_tiles(dev, family);
     bool spreads = dev->hopper && family.leaves_room_for_another(tiling) &&
                    block_count <= dev->properties.multiProcessorCount;
-    launch(
-        dev, family.kernel(tiling.block_m),
-        {dim3(block_count), GEMM_THREADS, family.shared_bytes(tiling.block_m, tiling.stage_count), spreads},
-        params);
-}
-
-/* In cycles, from rough figures for one multiprocessor. It only has to rank the choices. */
-static double estimate_cycles(const gemm_family &family, int row_count, int block_rows, int split_count)
-{
-    constexpr double CACHE_BYTES_PER_CYCLE = 45;
-    constexpr double MEMORY_BYTES_PER_CYCLE = 13;
-    int processors = family.dev->properties.multiProcessorCount;
-    int row_blocks = ceil_div(row_count, block_rows);
-    int works = row_blocks * family.weight_blocks() * split_count;
-    int rounds = ceil_div(works, processors);
-    double busy_share = static_cast<double>(works) / (rounds * processors);
-    double multiply = stage_panels(family.kind) * std::max(4.0 * block_rows, 200.0);
-    double read_weight =
-        GEMM_WARPS * family.layout.unit_bytes * busy_share / row_blocks / MEMORY_BYTES_PER_CYCLE;
-    double unit = std::max({multiply, read_weight, family.stage_bytes(block_rows) / CACHE_BYTES_PER_CYCLE});
-    double finish =
-        500 + 8.0 * block_rows + (split_count > 1 ? 2500 + 12.0 * block_rows * (1 + split_count) : 0);
-    return rounds * (ceil_div(family.layout.unit_count, split_count) * unit + finish);
+    launch(dev, family.kernel(tiling.block_m),
+           {dim3(block_count / sharers, 1, sharers), GEMM_THREADS,
+            family.shared_bytes(tiling.block_m, tiling.stage_count), spreads, sharers > 1},
+           params);
 }
 
 struct dense_choice {
     int block_rows;
     int split_count;
+    int blocks_each; /* on a multiprocessor */
 };
+
+/* In cycles, from rough figures for one multiprocessor. It only has to rank the choices. */
+static double estimate_cycles(const gemm_family &family, int row_count, dense_choice choice)
+{
+    constexpr double CACHE_BYTES_PER_CYCLE = 45;
+    constexpr double MEMORY_BYTES_PER_CYCLE = 13;
+    auto [block_rows, split_count, blocks_each] = choice;
+    int places = family.dev->properties.multiProcessorCount * blocks_each;
+    int row_blocks = ceil_div(row_count, block_rows);
+    int works = row_blocks * family.weight_blocks() * split_count;
+    int width = family.width_for(ceil_div(row_count, row_blocks), block_rows);
+    int rounds = ceil_div(works, places);
+    double busy_share = static_cast<double>(works) / (rounds * places);
+    double multiply = stage_panels(family.kind) * std::max(4.0 * width, 200.0);
+    if (family.kind == operands::decoded)
+        multiply = std::max(multiply, 400 + 300 * blocks_each + 3.0 * width);
+    double read_weight =
+        GEMM_WARPS * family.layout.unit_bytes * busy_share / row_blocks / MEMORY_BYTES_PER_CYCLE;
+    int brought_rows = std::min(round_up(width, map_box_rows(block_rows)), block_rows);
+    double read = std::max(read_weight, family.stage_bytes(brought_rows) / CACHE_BYTES_PER_CYCLE);
+    double unit = std::max(multiply, blocks_each * read);
+    double finish = 500 + 8.0 * width + (split_count > 1 ? 2500 + 12.0 * block_rows * (1 + split_count) : 0);
+    return rounds * (ceil_div(family.layout.unit_count, split_count) * unit + finish);
+}
 
 static dense_choice choose_dense_gemm(const gemm_family &family, int row_count)
 {
     int most_splits = family.dev->deterministic ? 1 : std::min(8, family.layout.unit_count);
     dense_choice best = {};
     double best_cycles = INFINITY;
+    auto consider = [&](dense_choice choice) {
+        if (double cycles = estimate_cycles(family, row_count, choice); cycles < best_cycles) {
+            best_cycles = cycles;
+            best = choice;
+        }
+    };
     for (int block_rows : BLOCK_ROW_CHOICES) {
         if (!family.kernel(block_rows))
             continue;
         size_t blocks = ceil_div(row_count, block_rows) * family.weight_blocks();
         size_t split_bytes = blocks * block_rows * GEMM_WARPS * TILE_ROWS * sizeof(float);
+        /* A block that decodes mostly waits for its own instructions, and a second fills the gaps. */
+        bool may_double =
+            family.kind == operands::decoded &&
+            family.leaves_room_for_another(family.tiling(block_rows, 1, family.default_stages(block_rows)));
         for (int splits = 1;
              splits == 1 || (splits <= most_splits && splits * split_bytes <= SPLIT_SUM_BYTES); splits++) {
-            double cycles = estimate_cycles(family, row_count, block_rows, splits);
-            if (cycles < best_cycles) {
-                best_cycles = cycles;
-                best = {block_rows, splits};
-            }
+            consider({block_rows, splits, 1});
+            if (may_double && splits <= 4)
+                consider({block_rows, splits, 2});
         }
     }
     return best;
 }
 
-/* Where whole blocks would leave over half of the card idle. */
-static bool goes_thin(const device *dev, const linear_args &args)
+/* A deterministic device cannot split a product's columns. There a weight that would leave over half of the
+ * card idle spreads over it in thin blocks. */
+static int choose_block_tiles(const device *dev, const linear_args &args)
 {
     gemm_family whole(dev, args.weight);
-    return dev->deterministic && dev->hopper && whole.kind == operands::plain &&
-           2 * whole.weight_blocks() * ceil_div(args.row_count, BLOCK_ROW_CHOICES[0]) <=
-               dev->properties.multiProcessorCount;
+    int places = dev->properties.multiProcessorCount / ceil_div(args.row_count, BLOCK_ROW_CHOICES[0]);
+    if (!dev->deterministic || !dev->hopper || whole.kind != operands::plain ||
+        places * MAX_THIN_TILES < whole.layout.tile_count)
+        return GEMM_WARPS;
+    return std::max(ceil_div(whole.layout.tile_count, places), 2);
 }
 
 void launch_dense_gemm(device *dev, const linear_args &args, const product_input &input)
 {
     /* Of the input, that stay in the second-level cache while the weight passes. */
     constexpr int BAND_ROWS = 2048;
-    gemm_family family(dev, args.weight, goes_thin(dev, args));
-    auto [block_rows, split_count] = choose_dense_gemm(family, args.row_count);
-    int works = ceil_div(args.row_count, block_rows) * family.weight_blocks() * split_count;
+    gemm_family family(dev, args.weight, choose_block_tiles(dev, args));
+    auto [block_rows, split_count, blocks_each] = choose_dense_gemm(family, args.row_count);
+    int places = dev->properties.multiProcessorCount * blocks_each;
+    int sharers = family.sharers(args.row_count, block_rows);
+    int works = ceil_div(args.row_count, block_rows) * family.weight_blocks() / sharers * split_count;
     launch_gemm(dev, family, args, input, {},
                 family.tiling(block_rows, BAND_ROWS / block_rows, family.default_stages(block_rows)),
-                split_count, ceil_div(works, ceil_div(works, dev->properties.multiProcessorCount)));
+                split_count, sharers * ceil_div(works, ceil_div(works, places / sharers)));
 }
 
 int list_gemm_tilings(const device *dev, const matrix *weight, expert_tiling *tilings, int capacity)

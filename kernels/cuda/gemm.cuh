@@ -40,9 +40,11 @@ struct gemm_params {
     tile_layout weight;
     product_input input;
     int row_count;
+    int row_step;      /* the rows of a whole block, up to the compiled number */
     row_groups groups; /* all null in a dense product */
     bool mapped;       /* the copy engine brings the input, by input_map */
-    int weight_blocks;
+    int weight_blocks; /* or pairs of them */
+    int block_tiles;   /* GEMM_WARPS, unless the blocks are thin */
     int group_m;
     int stage_count;
     int split_count; /* along the columns */
@@ -82,13 +84,16 @@ constexpr __host__ __device__ int stage_panels(operands kind)
 constexpr int MIN_LARGE_ROWS = 128;
 /* Blocks of up to this many rows leave room for a second block on their multiprocessor. */
 constexpr int MAX_SHARING_ROWS = 32;
-/* A deterministic device cannot split a product's columns. There a small weight spreads over the card in thin
- * blocks, of so many tiles. */
-constexpr int THIN_TILES = 2;
+constexpr int MAX_THIN_TILES = 4;
 
-constexpr __host__ __device__ int block_tiles(operands kind)
+/* A large block multiplies the fewest rows of these that cover its own: the first is after 0. */
+constexpr __host__ __device__ int next_width(operands kind, int block_rows, int width)
 {
-    return kind == operands::thin ? THIN_TILES : GEMM_WARPS;
+    if (block_rows == 256 && kind == operands::int8_rows)
+        return 256; /* with more, ptxas serialises the products */
+    if (block_rows == 256)
+        return width == 0 ? 160 : width + 32;
+    return width + (width >= 256 ? 16 : block_rows > 256 ? 128 : 64);
 }
 
 void launch_dense_gemm(device *dev, const linear_args &args, const product_input &input);

@@ -6,9 +6,13 @@
  * that the number of input rows can be small. One warp streams its units through a ring and another the
  * input, unless that must be gathered, which takes four. Eight warps multiply, a tile each: on Hopper as two
  * warpgroups, of which one reads its operands while the other's products run. In a thin block, a warp without
- * a tile repeats the last one and stores nothing, and only one warpgroup multiplies. */
+ * a tile repeats the last one and stores nothing, and only one warpgroup multiplies.
+ *
+ * Large blocks may come in pairs, as clusters: the two take neighbouring weight rows, and each brings half of
+ * the input to both. */
 #pragma once
 
+#include "kernels/cuda/cluster.cuh"
 #include "kernels/cuda/gemm_staging.cuh"
 #include "kernels/cuda/pipeline.cuh"
 #include "kernels/cuda/tensor_map.cuh"
@@ -34,14 +38,47 @@ struct gemm_block {
     static constexpr int UNITS = stage_units(KIND);
     static constexpr int PARTS = ceil_div(UNITS, 2); /* of a stage, whose operands fit the registers */
     static constexpr int STEPS = 4 * PANELS / PARTS;
-    static constexpr int BLOCK_TILES = block_tiles(KIND);
-    static constexpr int WARPS = round_up(BLOCK_TILES, WARPGROUP / WARP); /* that multiply */
+    static constexpr bool THIN = KIND == operands::thin;
+    static constexpr int WARPS = THIN ? MAX_THIN_TILES : GEMM_WARPS; /* that multiply */
     static constexpr bool LARGE = HOPPER && ROWS >= MIN_LARGE_ROWS;
     using sum_type = std::conditional_t<KIND == operands::int8_rows, int, float>;
 
     const gemm_params &params;
     ring_cursor ring;
     char *shared; /* the stages' inputs, the stages' units, each warpgroup's notes, then its staged rows */
+
+    __device__ int block_tiles() const
+    {
+        return THIN ? params.block_tiles : GEMM_WARPS;
+    }
+
+    /* The blocks that share an input, and this one's place among them. */
+    static __device__ int sharers()
+    {
+        return LARGE ? gridDim.z : 1;
+    }
+
+    static __device__ int rank()
+    {
+        return LARGE ? blockIdx.z : 0;
+    }
+
+    static __device__ void meet_sharers()
+    {
+        if (sharers() == 1)
+            return;
+        __syncwarp();
+        arrive_in_cluster();
+        wait_for_cluster();
+    }
+
+    static __device__ void release(barrier &empty)
+    {
+        if constexpr (LARGE)
+            empty.arrive_as_warp_in_cluster(sharers());
+        else
+            empty.arrive_as_warp();
+    }
 
     __device__ uint32_t input_stage() const
     {
@@ -57,9 +94,9 @@ struct gemm_block {
 
     __device__ char *unit_of(int stage, int warp) const
     {
-        int tile = BLOCK_TILES < GEMM_WARPS ? min(warp, BLOCK_TILES - 1) : warp;
+        int tile = THIN ? min(warp, block_tiles() - 1) : warp;
         return shared + params.stage_count * PANELS * PANEL_BYTES +
-               (stage * BLOCK_TILES + tile) * UNITS * params.weight.unit_bytes;
+               (stage * block_tiles() + tile) * UNITS * params.weight.unit_bytes;
     }
 
     __device__ gemm_work find_work(int index, int row_blocks) const
@@ -69,8 +106,10 @@ struct gemm_block {
         int band_start = work.block / band_blocks * params.group_m;
         int band_rows = min(params.group_m, row_blocks - band_start);
         int row_index = band_start + work.block % band_blocks % band_rows;
-        work.first_tile = work.block % band_blocks / band_rows * BLOCK_TILES;
-        work.rows = {0, row_index * ROWS, min(params.row_count - row_index * ROWS, ROWS)};
+        work.first_tile = (work.block % band_blocks / band_rows * sharers() + rank()) * block_tiles();
+        work.block = work.block * sharers() + rank();
+        work.rows = {0, row_index * params.row_step,
+                     min(params.row_count - row_index * params.row_step, params.row_step)};
         if (params.groups.blocks) {
             int4 stored = __ldcg(reinterpret_cast<const int4 *>(params.groups.blocks + row_index));
             work.rows = {stored.x, stored.y, stored.z};
@@ -84,8 +123,8 @@ struct gemm_block {
     template <bool AHEAD = false, class Body>
     __device__ void for_each_work(Body body) const
     {
-        int row_blocks =
-            params.groups.blocks ? __ldcg(params.groups.block_count) : ceil_div(params.row_count, ROWS);
+        int row_blocks = params.groups.blocks ? __ldcg(params.groups.block_count)
+                                              : ceil_div(params.row_count, params.row_step);
         int count = row_blocks * params.weight_blocks * params.split_count;
         gemm_work next = {};
         for (int index = blockIdx.x; index < count; index += gridDim.x) {
@@ -101,17 +140,18 @@ struct gemm_block {
     __device__ void copy_weight(const gemm_work &work, int unit, barrier &full) const
     {
         const tile_layout &weight = params.weight;
-        stage_copies copies = {HOPPER, full, work.rows.row_count < ROWS ? reuse::once : reuse::normal};
+        stage_copies copies = {HOPPER, full,
+                               work.rows.row_count < params.row_step ? reuse::once : reuse::normal};
         uint32_t stage = shared_address(unit_of(ring.stage, 0));
         if constexpr (HOPPER)
             copies.add_box(stage, &params.weight_map, 2 * unit,
                            work.rows.expert * weight.tile_count + work.first_tile,
-                           BLOCK_TILES * UNITS * weight.unit_bytes);
+                           block_tiles() * UNITS * weight.unit_bytes);
         else
-            copies.add<GEMM_WARPS>(stage, weight.unit_bytes,
-                                   weight.data + weight.offset(work.rows.expert, work.first_tile, unit),
-                                   weight.offset(0, 1, 0),
-                                   min(BLOCK_TILES, weight.tile_count - work.first_tile), weight.unit_bytes);
+            copies.add<GEMM_WARPS>(
+                stage, weight.unit_bytes,
+                weight.data + weight.offset(work.rows.expert, work.first_tile, unit), weight.offset(0, 1, 0),
+                min(block_tiles(), weight.tile_count - work.first_tile), weight.unit_bytes);
         copies.arrive();
     }
 
@@ -130,11 +170,12 @@ struct gemm_block {
             barrier &full = ring.wait_until_empty();
             full.arrive_expecting(PANELS * boxes * BOX_ROWS * PANEL_ROW_BYTES);
             for (int panel = 0; panel < PANELS; panel++)
-                for (int box = 0; box < boxes; box++)
-                    copy_box(input_stage() + panel * PANEL_BYTES + box * BOX_ROWS * PANEL_ROW_BYTES,
-                             &params.input_map,
-                             (unit * (PANELS / UNITS) + panel) * PANEL_ROW_BYTES / MAP_WORD_BYTES,
-                             work.rows.first_row + box * BOX_ROWS, full);
+                for (int box = rank(); box < boxes; box += sharers())
+                    copy_box_to_cluster(input_stage() + panel * PANEL_BYTES +
+                                            box * BOX_ROWS * PANEL_ROW_BYTES,
+                                        &params.input_map,
+                                        (unit * (PANELS / UNITS) + panel) * PANEL_ROW_BYTES / MAP_WORD_BYTES,
+                                        work.rows.first_row + box * BOX_ROWS, full, sharers());
         }
     }
 
@@ -186,7 +227,7 @@ struct gemm_block {
         bool copies_weight = warp == GEMM_WARPS;
         if (!copies_weight || !params.mapped || params.groups.blocks)
             wait_for_earlier_kernels();
-        if (KIND != operands::thin && !params.mapped)
+        if (!THIN && !params.mapped)
             for_each_work([&](const gemm_work &work) { gather(work, copies_weight); });
         else if (copies_weight)
             for_each_work([&](const gemm_work &work) { stream_weight(work); });
@@ -197,6 +238,19 @@ struct gemm_block {
         asm volatile("cp.async.wait_all;" ::: "memory");
     }
 
+    __device__ void read_half(const char *unit, int half, uint4 *weights) const
+    {
+        if constexpr (KIND == operands::decoded) {
+            with_codes(params.weight.codes, [&](auto codes) {
+                decode_operands<T, decltype(codes)::value>(unit, params.weight.unit_groups, half, weights);
+            });
+        } else {
+#pragma unroll
+            for (int step = 0; step < STEPS / 2; step++)
+                weights[step] = read_run(unit, half * STEPS / 2 + step);
+        }
+    }
+
     __device__ void read_operands(const char *unit, uint4 (&weights)[STEPS]) const
     {
         if constexpr (KIND == operands::decoded) {
@@ -205,25 +259,27 @@ struct gemm_block {
                 decode_operands<T, decltype(codes)::value>(unit, params.weight.unit_groups, 1, weights + 4);
             });
         } else {
-#pragma unroll
-            for (int step = 0; step < STEPS; step++)
-                weights[step] = read_run(unit, step);
+            read_half(unit, 0, weights);
+            read_half(unit, 1, weights + STEPS / 2);
         }
     }
 
-    /* Large blocks are multiplied in pieces, so that those past an expert's last row can be left out. */
-    static constexpr __device__ int piece_end(int start)
+    /* From the place of a stage's input. */
+    static constexpr __device__ int step_offset(int step)
     {
-        if (!LARGE || ROWS == 256)
-            return ROWS;
-        return start + (start >= 256 ? 16 : ROWS > 256 ? 128 : 64);
+        return (step / 4 * PANEL_BYTES + step % 4 * 32) / 16;
+    }
+
+    static constexpr __device__ int width_after(int width)
+    {
+        return LARGE ? next_width(KIND, ROWS, width) : ROWS;
     }
 
     template <int START, int TILES>
     static __device__ void multiply_pieces(sum_type (&sums)[TILES][4], uint4 weights, uint32_t input,
                                            bool adds)
     {
-        constexpr int END = piece_end(START);
+        constexpr int END = ROWS <= 256 ? TILES * 8 : width_after(START); /* of one instruction */
         wgmma<T>(reinterpret_cast<sum_type(&)[(END - START) / 8][4]>(sums[START / 8]), weights,
                  panel_descriptor(input + START * PANEL_ROW_BYTES / 16), adds);
         if constexpr (END < TILES * 8)
@@ -241,8 +297,7 @@ struct gemm_block {
             wgmma_begin();
 #pragma unroll
             for (int step = 0; step < STEPS; step++)
-                multiply_pieces<0>(sums, weights[step], input + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16,
-                                   adds || step > 0);
+                multiply_pieces<0>(sums, weights[step], input + step_offset(step), adds || step > 0);
             wgmma_commit();
             wgmma_wait<0>();
             pin_registers(sums);
@@ -262,18 +317,16 @@ struct gemm_block {
         }
     }
 
-    /* Starts steps FIRST and FIRST + 1 of the stage. */
-    template <int FIRST, int TILES>
-    __device__ void start_half(const char *unit, uint32_t input, uint4 (&weights)[2],
+    template <int HALF, int TILES>
+    __device__ void start_half(const char *unit, uint32_t input, uint4 (&weights)[STEPS / 2],
                                sum_type (&sums)[TILES][4]) const
     {
-        weights[0] = read_run(unit, FIRST);
-        weights[1] = read_run(unit, FIRST + 1);
+        read_half(unit, HALF, weights);
         pin_registers(weights);
         wgmma_begin();
 #pragma unroll
-        for (int i = 0; i < 2; i++)
-            multiply_pieces<0>(sums, weights[i], input + (FIRST + i) * 32 / 16, true);
+        for (int i = 0; i < STEPS / 2; i++)
+            multiply_pieces<0>(sums, weights[i], input + step_offset(HALF * STEPS / 2 + i), true);
         wgmma_commit();
         wgmma_wait<1>();
     }
@@ -283,8 +336,8 @@ struct gemm_block {
     template <int TILES>
     __device__ void multiply_without_gaps(const gemm_work &work, sum_type (&sums)[TILES][4], float2 &scales)
     {
-        uint4 early[2];
-        uint4 late[2];
+        uint4 early[STEPS / 2];
+        uint4 late[STEPS / 2];
         int earlier_stage = 0;
         pin_registers(sums);
         for (int i = work.first_unit; i < work.end_unit; i++, ring.advance()) {
@@ -293,14 +346,14 @@ struct gemm_block {
             uint32_t input = input_place();
             start_half<0>(unit, input, early, sums);
             if (i > work.first_unit)
-                ring.barriers.empty[earlier_stage].arrive_as_warp();
+                release(ring.barriers.empty[earlier_stage]);
             earlier_stage = ring.stage;
             scales = read_scales(unit);
-            start_half<2>(unit, input, late, sums);
+            start_half<1>(unit, input, late, sums);
         }
         wgmma_wait<0>();
         pin_registers(sums);
-        ring.barriers.empty[earlier_stage].arrive_as_warp();
+        release(ring.barriers.empty[earlier_stage]);
     }
 
     static __device__ float2 read_scales(const char *unit)
@@ -319,7 +372,8 @@ struct gemm_block {
     {
         constexpr bool GROUPS = KIND == operands::fp8_groups;
         sum_type sums[TILES][4] = {};
-        constexpr bool GAPLESS = LARGE && !GROUPS && KIND != operands::decoded;
+        constexpr bool GAPLESS =
+            KIND == operands::decoded ? HOPPER && ROWS > MAX_SHARING_ROWS : LARGE && !GROUPS;
         float2 scales = {1, 1};
         if constexpr (GAPLESS)
             multiply_without_gaps(work, sums, scales);
@@ -333,7 +387,7 @@ struct gemm_block {
                 read_operands(unit + part * STEPS * RUN_BYTES, weights);
                 multiply_stage(weights, sums, part, !GROUPS);
             }
-            empty.arrive_as_warp();
+            release(empty);
 #pragma unroll
             for (int j = 0; GROUPS && j < TILES * 4; j++)
                 totals[j / 4][j % 4] += sums[j / 4][j % 4] * (j % 4 < 2 ? scales.x : scales.y);
@@ -350,7 +404,7 @@ struct gemm_block {
         if constexpr (WIDTH < ROWS) {
             if (work.rows.row_count <= WIDTH)
                 return multiply(work, reinterpret_cast<float(&)[WIDTH / 8][4]>(totals));
-            return multiply_narrowest<piece_end(WIDTH)>(work, totals);
+            return multiply_narrowest<width_after(WIDTH)>(work, totals);
         } else {
             return multiply(work, totals);
         }
@@ -376,7 +430,7 @@ struct gemm_block {
             output_rows[i] = groups.output_rows ? __ldcg(groups.output_rows + row) : row;
         }
         float totals[ROWS / 8][4] = {};
-        float2 scales = multiply_narrowest<piece_end(0)>(work, totals);
+        float2 scales = multiply_narrowest<width_after(0)>(work, totals);
 #pragma unroll
         for (int i = 0; params.groups.scales_sums && i < NOTES; i++) {
             input_scales[i] *= factors[i];
@@ -389,7 +443,7 @@ struct gemm_block {
                 notes[row] = {input_scales[i], factors[i] * params.out.scale,
                               static_cast<size_t>(output_rows[i]) * params.out.width};
         sync_warpgroup();
-        if (BLOCK_TILES < GEMM_WARPS && threadIdx.x / WARP >= BLOCK_TILES)
+        if (THIN && threadIdx.x / WARP >= block_tiles())
             return;
         if constexpr (STAGES) {
             int group = threadIdx.x / WARPGROUP;
@@ -445,8 +499,9 @@ __global__ void __launch_bounds__(resident_threads(KIND, ROWS), 1)
         __shared__ ring_barriers barriers;
         using block_type = gemm_block<T, KIND, ROWS, HOPPER>;
         barriers.init(params.stage_count, (HOPPER ? 1 : WARP) + (params.mapped ? 1 : WARPGROUP),
-                      block_type::WARPS);
+                      block_type::WARPS * block_type::sharers());
         __syncthreads();
+        block_type::meet_sharers();
         block_type block = {params, {barriers, params.stage_count}, shared};
         if (warpgroup_index() == GEMM_CONSUMERS / WARPGROUP) {
             if constexpr (SHIFTS_REGISTERS)
@@ -459,6 +514,7 @@ __global__ void __launch_bounds__(resident_threads(KIND, ROWS), 1)
                 take_registers<224>();
             block.consume_all();
         }
+        block_type::meet_sharers(); /* which may still be arriving at its barriers */
     }
 }
 

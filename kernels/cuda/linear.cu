@@ -66,6 +66,35 @@ static __global__ void finish_kernel(finish_params params)
     }
 }
 
+/* The same where a common activation gates, and there is nothing else to do. */
+template <class T>
+static __global__ void gate_kernel(finish_params params)
+{
+    const epilogue &out = params.out;
+    unsigned row_blocks = ceil_div(out.width, FINISH_THREADS * FINISH_COLUMNS);
+    int column = (blockIdx.x % row_blocks * FINISH_THREADS + threadIdx.x) * FINISH_COLUMNS;
+    size_t row = blockIdx.x / row_blocks;
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    if (column >= out.width)
+        return;
+    const T *sums = static_cast<const T *>(params.sums) + 2 * row * out.width + column;
+    uint4 gates = __ldcs(reinterpret_cast<const uint4 *>(sums));
+    uint4 values = __ldcs(reinterpret_cast<const uint4 *>(sums + out.width));
+    auto pair = [&](uint32_t gate, uint32_t value) {
+        return pack<T>(out.gate(out.swish(unpack<T>(gate).x), unpack<T>(value).x) * out.scale,
+                       out.gate(out.swish(unpack<T>(gate).y), unpack<T>(value).y) * out.scale);
+    };
+    *reinterpret_cast<uint4 *>(static_cast<T *>(out.output.data) + row * out.width + column) = {
+        pair(gates.x, values.x), pair(gates.y, values.y), pair(gates.z, values.z), pair(gates.w, values.w)};
+}
+
+static bool only_gates(const epilogue &out)
+{
+    return out.gated && out.slope != 0 && out.is_uncapped() && !out.bias && !out.addends.data &&
+           !out.row_scales && out.output.type != DTYPE_F32 && out.width % FINISH_COLUMNS == 0;
+}
+
 struct factor_params {
     void *output;
     const void *factors;
@@ -134,7 +163,11 @@ static void multiply_and_finish(device *dev, const linear_args &args, int first_
                           FINISH_THREADS};
     with_element_type(weight->type, [&](auto element) {
         using T = decltype(element);
-        launch(dev, sums.type == DTYPE_F32 ? finish_kernel<T, float> : finish_kernel<T, T>, shape, params);
+        if (only_gates(params.out))
+            launch(dev, gate_kernel<T>, {dim3(shape.grid.x * shape.grid.y), FINISH_THREADS}, params);
+        else
+            launch(dev, sums.type == DTYPE_F32 ? finish_kernel<T, float> : finish_kernel<T, T>, shape,
+                   params);
     });
 }
 

@@ -27,6 +27,19 @@ struct barrier {
             arrive();
     }
 
+    /* The same at this barrier in each block of a cluster. Only on Hopper. */
+    __device__ void arrive_as_warp_in_cluster([[maybe_unused]] int block_count)
+    {
+        __syncwarp();
+#if __CUDA_ARCH__ >= 900
+        if (threadIdx.x % WARP < block_count)
+            asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %0, %1; "
+                         "mbarrier.arrive.shared::cluster.b64 _, [at]; }" ::"r"(shared_address(this)),
+                         "r"(threadIdx.x % WARP)
+                         : "memory");
+#endif
+    }
+
     /* Arrives once this thread's copy_async calls have landed. */
     __device__ void arrive_after_copies()
     {
@@ -133,11 +146,6 @@ struct ring_cursor {
     }
 };
 
-enum class reuse : uint64_t {
-    normal = 0x1000000000000000, /* the encodings of createpolicy */
-    once = 0x12F0000000000000,   /* first to leave the second-level cache */
-};
-
 /* Hopper's copy engine. Addresses and size are multiples of 16. */
 __device__ inline void copy_bulk([[maybe_unused]] uint32_t to, [[maybe_unused]] const void *from,
                                  [[maybe_unused]] uint32_t bytes, [[maybe_unused]] barrier &arrival,
@@ -164,7 +172,25 @@ __device__ inline void copy_box([[maybe_unused]] uint32_t to, [[maybe_unused]] c
 #endif
 }
 
-/* The same in three dimensions. */
+/* The same to each block of a cluster, at the same places. */
+__device__ inline void copy_box_to_cluster(uint32_t to, const void *map, int x, int y, barrier &arrival,
+                                           int block_count)
+{
+    if (block_count == 1) {
+        copy_box(to, map, x, y, arrival);
+        return;
+    }
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
+                 "cluster [%0], [%1, "
+                 "{%2, %3}], [%4], %5;" ::"r"(to),
+                 "l"(map), "r"(x), "r"(y), "r"(shared_address(&arrival)),
+                 "h"(static_cast<uint16_t>((1 << block_count) - 1))
+                 : "memory");
+#endif
+}
+
+/* A box in three dimensions. */
 __device__ inline void copy_box([[maybe_unused]] uint32_t to, [[maybe_unused]] const void *map,
                                 [[maybe_unused]] int x, [[maybe_unused]] int y, [[maybe_unused]] int z,
                                 [[maybe_unused]] barrier &arrival)

@@ -159,22 +159,23 @@ __device__ inline float fast_tanh(float x)
     return 1 - __fdividef(2, fast_exp2(2 * LOG2_E * x) + 1);
 }
 
-/* ---- Reductions over aligned runs of LANES lanes. Every lane gets the result. ---- */
+/* ---- Reductions over the lanes that are STRIDE apart in an aligned run of LANES. Each gets the result. ----
+ */
 
-template <int LANES = WARP, class V>
+template <int LANES = WARP, int STRIDE = 1, class V>
 __device__ inline V lanes_sum(V value)
 {
 #pragma unroll
-    for (int distance = LANES / 2; distance > 0; distance /= 2)
+    for (int distance = LANES / 2; distance >= STRIDE; distance /= 2)
         value += __shfl_xor_sync(ALL_LANES, value, distance);
     return value;
 }
 
-template <int LANES = WARP, class V>
+template <int LANES = WARP, int STRIDE = 1, class V>
 __device__ inline V lanes_max(V value)
 {
 #pragma unroll
-    for (int distance = LANES / 2; distance > 0; distance /= 2)
+    for (int distance = LANES / 2; distance >= STRIDE; distance /= 2)
         value = max(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
 }
@@ -250,6 +251,13 @@ __device__ inline uint4 load_matrices(uint32_t address)
     return out;
 }
 
+/* An 8 x 8 matrix, of which each lane has a pair. */
+__device__ inline uint32_t transpose_matrix(uint32_t pair)
+{
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
 /* 16 bytes from shared memory. The compiler keeps it in its place among the loads above. */
 __device__ inline uint4 load_chunk(uint32_t address)
 {
@@ -268,6 +276,23 @@ __device__ inline void copy_async(uint32_t to, const void *from, bool valid = tr
 {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0)
                  : "memory");
+}
+
+enum class reuse : uint64_t {
+    normal = 0x1000000000000000, /* the encodings of createpolicy */
+    once = 0x12F0000000000000,   /* first to leave the second-level cache */
+};
+
+/* Cards before Hopper ignore the policy. */
+__device__ inline void copy_async(uint32_t to, const void *from, bool valid, [[maybe_unused]] reuse policy)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from),
+                 "r"(valid ? 16 : 0), "l"(static_cast<uint64_t>(policy))
+                 : "memory");
+#else
+    copy_async(to, from, valid);
+#endif
 }
 
 __device__ inline void commit_copies()

@@ -1,10 +1,16 @@
-/* The running softmax of flash attention, over scores that lie in tensor-core results. A lane has two rows, 8
- * apart; of each 8 columns it has two, from 2 * (lane % 4). */
+/* The running softmax of flash attention, over scores that lie in tensor-core results. */
 #pragma once
 
 #include "kernels/cuda/attention.cuh"
 
-struct running_softmax {
+/* What makes a row's sums a mean; 0 for a row that saw no key. */
+__device__ inline float normaliser_of(float total)
+{
+    return total == 0 ? 0 : 1 / total;
+}
+
+/* A lane's two rows. */
+struct softmax_rows {
     float highest[2] = {-INFINITY, -INFINITY}; /* in base 2 */
     float total[2] = {};                       /* this lane's share */
     int last_key[2];                           /* that each row sees */
@@ -12,13 +18,14 @@ struct running_softmax {
     float scale[2];
     float cap_scale;
 
-    /* `row` is the first of the lane's two in the item. Of the warps that share a row, one `takes_sink`. */
-    __device__ running_softmax(const attention_params &params, const attention_item &item, int kv_head,
-                               int row, bool takes_sink)
+    /* They are `row` of the item and the one `step` after it. Of the warps that share them, one `takes_sink`,
+     * and of its lanes that do, one `leads`. */
+    __device__ softmax_rows(const attention_params &params, const attention_item &item, int kv_head, int row,
+                            int step, bool takes_sink, bool leads)
     {
         const attention_args &args = params.args;
         for (int half = 0; half < 2; half++) {
-            int own_row = min(row + 8 * half, item.row_count - 1);
+            int own_row = min(row + step * half, item.row_count - 1);
             int position = params.position(item, own_row);
             last_key[half] = min(params.last_visible(item, own_row), item.key_end - 1);
             first_key[half] = first_visible(args.shape, position);
@@ -27,10 +34,43 @@ struct running_softmax {
                 scale[half] *= args.query_scales[item.first_token + params.token_of(item, own_row)];
             if (args.sinks && takes_sink) {
                 highest[half] = LOG2_E * args.sinks[params.head_of(item, kv_head, own_row)];
-                total[half] = threadIdx.x % 4 == 0;
+                total[half] = leads;
             }
         }
         cap_scale = args.soft_cap != 0 ? args.scale / args.soft_cap : 0;
+    }
+
+    __device__ bool sees(int half, int key) const
+    {
+        return key <= last_key[half] && key >= first_key[half];
+    }
+
+    /* What is taken from a scaled score. */
+    __device__ float shift(int half) const
+    {
+        return highest[half] == -INFINITY ? 0 : highest[half];
+    }
+
+    /* Gives the factor for what has been summed so far. */
+    __device__ float raise_highest(int half, float top)
+    {
+        float earlier = highest[half];
+        highest[half] = fmaxf(earlier, top);
+        return fast_exp2(earlier - shift(half));
+    }
+
+    __device__ float log_weight(int half, float normaliser) const
+    {
+        return normaliser == 0 ? -INFINITY : highest[half] - __log2f(normaliser);
+    }
+};
+
+/* A lane's rows are 8 apart; of each 8 columns it has two, from 2 * (lane % 4). */
+struct running_softmax : softmax_rows {
+    __device__ running_softmax(const attention_params &params, const attention_item &item, int kv_head,
+                               int row, bool takes_sink)
+        : softmax_rows(params, item, kv_head, row, 8, takes_sink, threadIdx.x % 4 == 0)
+    {
     }
 
     /* Turns the scores of the keys from `key` on into weights. `rescale` is for what has been summed so far.
@@ -46,8 +86,7 @@ struct running_softmax {
         if (key + TILES * 8 - 1 > last_key[0] || key < first_key[1]) {
 #pragma unroll
             for (int i = 0; i < TILES * 4; i++) {
-                int at = key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
-                if (at > last_key[i % 4 / 2] || at < first_key[i % 4 / 2])
+                if (!sees(i % 4 / 2, key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2))
                     scores[i / 4][i % 4] = -INFINITY;
             }
         }
@@ -57,26 +96,21 @@ struct running_softmax {
 #pragma unroll
             for (int tile = 0; tile < TILES; tile++)
                 top = fmaxf(top, fmaxf(scores[tile][2 * half], scores[tile][2 * half + 1]));
-            top = fmaxf(highest[half], lanes_max<4>(top) * scale[half]);
-            float shift = top == -INFINITY ? 0 : top;
-            rescale[half] = fast_exp2(highest[half] - shift);
-            highest[half] = top;
+            rescale[half] = raise_highest(half, lanes_max<4>(top) * scale[half]);
             float sum = 0;
 #pragma unroll
             for (int i = 0; i < TILES * 2; i++) {
                 float &score = scores[i / 2][2 * half + i % 2];
-                score = fast_exp2(score * scale[half] - shift);
+                score = fast_exp2(score * scale[half] - shift(half));
                 sum += score;
             }
             total[half] = total[half] * rescale[half] + sum;
         }
     }
 
-    /* What makes the row's sums a mean; 0 for a row that saw no key. */
     __device__ float normaliser(int half) const
     {
-        float sum = lanes_sum<4>(total[half]);
-        return sum == 0 ? 0 : 1 / sum;
+        return normaliser_of(lanes_sum<4>(total[half]));
     }
 };
 
@@ -128,7 +162,7 @@ struct row_results {
             normalisers[half] = softmax.normaliser(half);
             outputs[half] = row < item.row_count ? params.output<T>(item, kv_head, row) : nullptr;
             if (item.cascades && row < item.row_count && threadIdx.x % 4 == 0)
-                params.prefix_weight(item, kv_head, row) = softmax.highest[half] - __log2f(normalisers[half]);
+                params.prefix_weight(item, kv_head, row) = softmax.log_weight(half, normalisers[half]);
         }
     }
 

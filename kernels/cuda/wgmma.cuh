@@ -41,6 +41,12 @@ __device__ inline uint64_t panel_descriptor(uint32_t place, uint32_t next_panel_
 #define HOPPER_ASM(...) __trap()
 #endif
 
+/* Shows the products what this thread has stored in shared memory. */
+__device__ inline void publish_operands()
+{
+    HOPPER_ASM("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 /* Comes between writing registers and a product that uses them. */
 __device__ inline void wgmma_begin()
 {
@@ -106,17 +112,19 @@ __device__ inline void take_registers()
 #define NAMES_128                                                                                            \
     NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"                             \
              "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define NAMES_256                                                                                            \
-    NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,"                            \
-              "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,"                             \
-              "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,"                 \
-              "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define NAMES_160 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define NAMES_192 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_224 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_256 NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define SUMS_8(c, i) c(sums[i][0]), c(sums[i][1]), c(sums[i][2]), c(sums[i][3])
 #define SUMS_16(c, i) SUMS_8(c, i), SUMS_8(c, i + 1)
 #define SUMS_32(c, i) SUMS_16(c, i), SUMS_16(c, i + 2)
 #define SUMS_64(c, i) SUMS_32(c, i), SUMS_32(c, i + 4)
 #define SUMS_128(c, i) SUMS_64(c, i), SUMS_64(c, i + 8)
-#define SUMS_256(c, i) SUMS_128(c, i), SUMS_128(c, i + 16)
+#define SUMS_160(c, i) SUMS_128(c, i), SUMS_32(c, i + 16)
+#define SUMS_192(c, i) SUMS_160(c, i), SUMS_32(c, i + 20)
+#define SUMS_224(c, i) SUMS_192(c, i), SUMS_32(c, i + 24)
+#define SUMS_256(c, i) SUMS_224(c, i), SUMS_32(c, i + 28)
 #define WGMMA(N, A, B, ADDS, TYPES, c, TAIL)                                                                 \
     HOPPER_ASM("{ .reg .pred p; setp.ne.b32 p, " ADDS ", 0; wgmma.mma_async.sync.aligned.m64n" #N TYPES      \
                " {" NAMES_##N "}, {" A "}, " B ", p" TAIL "; }"                                              \
@@ -141,10 +149,13 @@ template <class T, bool TRANSPOSED = false, class V, int TILES>
 __device__ inline void wgmma([[maybe_unused]] V (&sums)[TILES][4], [[maybe_unused]] uint4 a,
                              [[maybe_unused]] uint64_t b, [[maybe_unused]] bool adds = true)
 {
-    static_assert(TILES >= 2 && TILES <= 32 && (TILES & (TILES - 1)) == 0);
+    static_assert(TILES == 2 || TILES == 4 || TILES == 8 || (TILES >= 16 && TILES <= 32 && TILES % 4 == 0));
     WGMMA_WIDTH(16, "%8,%9,%10,%11", "%12", "%13", "%14")
     WGMMA_WIDTH(32, "%16,%17,%18,%19", "%20", "%21", "%22")
     WGMMA_WIDTH(64, "%32,%33,%34,%35", "%36", "%37", "%38")
     WGMMA_WIDTH(128, "%64,%65,%66,%67", "%68", "%69", "%70")
+    WGMMA_WIDTH(160, "%80,%81,%82,%83", "%84", "%85", "%86")
+    WGMMA_WIDTH(192, "%96,%97,%98,%99", "%100", "%101", "%102")
+    WGMMA_WIDTH(224, "%112,%113,%114,%115", "%116", "%117", "%118")
     WGMMA_WIDTH(256, "%128,%129,%130,%131", "%132", "%133", "%134")
 }

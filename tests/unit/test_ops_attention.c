@@ -456,6 +456,7 @@ static void variant_cases(ops_rig *rig)
         {{32, 4, 128, 0, .block_size = 32}, 64, true, 0, long_mixed},
         {{64, 8, 64, 128, .block_size = 16}, 32, false, 0, long_mixed},
         {{8, 4, 256, 0, .block_size = 16}, 0, false, 4, mixed},
+        {{6, 2, 80, 500, .block_size = 64}, 40, false, 3, long_mixed},
     };
     for (size_t i = 0; i < (rig->is_gpu ? COUNT_OF(cases) : 4); i++) {
         dtype type = i % 4 == 3 ? DTYPE_F16 : DTYPE_BF16;
