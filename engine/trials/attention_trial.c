@@ -5,21 +5,35 @@
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "engine/model/graphs.h"
 
 typedef struct {
     trial *on;
     attention_args args;
     latent_args latent; /* runs in place of those, with their batch and plan, if the shape has a latent */
+    void *caches[TRIAL_TURNS];
+    int cache_count;
 } attention_trial;
 
 static void run_turn(const void *context, int turn)
 {
-    (void)turn;
     const attention_trial *self = context;
-    if (self->args.shape.latent_size)
-        self->on->ops->latent_attention(self->on->dev, &self->latent);
+    attention_args args = self->args;
+    latent_args latent = self->latent;
+    args.cache = latent.cache = self->caches[turn % self->cache_count];
+    if (args.shape.latent_size)
+        self->on->ops->latent_attention(self->on->dev, &latent);
     else
-        self->on->ops->attention(self->on->dev, &self->args);
+        self->on->ops->attention(self->on->dev, &args);
+}
+
+/* Decoding on a GPU goes round several caches, so that its second-level cache has none of a turn's keys. */
+static int count_caches(const trial *on, const attention_case *wanted, size_t cache_bytes)
+{
+    const size_t enough_bytes = (size_t)2 << 30;
+    return wanted->decodes && !trial_is_on_cpu(on)
+               ? (int)MIN(CEIL_DIV(enough_bytes, cache_bytes), TRIAL_TURNS)
+               : 1;
 }
 
 /* The sequences' blocks interleave, as they do when all grow together. */
@@ -53,7 +67,8 @@ static void plan_step(attention_trial *self, const attention_case *wanted, int t
             .table_starts = copies[side] + count,
             .query_starts = copies[side] + 2 * count,
             .blocks = copies[side] + 3 * count + 1,
-            .independent = token_count == 1 && !wanted->tells_of_sharing,
+            .independent =
+                token_count == 1 && !wanted->tells_of_sharing && count <= MAX_INDEPENDENT_SEQUENCES,
             .shares_prefixes = wanted->tells_of_sharing,
         };
         if (side == 0)
@@ -90,7 +105,10 @@ static double time_latent(trial *on, const attention_case *wanted)
     args->latent_norm.weight = trial_random_floats(on, shape->latent_size, 0.9f, 1.1f);
     args->rope_table = trial_random_floats(on, (size_t)token_count * rotated_size, -1, 1);
     args->scale = 1 / sqrtf((float)shape->head_size);
-    args->cache = trial_random_rows(on, position_count, shape->head_size, shape->cache_type).data;
+    self.cache_count =
+        count_caches(on, wanted, dtype_bytes(shape->cache_type) * position_count * shape->head_size);
+    for (int i = 0; i < self.cache_count; i++)
+        self.caches[i] = trial_random_rows(on, position_count, shape->head_size, shape->cache_type).data;
     args->block_stride_bytes = dtype_bytes(shape->cache_type) * shape->block_size * shape->head_size;
     args->output = trial_random_rows(on, token_count, shape->head_count * value_up.rows, type);
     args->scratch = trial_put(on, NULL, on->ops->attention_scratch_bytes(on->dev, shape));
@@ -117,11 +135,14 @@ static double time_plain(trial *on, const attention_case *wanted)
     };
     self.args.output.data =
         trial_take(on, token_count * shape->head_count * shape->head_size * dtype_bytes(qkv.type));
-    self.args.cache = trial_take(on, block_count * self.args.block_stride_bytes);
+    self.cache_count = count_caches(on, wanted, block_count * self.args.block_stride_bytes);
+    for (int i = 0; i < self.cache_count; i++)
+        self.caches[i] = trial_take(on, block_count * self.args.block_stride_bytes);
     self.args.scratch = trial_put(on, NULL, on->ops->attention_scratch_bytes(on->dev, shape));
     plan_step(&self, wanted, wanted->context_length);
     if (wanted->decodes && !on->failed) {
-        run_turn(&self, 0);
+        for (int i = 0; i < self.cache_count; i++)
+            run_turn(&self, i);
         plan_step(&self, wanted, 1);
     }
     return trial_time(on, run_turn, &self);

@@ -2,6 +2,7 @@
 
 Usage: run gpu_peers [kernels|transformers]. It needs a PyTorch that was built for CUDA."""
 
+import math
 import statistics
 import sys
 import time
@@ -12,11 +13,13 @@ import torch
 from offline import bench_dummy, print_row
 from stored_models import read_shape
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoConfig, AutoModelForCausalLM
 
 DENSE, SPARSE, LATENT = "llama-3.1-8b", "qwen3-30b-a3b", "deepseek-v2-lite"
 TURNS = 8
 TOKENS = 128
+CACHES_BYTES = 2 << 30
 
 
 def noise(*shape: int) -> Any:
@@ -48,10 +51,17 @@ def attention_seconds(row: dict[str, Any]) -> float:
     config, causal = read_shape(DENSE), row["kernel"] == "prefill attention"
     count, length, size = row["batch_size"], row["context_length"], config["head_dim"]
     queries = noise(count, config["num_attention_heads"], length if causal else 1, size)
-    keys, values = noise(2, count, config["num_key_value_heads"], length, size)
-    attend = torch.nn.functional.scaled_dot_product_attention
+    shape = (2, count, config["num_key_value_heads"], length, size)
+    # As ours does, decoding goes round several caches.
+    cache_count = 1 if causal else min(math.ceil(CACHES_BYTES / (2 * math.prod(shape))), TURNS)
+    caches = noise(cache_count, *shape)
+
+    def attend(turn: int) -> Any:
+        keys, values = caches[turn % cache_count]
+        return scaled_dot_product_attention(queries, keys, values, is_causal=causal, enable_gqa=True)
+
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        return kernel_seconds(lambda _: attend(queries, keys, values, is_causal=causal, enable_gqa=True))
+        return kernel_seconds(attend)
 
 
 def experts_seconds(row: dict[str, Any]) -> float:
