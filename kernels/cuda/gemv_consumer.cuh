@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/gemv_block.cuh"
+#include "kernels/cuda/gemv_nibbles.cuh"
 
 template <weight_codes OWN_CODES, bool IS_TILED = true, bool HAS_ONE_GROUP = true, int WARP_UNITS = 1>
 struct weight_format {
@@ -63,29 +64,9 @@ struct gemv_consumer : gemv_block {
         mma<T>(sums[1], second, values.z, values.w);
     }
 
-    /* For one input row, it takes fewer instructions to scale the sums of a piece than its weights. The zero
-     * in a scale's lowest byte moves it by under 2e-6. */
-    static __device__ void multiply_nibbles(const char *unit, int piece, int group, uint4 values,
-                                            float (&sums)[4])
-    {
-        uint2 scales = read_scale_words(unit, CODES_INT4, group);
-        uint4 run = read_run(unit, piece / 2);
-        auto upper = [&](int i) {
-            return centre_nibbles<T>(piece % 2 ? run.z : run.x, i, scales.x);
-        };
-        auto lower = [&](int i) {
-            return centre_nibbles<T>(piece % 2 ? run.w : run.y, i, scales.y);
-        };
-        float own[4] = {};
-        mma<T>(own, {upper(0), lower(0), upper(1), lower(1)}, values.x, values.y);
-        mma<T>(own, {upper(2), lower(2), upper(3), lower(3)}, values.z, values.w);
-        sums[0] = fmaf(own[0], __uint_as_float(scales.x), sums[0]);
-        sums[2] = fmaf(own[2], __uint_as_float(scales.y), sums[2]);
-    }
-
-    /* The same for FP8 codes that share a scale, with any number of rows. They stay FP8_REBIAS times too
-     * small, so in bfloat16 the sums may be subnormal. Those still resolve 2^-29 of a code of 1 times an
-     * input of 1. */
+    /* Where FP8 codes share a scale, it takes fewer instructions to scale their sums. They stay FP8_REBIAS
+     * times too small, so in bfloat16 the sums may be subnormal. Those still resolve 2^-29 of a code of 1
+     * times an input of 1. */
     static __device__ void multiply_bytes(uint32_t unit, uint32_t input, float (&sums)[4])
     {
         constexpr int PIECES = unit_runs(CODES_FP8);
@@ -122,21 +103,13 @@ struct gemv_consumer : gemv_block {
         constexpr int PIECES = unit_columns(Format::CODES) / PIECE_COLUMNS;
         const char *codes = static_cast<const char *>(__cvta_shared_to_generic(unit));
         unsigned groups = Format::ONE_GROUP ? 1 : params.weight.unit_groups;
-        auto read_values = [&](int piece) {
-            return load_matrices<false>(input + piece * PIECE_COLUMNS * ELEMENT_BYTES);
-        };
-        /* The experts' kernels have no registers left for this way. */
-        if constexpr (WORK == work::dense && WHOLE && Format::CODES == CODES_INT4 && Format::UNITS == 2) {
-#pragma unroll
-            for (int i = 0; i < PIECES; i++)
-                multiply_nibbles(codes, i, i * groups / PIECES, read_values(i), sums[0]);
-        } else if constexpr (WHOLE && Format::CODES == CODES_FP8 && Format::ONE_GROUP) {
+        if constexpr (WHOLE && Format::CODES == CODES_FP8 && Format::ONE_GROUP) {
             multiply_bytes(unit, input, sums[0]);
         } else {
             uint4 values[PIECES];
 #pragma unroll
             for (int i = 0; i < PIECES; i++)
-                values[i] = read_values(i);
+                values[i] = load_matrices<false>(input + i * PIECE_COLUMNS * ELEMENT_BYTES);
 #pragma unroll
             for (int half = 0; half < PIECES / 2; half++) {
                 uint4 weights[4];
@@ -172,6 +145,7 @@ struct gemv_consumer : gemv_block {
     {
         constexpr int COLUMNS = Format::UNITS * unit_columns(Format::CODES); /* of a warp */
         constexpr int STAGE_COLUMNS = CONSUMER_WARPS * COLUMNS;
+        constexpr bool TAKES_NIBBLES = Format::CODES == CODES_INT4 && Format::UNITS == 2;
         /* Found again, or a format that is short of registers would put it in local memory for all. */
         int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
         int lane = threadIdx.x % WARP;
@@ -203,20 +177,28 @@ struct gemv_consumer : gemv_block {
             if (WORK != work::dense && params.row_count > 1 && params.resident)
                 input += find_item<WORK>(max(index, 0)).row * params.input_row_bytes;
             float sums[2][4] = {};
+            float2 shares = {};
             int left = (real ? params.columns : min(params.columns, STAGE_COLUMNS)) - warp * COLUMNS;
             auto take_stage = [&](auto whole) {
                 constexpr bool WHOLE = decltype(whole)::value;
                 barrier &empty = ring.barriers.empty[ring.stage];
                 if (real)
                     ring.wait_until_full();
+                uint32_t units = first_unit + ring.stage * params.stage_weight_bytes;
+                uint32_t values = input + ring.stage * input_stage_bytes;
+                if constexpr (WHOLE && TAKES_NIBBLES) {
+                    float2 added = nibble_product<T>::multiply(
+                        units, params.weight.unit_bytes, Format::ONE_GROUP ? 1 : params.weight.unit_groups,
+                        values);
+                    shares = {shares.x + added.x, shares.y + added.y};
+                } else {
 #pragma unroll
-                for (int i = 0; i < Format::UNITS; i++)
-                    if (int column = i * unit_columns(Format::CODES); WHOLE || left > column)
-                        multiply_unit<Format, WHOLE>(first_unit + ring.stage * params.stage_weight_bytes +
-                                                         i * params.weight.unit_bytes,
-                                                     input + ring.stage * input_stage_bytes +
-                                                         column * ELEMENT_BYTES,
-                                                     left - column, sums);
+                    for (int i = 0; i < Format::UNITS; i++)
+                        if (int column = i * unit_columns(Format::CODES); WHOLE || left > column)
+                            multiply_unit<Format, WHOLE>(units + i * params.weight.unit_bytes,
+                                                         values + column * ELEMENT_BYTES, left - column,
+                                                         sums);
+                }
                 empty.arrive_as_warp(real);
                 ring.advance();
                 input += input_step;
@@ -226,6 +208,10 @@ struct gemv_consumer : gemv_block {
                 take_stage(std::true_type{});
             if (left + warp * COLUMNS > 0)
                 take_stage(std::false_type{});
+            if constexpr (TAKES_NIBBLES) {
+                sums[0][0] += lanes_sum<4>(shares.x);
+                sums[0][2] += lanes_sum<4>(shares.y);
+            }
             hand_over(sums, real);
         }
     }
