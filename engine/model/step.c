@@ -12,7 +12,7 @@ enum {
     MAX_GRAPH_RUN = 9,         /* of one sequence's tokens */
     USES_BEFORE_RECORDING = 2, /* of an exact size: there are many, and recording costs more than a launch */
     MAX_EXACT_GRAPH = 8,       /* up to here, each number of sequences has its own graph */
-    MIN_SHARERS = 24,          /* with fewer, or a shorter prefix, reading it once saves less than it costs */
+    MIN_SHARERS = 48,          /* with fewer, or a shorter prefix, reading it once saves less than it costs */
     MIN_SHARED_POSITIONS = 256,
     MIN_HOST_BYTES = 64 << 10,
     STEPS_PER_LOAD_COPY = 8 /* while steps follow each other without a gap, which a copy would lengthen */

@@ -90,8 +90,10 @@ static int cascade(const attention_shape *shape, const attention_batch *batch, a
                    int narrow_count, attention_item *wide)
 {
     constexpr int MIN_KEYS = 256;
-    /* A wide item takes as long as the card needs to read its keys about so many times from its cache. */
-    constexpr int MIN_READS = 192;
+    /* A wide item takes as long as the card needs to read its keys about so many times from its cache, and
+     * its launch as long as reading so many keys of one head. */
+    constexpr int WIDE_READS = 260;
+    constexpr int LAUNCH_KEYS = 280000;
     int group = group_size(shape);
     int wide_count = 0;
     for (int first = 0, end = 0; first < narrow_count; first = std::max(end, first + 1)) {
@@ -107,7 +109,8 @@ static int cascade(const attention_shape *shape, const attention_batch *batch, a
                 break;
             keys = kept;
         }
-        if ((end - first) * shape->kv_head_count < MIN_READS || end - first < 2)
+        int64_t saved_reads = (end - first) * shape->kv_head_count - WIDE_READS;
+        if (end - first < 2 || saved_reads * keys < LAUNCH_KEYS)
             continue;
         for (int row = 0; row < (end - first) * group; row += WIDE_ROWS) {
             attention_item &prefix = wide[wide_count++] = narrow[first];

@@ -418,7 +418,7 @@ static void the_graphs_used_longest_ago_give_way(void **state)
 static void many_neighbours_with_one_long_prefix_are_hinted_at(void **state)
 {
     enum {
-        SHARERS = 24,
+        SHARERS = 48,
         SHARED_BLOCKS = 256 / BLOCK_SIZE
     };
     rig *self = *state;

@@ -515,23 +515,24 @@ static void span_cases(ops_rig *rig)
 /* Sequences that decode from one prefix, among others that do not. */
 static void prefix_cases(ops_rig *rig)
 {
-    enum {
-        SHARED = 288
-    };
+    /* On a GPU, enough of both for each half of them to cascade. */
+    int shared = rig->is_gpu ? 576 : 288;
+    int kv_heads = rig->is_gpu ? 24 : 8;
     int count = rig->is_gpu ? MAX_SEQUENCES - 1 : 7;
     sequence_spec sharing[MAX_SEQUENCES] = {0};
     for (int i = 0; i < count; i++)
-        sharing[i] = (sequence_spec){SHARED + (int)rig_draw(rig, 20), 1};
-    sharing[1].history = SHARED;
+        sharing[i] = (sequence_spec){shared + (int)rig_draw(rig, 20), 1};
+    sharing[1].history = shared;
     sharing[2].history += rig->is_gpu ? 2000 : 0;
     sharing[count / 2].history = 40;
     sharing[count - 2].added = 9;
     sharing[count - 1].history = -1;
-    attention_case spec = {{40, 8, rig->is_gpu ? 64 : 8, 0, .block_size = 16}, 4, false, 0, sharing};
-    check_variant(rig, &spec, (attention_variant){.type = DTYPE_BF16, .has_sinks = true, .shared = SHARED});
+    attention_case spec = {
+        {5 * kv_heads, kv_heads, rig->is_gpu ? 32 : 8, 0, .block_size = 16}, 4, false, 0, sharing};
+    check_variant(rig, &spec, (attention_variant){.type = DTYPE_BF16, .has_sinks = true, .shared = shared});
     if (rig->is_gpu)
         check_variant(rig, &spec,
-                      (attention_variant){.type = DTYPE_F16, .fp8_cache = true, .shared = SHARED});
+                      (attention_variant){.type = DTYPE_F16, .fp8_cache = true, .shared = shared});
 }
 
 static void test_shared_prefixes(void **state)
