@@ -8,6 +8,8 @@
 
 constexpr int BLOCK_ROW_CHOICES[] = {16, 32, 64, 128, 256, 288};
 constexpr int MIN_STAGES = 2;
+/* With two blocks on a multiprocessor, more splits cost more to merge than the second block saves. */
+constexpr int MOST_DOUBLED_SPLITS = 4;
 
 /* The variants that there are for one weight on one card. */
 struct gemm_family {
@@ -226,7 +228,7 @@ static dense_choice choose_dense_gemm(const gemm_family &family, int row_count)
         for (int splits = 1;
              splits == 1 || (splits <= most_splits && splits * split_bytes <= SPLIT_SUM_BYTES); splits++) {
             consider({block_rows, splits, 1});
-            if (may_double && splits <= 4)
+            if (may_double && splits <= MOST_DOUBLED_SPLITS)
                 consider({block_rows, splits, 2});
         }
     }
